@@ -1,0 +1,1 @@
+"""The commands, a file each: parse, call the library, print."""

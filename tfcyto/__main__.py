@@ -1,0 +1,3 @@
+from tfcyto.cli.main import main
+
+main(prog_name="tfcyto")

@@ -1,0 +1,1 @@
+"""Duplicates, leaks and shortcuts in data sets."""

@@ -1,0 +1,225 @@
+"""Every setting of a study file, with its default and its limits. docs/study-file.md explains them."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+Metric = Literal[
+    "auc",
+    "accuracy",
+    "balanced_accuracy",
+    "precision",
+    "recall",
+    "sensitivity",
+    "specificity",
+    "f1",
+    "f2",
+    "mcc",
+    "pr_auc",
+    "brier",
+]
+Equalize = Literal["none", "histogram", "clahe"]
+
+OFF = {"", "~", "null", "none", "false", "no", "off"}
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _off_is_none(value: Any) -> Any:
+    return None if isinstance(value, str) and _lower(value) in OFF else value
+
+
+def _null_is_none(value: Any) -> Any:
+    return None if value in ("", "~", "null") else value
+
+
+def _listed(value: Any) -> Any:
+    return [] if _null_is_none(value) is None else [value] if isinstance(value, str) else value
+
+
+# Scalars arrive from YAML as text, so that a class called `no` or `007` stays what it is.
+AnyCase = BeforeValidator(_lower)
+CanBeOff = BeforeValidator(_off_is_none)
+Name = Annotated[str | None, BeforeValidator(_null_is_none)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class DataSettings(Section):
+    path: Name = None
+    label: str = "label"
+    group: Name = None
+    group_pattern: Name = None
+    classes: dict[str, Names] | None = None
+    positive: Name = None
+    aggregate: Annotated[str, AnyCase] = "mean"
+    exclude: Names = []
+    image_size: int = Field(224, ge=16, le=2048)
+    equalize: Annotated[Equalize, AnyCase] = "none"
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _list_keeps_labels(cls, value: Any) -> Any:
+        return {str(name): [name] for name in value} if isinstance(value, list) else _off_is_none(value)
+
+    @field_validator("aggregate")
+    @classmethod
+    def _known_aggregate(cls, value: str) -> str:
+        if top := re.fullmatch(r"top[-_ ]?([1-9]\d*)", value):
+            return f"top{top[1]}"
+        if value not in ("mean", "max"):
+            raise ValueError("expected mean, max, or the mean of the highest few, such as top5")
+        return value
+
+    @field_validator("group_pattern")
+    @classmethod
+    def _compiles(cls, value: str | None) -> str | None:
+        try:
+            re.compile(value or "")
+        except re.error as error:
+            raise ValueError(f"this is not a regular expression ({error})") from None
+        return value
+
+    @model_validator(mode="after")
+    def _one_way_to_group(self) -> Self:
+        if self.group and self.group_pattern:
+            raise ValueError("give group or group_pattern, not both")
+        return self
+
+
+class DatasetSettings(DataSettings):
+    """One of the named data sets of an `external` study."""
+
+    test_only: bool = False
+
+
+class ModelSettings(Section):
+    name: str = "mobilenetv3_large"
+    weights: str = "pretrained"
+    head: Annotated[Literal["pooled", "classic"], AnyCase] = "pooled"
+    dropout: float = Field(0.0, ge=0, lt=1)
+    gabor: bool = False
+    freeze: Annotated[str, AnyCase] = "none"
+
+    @field_validator("name")
+    @classmethod
+    def _any_case(cls, value: str) -> str:
+        # A hub name, unlike one of ours, is case-sensitive.
+        return value if "/" in value else _lower(value)
+
+    @field_validator("weights")
+    @classmethod
+    def _keyword_or_file(cls, value: str) -> str:
+        return _lower(value) if _lower(value) in ("pretrained", "none") else value
+
+
+class Schedule(Section):
+    """Times are shares of the whole run, so a shorter run keeps the schedule's shape."""
+
+    name: Annotated[Literal["constant", "warmup_step", "warmup_cosine"], AnyCase] = "warmup_cosine"
+    warmup: float = Field(0.1, ge=0, lt=1)
+    base: float = Field(2.0, ge=0, le=10)
+    steps: list[Share] = [0.6, 0.85]
+    factor: float = Field(0.1, gt=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class Augment(Section):
+    """What a study file's mapping leaves out is off."""
+
+    rotate: float = Field(0.0, ge=0, le=180)
+    flip: Annotated[Literal["none", "horizontal", "vertical", "both"], AnyCase] = "none"
+    shift: float = Field(0.0, ge=0, le=0.5)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _off(cls, value: Any) -> Any:
+        return {} if _off_is_none(value) is None else value
+
+    @property
+    def active(self) -> bool:
+        return self != Augment()
+
+
+class TrainSettings(Section):
+    epochs: int = Field(20, ge=1, le=100_000)
+    batch_size: int = Field(32, ge=2, le=8192)
+    optimizer: Annotated[Literal["sgd", "adam", "adamw"], AnyCase] = "adamw"
+    learning_rate: float = Field(0.001, gt=0)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    # Unset, it is 0.01 for AdamW and 0 otherwise: as an L2 term, 0.01 would be far too strong.
+    weight_decay: Annotated[Annotated[float, Field(ge=0)] | None, BeforeValidator(_null_is_none)] = None
+    schedule: Schedule = Schedule()
+    sam_rho: float = Field(0.0, ge=0)
+    sam_every: int = Field(1, ge=1)
+    balance: Annotated[Literal["none", "weights", "sampler"], AnyCase] = "none"
+    patience: Annotated[Annotated[int, Field(ge=1)] | None, CanBeOff] = None
+    target_sensitivity: Annotated[Share | None, CanBeOff] = None
+    augment: Augment = Augment(rotate=180, flip="both", shift=0.1)
+    precision: Annotated[Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"], AnyCase] = "auto"
+
+    @property
+    def decay(self) -> float:
+        """The weight decay in force."""
+        if self.weight_decay is not None:
+            return self.weight_decay
+        return 0.01 if self.optimizer == "adamw" else 0.0
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.patience is not None or self.target_sensitivity is not None
+
+
+class SplitSettings(Section):
+    folds: int = Field(4, ge=2, le=1000)
+    repeats: int = Field(5, ge=1, le=1000)
+    validation: float = Field(0.1, ge=0, le=0.5)
+    # The hold-out's test share. Unset, it is 0.1 for `train` and 0.2 for `external`.
+    test: Annotated[Annotated[float, Field(gt=0, le=0.5)] | None, BeforeValidator(_null_is_none)] = None
+    # The manifest column that gives the split; `auto` takes one called `split`, and `none` draws our own.
+    column: str = "auto"
+    seed: int = Field(0, ge=0, lt=2**32)
+
+
+class CompareSettings(Section):
+    metric: Annotated[Metric, AnyCase] = "auc"
+    level: Annotated[Literal["image", "group"], AnyCase] = "image"
+    baseline: Name = None
+
+
+class Settings(Section):
+    """A whole study file, less its `grid` and `arms`."""
+
+    data: DataSettings = DataSettings()
+    datasets: dict[str, DatasetSettings] = {}
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    split: SplitSettings = SplitSettings()
+    compare: CompareSettings = CompareSettings()
+    keep_models: Annotated[Literal["first", "all", "none"], AnyCase] = "first"
+
+
+class Preprocessing(Section):
+    """All that happens to an image between its file and a network."""
+
+    image_size: int
+    equalize: Equalize = "none"
+
+
+class Arm(Section):
+    """The settings that arms may vary. Splits, labels and groups are not among them."""
+
+    data: Preprocessing
+    model: ModelSettings
+    train: TrainSettings

@@ -1,0 +1,1 @@
+"""Manifests, images, splits and the image cache."""

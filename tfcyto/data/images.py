@@ -1,0 +1,143 @@
+"""From an image file to the pixels that a network sees. Training and prediction share this code."""
+
+import hashlib
+import io
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from tfcyto.config.schema import Preprocessing
+from tfcyto.errors import UserError
+from tfcyto.files import is_clutter
+
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"})
+SLIDE_SUFFIXES = frozenset({".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi"})
+SCAN_SUFFIXES = frozenset({".dcm", ".nii", ".gz"})
+MAX_PIXELS = 50_000_000
+MAX_FILE_BYTES = 512 * 1024**2
+CLAHE_CLIP_LIMIT = 2.0
+CLAHE_GRID = (8, 8)
+
+_USE_TILE = "Cut a whole slide into tiles with `tfcyto tile`."
+
+
+class BadImageError(UserError):
+    """Why one image cannot be used. The caller knows which file it was."""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    pixels: np.ndarray  # height × width × 3, uint8 RGB, upright
+    format: str
+    mode: str
+
+
+def list_files(folder: Path) -> list[Path]:
+    """Every file under a folder, in a stable order, less what operating systems leave about."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        # A link back to a folder above would be walked for ever.
+        above = {place.resolve() for place in (here, *here.parents)} if folders else set()
+        folders[:] = [n for n in folders if not is_clutter(n) and (here / n).resolve() not in above]
+        found += [here / name for name in names if not is_clutter(name)]
+    return sorted(found)
+
+
+def read_bytes(path: Path) -> bytes:
+    suffix = path.suffix.lower()
+    if suffix in SLIDE_SUFFIXES:
+        raise BadImageError(f"this is a whole slide. {_USE_TILE}")
+    if suffix in SCAN_SUFFIXES:
+        raise BadImageError("this looks like a scan. Turn DICOM or NIfTI into images with `tfcyto slices`.")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadImageError(
+                f"larger than the {MAX_FILE_BYTES >> 20} MB that an image may be. {_USE_TILE}"
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise BadImageError(str(error.strerror).lower()) from None
+
+
+def decode(content: bytes) -> Decoded:
+    too_large = f"more than the {MAX_PIXELS:,} pixels that one image may have. {_USE_TILE}"
+    try:
+        with Image.open(io.BytesIO(content), formats=["PNG", "JPEG", "BMP", "TIFF"]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise BadImageError(too_large)
+            # A camera's JPEG may hold a preview as a second frame; any other frame would be lost.
+            if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
+                raise BadImageError(f"it has several pages. Save each as its own image. {_USE_TILE}")
+            return Decoded(_as_rgb(ImageOps.exif_transpose(image)), str(image.format), image.mode)
+    except Image.DecompressionBombError:
+        raise BadImageError(too_large) from None
+    except UnidentifiedImageError:
+        raise BadImageError(
+            "not a PNG, JPEG, BMP or TIFF image" if content else "the file is empty"
+        ) from None
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
+        raise BadImageError(f"the file is damaged ({error})") from None
+
+
+def read_image(path: Path) -> np.ndarray:
+    try:
+        return decode(read_bytes(path)).pixels
+    except BadImageError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """Resize to a square, then equalise the luminance."""
+    size = preprocessing.image_size
+    if pixels.shape[:2] != (size, size):
+        shrinks = min(pixels.shape[:2]) >= size
+        # OpenCV averages only when both sides shrink, so a long thin image is done a side at a time.
+        if not shrinks and max(pixels.shape[:2]) > size:
+            smaller = (min(pixels.shape[1], size), min(pixels.shape[0], size))
+            pixels = cv2.resize(pixels, smaller, interpolation=cv2.INTER_AREA)
+        pixels = cv2.resize(
+            pixels, (size, size), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+        )
+    if preprocessing.equalize == "none":
+        return pixels
+    luminance, *colour = cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb))
+    if preprocessing.equalize == "clahe":
+        luminance = cv2.createCLAHE(CLAHE_CLIP_LIMIT, CLAHE_GRID).apply(luminance)
+    else:
+        luminance = cv2.equalizeHist(luminance)
+    return cv2.cvtColor(cv2.merge([luminance, *colour]), cv2.COLOR_YCrCb2RGB)
+
+
+def pixel_hash(pixels: np.ndarray) -> str:
+    """The same for one picture in any lossless format."""
+    digest = hashlib.sha256(str(pixels.shape).encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.hexdigest()[:24]
+
+
+def is_nearly_blank(pixels: np.ndarray) -> bool:
+    """Empty glass or air looks the same in every patient, so it says nothing about who is who."""
+    return bool(cv2.meanStdDev(pixels)[1].max() < 2)
+
+
+def _as_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I"):
+        values = np.asarray(image)
+        if values.min() < 0 or values.max() > 65535:
+            raise BadImageError("its values do not fit 16 bits. Save it as an 8-bit or 16-bit image.")
+        image = Image.fromarray(np.round(values / 257).astype(np.uint8))
+    elif image.mode == "F":
+        raise BadImageError("floating-point pixels have no fixed scale. Save it as an 8-bit or 16-bit image.")
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))
+
+
+# Our own limit is lower than Pillow's, and its message says what to do.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

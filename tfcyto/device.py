@@ -1,0 +1,126 @@
+"""Starting Keras quietly, on the best device and with the right switches for it."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tfcyto.errors import UserError
+
+BACKENDS = ("tensorflow", "jax")
+
+
+@dataclass(frozen=True)
+class Device:
+    backend: str
+    name: str
+    is_gpu: bool
+    has_bfloat16: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}, with {'JAX' if self.backend == 'jax' else 'TensorFlow'}"
+
+    @property
+    def uses_xla(self) -> bool:
+        """XLA is about eight times slower than oneDNN on a CPU, but JAX has nothing else."""
+        return self.is_gpu or self.backend == "jax"
+
+
+def backend_name() -> str:
+    name = os.environ.get("KERAS_BACKEND") or "tensorflow"
+    if name not in BACKENDS:
+        raise UserError(f"KERAS_BACKEND is '{name}'. Set it to tensorflow or jax, or unset it.")
+    return name
+
+
+@functools.cache
+def start_keras() -> Device:
+    """Call this before importing any module that imports Keras: the switches are read at import."""
+    backend = os.environ["KERAS_BACKEND"] = backend_name()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # Take GPU memory as it is needed, so that several workers can share a card.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    with _native_logs_hidden():
+        try:
+            import keras
+        except ImportError as error:
+            extra = '".[jax]"' if backend == "jax" else "."
+            raise UserError(
+                f"Keras cannot start ({error}). In tfcyto's folder: pip install {extra}"
+            ) from None
+        return _jax_device() if keras.backend.backend() == "jax" else _tensorflow_device()
+
+
+def driver_gpus() -> list[str]:
+    """The GPUs that NVIDIA's driver sees, whether or not Keras can use them."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        return subprocess.run(
+            query, capture_output=True, text=True, timeout=20, check=True
+        ).stdout.splitlines()
+    except subprocess.SubprocessError:
+        return []
+
+
+def unused_gpu_warning(device: Device) -> str | None:
+    if device.is_gpu or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (gpus := driver_gpus()):
+        return None
+    package = "jax[cuda13]" if device.backend == "jax" else "tensorflow[and-cuda]"
+    return (
+        f"THE GPU IS NOT BEING USED. The driver sees {gpus[0]}, but {device.backend} does not, so training "
+        f'runs on the CPU, many times slower. The usual fix is: pip install "{package}"'
+    )
+
+
+def _cpu(backend: str) -> Device:
+    return Device(backend, f"CPU ({usable_cores()} cores)", is_gpu=False)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _tensorflow_device() -> Device:
+    import tensorflow as tf
+
+    tf.get_logger().setLevel("ERROR")
+    gpus = tf.config.list_physical_devices("GPU")
+    if not gpus:
+        # Not on a GPU, where XLA has no deterministic gradient for max pooling.
+        tf.config.experimental.enable_op_determinism()
+        return _cpu("tensorflow")
+    details = tf.config.experimental.get_device_details(gpus[0])
+    recent = details.get("compute_capability", (0, 0)) >= (8, 0)
+    return Device("tensorflow", f"GPU ({details.get('device_name', 'unnamed')})", True, recent)
+
+
+def _jax_device() -> Device:
+    import jax
+
+    first = jax.devices()[0]
+    if first.platform == "cpu":
+        return _cpu("jax")
+    recent = float(getattr(first, "compute_capability", 0)) >= 8
+    return Device("jax", f"GPU ({first.device_kind})", True, recent)
+
+
+@contextmanager
+def _native_logs_hidden() -> Iterator[None]:
+    """TensorFlow's first log lines come before it reads its log level, straight to the descriptor."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

@@ -1,0 +1,29 @@
+"""Mistakes that a user can put right, and the wording that their messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Names the file, the value, what was expected and what to do. Commands exit with status 2."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A suggestion to append to a message: the nearest choice, or else all of them."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean '{by_folded[nearest[0]]}'?"
+    return f"The choices are: {some_of(by_folded.values(), 30)}."
+
+
+def some_of(items: Iterable[object], most: int = 5) -> str:
+    """'a, b, c and 12 more'."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    """'1 image', '2,481 images'."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,1 @@
+"""The study folder: what is stored there, and how it is read."""

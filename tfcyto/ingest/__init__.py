@@ -1,0 +1,1 @@
+"""Slides and scans to images and a manifest."""

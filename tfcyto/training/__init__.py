@@ -1,0 +1,1 @@
+"""One fit: its batches, steps, schedule and checkpoints."""
