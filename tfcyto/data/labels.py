@@ -1,0 +1,86 @@
+"""From the labels in a table to a study's classes, and which class is the positive one."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from tfcyto.errors import UserError, did_you_mean, some_of
+from tfcyto.tables import fold
+
+POSITIVE_NAMES = ("positive", "abnormal", "malignant", "1")
+MAX_CLASSES = 200
+
+
+def class_of_labels(
+    labels: pd.Series, classes: dict[str, list[str]] | None, source: Path, notes: list[str]
+) -> dict[str, str]:
+    """Each label that takes part and its class, in the order of the classes."""
+    present = sorted(labels.unique(), key=natural_order)
+    class_of = _merge(present, classes, source, notes) if classes else {label: label for label in present}
+    names = set(class_of.values())
+    if len(names) < 2:
+        found = f"only {some_of(map(repr, names))}" if names else "no labelled image"
+        raise UserError(f"{source}: a study needs two or more classes, and there is {found}.")
+    if len(names) > MAX_CLASSES:
+        raise UserError(
+            f"{source} has {len(names):,} different labels ({some_of(present)}), and the limit is {MAX_CLASSES}. "
+            "Check that data.label names the right column."
+        )
+    return class_of
+
+
+def positive_class(classes: list[str], chosen: str | None, source: Path, notes: list[str]) -> str | None:
+    by_folded = {fold(name): name for name in classes}
+    if chosen is not None:
+        if fold(chosen) not in by_folded:
+            raise UserError(
+                f"data.positive: '{chosen}' is no class of {source}. {did_you_mean(chosen, classes)}"
+            )
+        return by_folded[fold(chosen)]
+    if len(classes) > 2:
+        return None
+    guess = guess_positive(classes)
+    if guess is None:
+        raise UserError(
+            f"{source}: which of '{classes[0]}' and '{classes[1]}' is the finding that sensitivity refers to? "
+            "Set data.positive in the study file, or add --set data.positive=CLASS."
+        )
+    notes.append(f"The positive class is '{guess}'.")
+    return guess
+
+
+def guess_positive(classes: list[str]) -> str | None:
+    named = [name for name in classes if fold(name) in POSITIVE_NAMES]
+    # Of the classes 1 and 2, either may be the disease.
+    coded_from_one = sorted(classes) == ["1", "2"]
+    return named[0] if len(named) == 1 and not coded_from_one else None
+
+
+def natural_order(text: str) -> list[str | int]:
+    """Sorts 'grade 2' before 'grade 10'."""
+    return [
+        int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", fold(text)))
+    ]
+
+
+def _merge(
+    present: list[str], classes: dict[str, list[str]], source: Path, notes: list[str]
+) -> dict[str, str]:
+    by_folded = {fold(label): label for label in present}
+    if len({fold(name) for name in classes}) < len(classes):
+        raise UserError(f"data.classes: two of {some_of(classes, 20)} differ only in case or spacing.")
+    class_of: dict[str, str] = {}
+    for name, members in classes.items():
+        members = members or [name]
+        if not any(fold(member) in by_folded for member in members):
+            raise UserError(
+                f"data.classes: no image in {source} has a label of the class '{name}' ({some_of(members)}). "
+                f"Its labels are: {some_of(present, 20) or 'none'}."
+            )
+        for member in members:
+            if fold(member) not in by_folded:
+                notes.append(f"data.classes: no image in {source} has the label '{member}'.")
+            elif (first := class_of.setdefault(by_folded[fold(member)], name)) != name:
+                raise UserError(f"data.classes puts the label '{member}' in both '{first}' and '{name}'.")
+    return class_of

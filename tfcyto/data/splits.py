@@ -1,0 +1,195 @@
+"""Stratified, grouped, repeated splits. Repeat r is the same however many repeats follow it.
+
+scikit-learn's StratifiedGroupKFold shuffles only ties, and so gives unequal groups one partition for every
+seed. Here groups are dealt at random within their stratum, and a deal is kept if it is balanced and new.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.errors import UserError, count
+
+# A part is balanced when each class's images in it are within this share of what it should get.
+TOLERANCE = 0.2
+DRAWS = 60
+DRAWS_WHEN_SCARCE = 1000
+
+
+@dataclass(frozen=True)
+class Split:
+    """Positions in the data set. Repeats and folds count from 1."""
+
+    repeat: int
+    fold: int
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+
+class Groups:
+    """The data set as splitting sees it: images of each class in each group."""
+
+    def __init__(self, labels: Sequence[object] | np.ndarray, groups: Sequence[object] | np.ndarray) -> None:
+        label_of, self.classes = pd.factorize(np.asarray(labels), sort=True)
+        self.group_of, names = pd.factorize(np.asarray(groups))
+        self.counts = np.zeros((len(names), len(self.classes)), np.int64)
+        np.add.at(self.counts, (self.group_of, label_of), 1)
+
+    def images_in(self, chosen: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(chosen[self.group_of])
+
+    def refuse(self, what: str, advice: str) -> UserError:
+        lines = [
+            f"  {name}: {count(int(images.sum()), 'image')} in {count(int((images > 0).sum()), 'group')}"
+            for name, images in zip(self.classes, self.counts.T, strict=True)
+        ]
+        return UserError(
+            f"{what} There {'is' if len(self.counts) == 1 else 'are'} {count(len(self.counts), 'group')}:\n"
+            + "\n".join(lines)
+            + f"\n{advice}"
+        )
+
+    def require_two_of_each_class(self) -> None:
+        if ((self.counts > 0).sum(axis=0) < 2).any():
+            raise self.refuse(
+                "The data cannot be split: each class needs two groups, one to train on and one to test on.",
+                "Add patients, or merge or leave out the rare class with data.classes.",
+            )
+
+    def split(self, repeat: int, fold: int, test: np.ndarray, validation: float, seed: int) -> Split:
+        """Test on these groups, and take `validation` of the other images in whole groups, if that can be."""
+        rng = np.random.default_rng([seed, repeat, fold, 1])
+        held = np.zeros(len(test), bool)
+        if validation > 0:
+            drawn = _ranked(lambda: _draw_part(self.counts[~test], validation, rng), lambda _: True, DRAWS)
+            if drawn is not None:
+                held[~test] = drawn
+        return Split(repeat, fold, self.images_in(~test & ~held), self.images_in(held), self.images_in(test))
+
+
+def kfold_splits(
+    labels: Sequence[object] | np.ndarray,
+    groups: Sequence[object] | np.ndarray,
+    *,
+    folds: int,
+    repeats: int,
+    validation: float,
+    seed: int,
+) -> list[Split]:
+    """`validation` is a share of each fold's training part."""
+    data = Groups(labels, groups)
+    data.require_two_of_each_class()
+    if len(data.counts) < folds:
+        raise data.refuse(f"{folds} folds need at least {folds} groups.", "Lower split.folds.")
+    partitions = _distinct(lambda rng: _deal(data.counts, folds, rng), repeats, seed)
+    splits = [
+        data.split(repeat, fold + 1, fold_of == fold, validation, seed)
+        for repeat, fold_of in enumerate(partitions, 1)
+        for fold in range(folds)
+    ]
+    if not splits:
+        raise data.refuse(
+            f"No way was found to make {folds} folds that each leave every class to train on.",
+            "Change split.folds, or merge rare classes with data.classes.",
+        )
+    return splits
+
+
+def holdout_splits(
+    labels: Sequence[object] | np.ndarray,
+    groups: Sequence[object] | np.ndarray,
+    *,
+    test: float,
+    repeats: int,
+    validation: float,
+    seed: int,
+) -> list[Split]:
+    """`test` and `validation` are shares of the whole, so 0.1 and 0.1 give 80:10:10."""
+    data = Groups(labels, groups)
+    data.require_two_of_each_class()
+    parts = _distinct(lambda rng: _draw_part(data.counts, test, rng), repeats, seed)
+    share = min(validation / (1 - test), 0.5)
+    splits = [data.split(repeat, 1, part, share, seed) for repeat, part in enumerate(parts, 1)]
+    if not splits:
+        raise data.refuse(
+            "No way was found to put every class in both a training part and a test part.",
+            "Use `tfcyto kfold`, or merge rare classes with data.classes.",
+        )
+    return splits
+
+
+def distinct_partitions(splits: Sequence[Split]) -> int:
+    """How many of the repeats test on their own division of the images."""
+    tests: dict[int, set[bytes]] = {}
+    for split in splits:
+        tests.setdefault(split.repeat, set()).add(split.test.tobytes())
+    return len({frozenset(parts) for parts in tests.values()})
+
+
+Draw = tuple[float, np.ndarray] | None  # how unbalanced, and each group's part; None if it lacks a class
+
+
+def _distinct(draw: Callable[[np.random.Generator], Draw], repeats: int, seed: int) -> Iterator[np.ndarray]:
+    """A new partition for each repeat. When no new one can be found, the ones found are used again in turn."""
+    found: dict[bytes, np.ndarray] = {}
+    for repeat in range(1, repeats + 1):
+        rng = np.random.default_rng([seed, repeat])
+        for draws in (DRAWS, DRAWS_WHEN_SCARCE):
+            part = _ranked(lambda rng=rng: draw(rng), lambda each: each.tobytes() not in found, draws)  # type: ignore[misc]
+            if part is not None:
+                break
+        else:
+            used = list(found.values())
+            yield from (used[each % len(used)] for each in range(len(used), repeats if used else 0))
+            return
+        found[part.tobytes()] = part
+        yield part
+
+
+def _ranked(draw: Callable[[], Draw], is_new: Callable[[np.ndarray], bool], draws: int) -> np.ndarray | None:
+    """The first draw within the tolerance, or else the best balanced."""
+    least, best = np.inf, None
+    for _ in range(draws):
+        drawn = draw()
+        if drawn is not None and drawn[0] < least and is_new(drawn[1]):
+            least, best = drawn
+            if least <= TOLERANCE:
+                break
+    return best
+
+
+def _strata(counts: np.ndarray) -> np.ndarray:
+    """Each group's stratum is its rarest class, 0 being the class that fewest groups have."""
+    present = counts > 0
+    return present[:, np.argsort(present.sum(axis=0), kind="stable")].argmax(axis=1)
+
+
+def _deal(counts: np.ndarray, folds: int, rng: np.random.Generator) -> Draw:
+    order = np.lexsort((rng.random(len(counts)), _strata(counts)))
+    fold_of = np.empty(len(counts), np.int64)
+    fold_of[order] = np.arange(len(counts)) % folds
+    tested = np.stack([np.bincount(fold_of, images, folds) for images in counts.T], axis=1)
+    total = counts.sum(axis=0)
+    if (tested == total).any():
+        return None
+    # A class that a fold lacks leaves its AUC undefined, which is worse than any imbalance.
+    imbalance = np.abs(tested * folds / total - 1).max() + folds * (tested == 0).sum()
+    # Folds are numbered as they first appear, so that a renumbered partition does not pass for a new one.
+    return float(imbalance), pd.factorize(fold_of)[0]
+
+
+def _draw_part(counts: np.ndarray, share: float, rng: np.random.Generator) -> Draw:
+    """Whole groups with about `share` of each class. Both they and the rest have every class."""
+    total, strata = counts.sum(axis=0), _strata(counts)
+    chosen = np.zeros(len(counts), bool)
+    for stratum, label in enumerate(np.argsort((counts > 0).sum(axis=0), kind="stable")):
+        members = rng.permutation(np.flatnonzero(strata == stratum))
+        taken = int(share * len(members) + rng.random())
+        chosen[members[: max(taken, int(not counts[chosen, label].any()))]] = True
+    held = counts[chosen].sum(axis=0)
+    if (held == 0).any() or (held == total).any() or held.sum() > max(0.5, 1.5 * share) * total.sum():
+        return None
+    return float(np.abs(held / (share * total) - 1).max()), chosen

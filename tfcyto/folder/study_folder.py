@@ -1,0 +1,175 @@
+"""Reading a study folder, finished or still running.
+
+Each fit's own folder is the truth: its result.json is written last, and a fit without one does not count.
+The tables at the top of the study folder are copies put together from those, for the user.
+"""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from tfcyto.errors import UserError
+from tfcyto.files import atomic, safe_name
+from tfcyto.folder.record import FORMAT, FitKey, FitResult, StudyRecord
+
+RECORD = "study.yaml"
+RESULT, MODEL, HISTORY = "result.json", "model.keras", "history.csv"
+PREDICTIONS, VALIDATION_PREDICTIONS = "predictions.csv", "validation_predictions.csv"
+GABOR_FILTERS, GALLERY_MAPS = "gabor_filters.npz", "gallery_maps.npz"
+HISTORY_COLUMNS = [
+    "epoch",
+    "learning_rate",
+    "train_loss",
+    "train_accuracy",
+    "validation_loss",
+    "validation_accuracy",
+    "seconds",
+]
+TEXT_COLUMNS = dict.fromkeys(
+    ["arm", "path", "group", "label", "prediction", "role", "train_set", "test_set"], str
+)
+
+
+def is_study(path: Path) -> bool:
+    return (path / RECORD).is_file() and (path / "fits").is_dir()
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        if not is_study(path):
+            raise UserError(f"{path} is not a study folder: it has no {RECORD} and fits/.")
+        self.path = path
+        try:
+            stored = YAML(typ="safe").load((path / RECORD).read_bytes())
+            if (
+                isinstance(stored, dict)
+                and isinstance(stored.get("format"), int)
+                and stored["format"] > FORMAT
+            ):
+                raise UserError(
+                    f"{path} was made by a newer tfcyto (format {stored['format']}). Upgrade tfcyto."
+                )
+            self.record = StudyRecord.model_validate(stored)
+        except (YAMLError, ValidationError) as error:
+            raise UserError(f"{path / RECORD} is damaged or was edited: {error}") from None
+
+    @functools.cached_property
+    def images(self) -> pd.DataFrame:
+        """The cohort, as text: path, label, group, block, pixel_hash, then the manifest's other columns.
+
+        Groups that share a copy of an image are one `block`, and blocks are what splits keep whole.
+        In an external study there is also `dataset`, and paths and groups start with "<dataset>/".
+        """
+        return pd.read_csv(self.path / "images.csv", dtype=str, na_filter=False)
+
+    def image_files(self, paths: pd.Series | list[str]) -> list[Path]:
+        """Where the images were when the study last ran."""
+        datasets = self.record.datasets
+        if self.record.design != "external":
+            return [Path(datasets[""].root) / path for path in paths]
+        return [Path(datasets[name].root) / rest for name, _, rest in (path.partition("/") for path in paths)]
+
+    def excluded(self) -> pd.DataFrame:
+        """path, reason."""
+        return pd.read_csv(self.path / "excluded.csv", dtype=str, na_filter=False)
+
+    def splits(self) -> pd.DataFrame:
+        """repeat, fold, path, group, role; and train_set in an external study.
+
+        There the role `shared` marks images of other sets that are copies of this fit's, and so not tested.
+        """
+        return _read(self.path / "splits.csv")
+
+    def fit_folder(self, key: FitKey) -> Path:
+        name = "final" if key.is_final else f"repeat{key.repeat}-fold{key.fold}"
+        return self.path.joinpath("fits", *map(safe_name, filter(None, [key.arm, key.train_set])), name)
+
+    def result(self, key: FitKey) -> FitResult | None:
+        file = self.fit_folder(key) / RESULT
+        return _read_result(file) if file.is_file() else None
+
+    def results(self, final: bool = False) -> list[FitResult]:
+        """The fits that have ended, failed ones too, in the order in which they run."""
+        arms = list(self.record.arms)
+        found = [_read_result(file) for file in (self.path / "fits").rglob(RESULT)]
+        return sorted(
+            (result for result in found if result.is_final == final and result.arm in arms),
+            key=lambda result: (result.repeat, result.train_set, arms.index(result.arm), result.fold),
+        )
+
+    def fits(self) -> pd.DataFrame:
+        """A row for each of `results`."""
+        table = pd.DataFrame(
+            [result.model_dump() for result in self.results()], columns=list(FitResult.model_fields)
+        )
+        return table if self.record.design == "external" else table.drop(columns="train_set")
+
+    def predictions(self, validation: bool = False, arm: str | None = None) -> pd.DataFrame:
+        """arm, repeat, fold, path, group, label, prediction, p_<class>; then train_set, test_set if external."""
+        name = VALIDATION_PREDICTIONS if validation else PREDICTIONS
+        done = [each for each in self.results() if each.status == "done" and arm in (None, each.arm)]
+        tables = [_read(self.fit_folder(result) / name) for result in done]
+        tables = [table for table in tables if len(table)]
+        return (
+            pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=self.prediction_columns)
+        )
+
+    @property
+    def prediction_columns(self) -> list[str]:
+        sets = ["train_set", "test_set"] if self.record.design == "external" else []
+        scores = [f"p_{name}" for name in self.record.classes]
+        return ["arm", "repeat", "fold", "path", "group", "label", "prediction", *scores, *sets]
+
+    def history(self) -> pd.DataFrame:
+        """arm, repeat, fold, train_set, then HISTORY_COLUMNS. Without a validation part its scores are NaN."""
+        tables = [
+            pd.read_csv(self.fit_folder(result) / HISTORY).assign(**result.key.model_dump())
+            for result in self.results()
+            if result.epochs
+        ]
+        columns = [*FitKey.model_fields, *HISTORY_COLUMNS]
+        return pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
+
+    def models(self, final: bool = False) -> dict[FitKey, Path]:
+        """The saved models of finished fits."""
+        files = {
+            result.key: self.fit_folder(result) / MODEL
+            for result in self.results(final)
+            if result.status == "done"
+        }
+        return {key: file for key, file in files.items() if file.is_file()}
+
+    def gabor_filters(self, arm: str) -> tuple[np.ndarray, np.ndarray] | None:
+        """The first fit's kernels (height, width, in, out) before and after training, if the arm has them."""
+        for result in self.results():
+            if result.arm == arm and (file := self.fit_folder(result) / GABOR_FILTERS).is_file():
+                with np.load(file) as stored:
+                    return stored["before"], stored["after"]
+        return None
+
+    def gallery_maps(self) -> dict[tuple[str, str], np.ndarray]:
+        """Grad-CAM maps for the report's pictures, by arm and path."""
+        if not (self.path / GALLERY_MAPS).is_file():
+            return {}
+        with np.load(self.path / GALLERY_MAPS) as stored:
+            return {(str(arm), str(path)): stored[f"arr_{n}"] for n, (arm, path) in enumerate(stored["keys"])}
+
+    def write_gallery_maps(self, maps: Mapping[tuple[str, str], np.ndarray]) -> None:
+        with atomic(self.path / GALLERY_MAPS) as partial:
+            np.savez_compressed(partial, *maps.values(), keys=np.array(list(maps), dtype=str))
+
+
+def _read(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype=TEXT_COLUMNS, na_filter=False)
+
+
+def _read_result(file: Path) -> FitResult:
+    try:
+        return FitResult.model_validate_json(file.read_bytes())
+    except ValidationError:
+        raise UserError(f"{file} is damaged. Move its folder away, and the fit will be run again.") from None
