@@ -109,11 +109,13 @@ class StudyFolder:
         )
         return table if self.record.design == "external" else table.drop(columns="train_set")
 
-    def predictions(self, validation: bool = False, arm: str | None = None) -> pd.DataFrame:
+    def predictions(
+        self, validation: bool = False, arm: str | None = None, repeat: int | None = None
+    ) -> pd.DataFrame:
         """arm, repeat, fold, path, group, label, prediction, p_<class>; then train_set, test_set if external."""
         name = VALIDATION_PREDICTIONS if validation else PREDICTIONS
         done = [each for each in self.results() if each.status == "done" and arm in (None, each.arm)]
-        tables = [_read(self.fit_folder(result) / name) for result in done]
+        tables = [_read(self.fit_folder(result) / name) for result in done if repeat in (None, result.repeat)]
         tables = [table for table in tables if len(table)]
         return (
             pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=self.prediction_columns)

@@ -1,0 +1,176 @@
+"""The metrics, on arrays. docs/statistics.md defines each, and the tests hold them to scikit-learn's.
+
+Each can also be had with every group left out in turn, in one pass: the jackknife needs that for thousands
+of groups and runs, which is why they are not scikit-learn's own functions.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+METRICS = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "precision": "macro precision",
+    "recall": "macro recall",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "f1": "macro F1",
+    "f2": "macro F2",
+    "mcc": "MCC",
+    "auc": "AUC",
+    "pr_auc": "PR-AUC",
+    "brier": "Brier score",
+    "ppv": "positive predictive value",
+    "npv": "negative predictive value",
+    "kappa": "weighted kappa",
+}
+LOWER_IS_BETTER = frozenset({"brier"})
+OF_PROBABILITIES = frozenset({"auc", "pr_auc", "brier"})
+# PR-AUC has no one-pass form, so beyond this many groups it leaves out several at a time.
+MOST_PR_REPLICATES = 50
+
+
+@dataclass(frozen=True)
+class Cases:
+    """One model's answers for some images or groups. Classes are given by their index."""
+
+    labels: np.ndarray
+    probabilities: np.ndarray  # cases × classes
+    predicted: np.ndarray
+    positive: int | None
+
+    @property
+    def classes(self) -> int:
+        return self.probabilities.shape[1]
+
+    def take(self, rows: np.ndarray) -> "Cases":
+        return Cases(self.labels[rows], self.probabilities[rows], self.predicted[rows], self.positive)
+
+    def one_against_rest(self, index: int) -> "Cases":
+        chance = self.probabilities[:, index]
+        both = np.column_stack([1 - chance, chance])
+        return Cases((self.labels == index).astype(int), both, (self.predicted == index).astype(int), 1)
+
+
+def score(cases: Cases, metric: str) -> float:
+    """NaN where the metric is undefined, as when it needs a class that none of the cases has."""
+    return float(_scores(cases, metric, None)[0])
+
+
+def score_all(cases: Cases) -> dict[str, float]:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        counted = _from_counts(cases, None)
+    return {name: float(counted[name][0]) if name in counted else score(cases, name) for name in METRICS}
+
+
+def leave_one_out(cases: Cases, metric: str, groups: np.ndarray) -> np.ndarray:
+    """The score without each group in turn. Groups are numbered from 0, with none missing."""
+    return _scores(cases, metric, groups)
+
+
+def _scores(cases: Cases, metric: str, groups: np.ndarray | None) -> np.ndarray:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if metric not in OF_PROBABILITIES:
+            return _from_counts(cases, groups)[metric]
+        if metric == "brier":
+            errors = (cases.probabilities - (cases.labels[:, None] == np.arange(cases.classes))) ** 2
+            per_case = errors.sum(axis=1) / (2 if cases.classes == 2 else 1)
+            return _total(per_case, groups) / _total(np.ones(len(per_case)), groups)
+        area = _auc if metric == "auc" else _average_precision
+        only = cases.positive if cases.classes == 2 else None
+        indices = range(cases.classes) if only is None else [only]
+        return np.mean([area(cases.probabilities[:, k], cases.labels == k, groups) for k in indices], axis=0)
+
+
+def _total(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """The sum of all, or the sums without each group."""
+    whole = np.array([values.sum()], float)
+    return whole if groups is None else whole - np.bincount(groups, values)
+
+
+def _by_class(
+    index: np.ndarray, weights: np.ndarray | None, classes: int, groups: np.ndarray | None
+) -> np.ndarray:
+    whole = np.bincount(index, weights, classes).astype(float)[None]
+    if groups is None:
+        return whole
+    size = (groups.max() + 1) * classes
+    return whole - np.bincount(groups * classes + index, weights, size).reshape(-1, classes)
+
+
+def _from_counts(cases: Cases, groups: np.ndarray | None) -> dict[str, np.ndarray]:
+    classes = cases.classes
+    actual = _by_class(cases.labels, None, classes, groups)
+    called = _by_class(cases.predicted, None, classes, groups)
+    hits = _by_class(cases.labels, cases.labels == cases.predicted, classes, groups)
+    size, right = actual.sum(axis=1), hits.sum(axis=1)
+    others = size[:, None] - actual
+    rejections = others - called + hits
+
+    def macro(values: np.ndarray) -> np.ndarray:
+        return np.where((actual > 0).all(axis=1), values.mean(axis=1), np.nan)
+
+    def clinical(values: np.ndarray) -> np.ndarray:
+        return macro(values) if cases.positive is None else values[:, cases.positive]
+
+    # A model that never names a class gets 0 for it, as in scikit-learn. Skipping it would reward the failure.
+    precision = np.where(called > 0, hits / called, 0)
+    spread_actual, spread_called = size**2 - (actual**2).sum(axis=1), size**2 - (called**2).sum(axis=1)
+    mcc = (right * size - (actual * called).sum(axis=1)) / np.sqrt(spread_actual * spread_called)
+    distance = np.subtract.outer(np.arange(classes), np.arange(classes)) ** 2.0
+    by_chance = ((actual @ distance) * called).sum(axis=1) / size
+    kappa = 1 - _total(distance[cases.labels, cases.predicted], groups) / by_chance
+    return {
+        "accuracy": right / size,
+        "balanced_accuracy": macro(hits / actual),
+        "precision": macro(precision),
+        "recall": macro(hits / actual),
+        "sensitivity": clinical(hits / actual),
+        "specificity": clinical(rejections / others),
+        "f1": macro(2 * hits / (actual + called)),
+        "f2": macro(5 * hits / (4 * actual + called)),
+        "mcc": np.where(spread_actual > 0, np.where(spread_called > 0, mcc, 0), np.nan),
+        "ppv": clinical(hits / called),
+        "npv": clinical(rejections / (size[:, None] - called)),
+        "kappa": np.where(spread_actual > 0, kappa, np.nan),
+    }
+
+
+def _below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """How many of `others` each value exceeds, a tie counting a half."""
+    others = np.sort(others)
+    return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / 2
+
+
+def _auc(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    cases, controls = scores[is_case], scores[~is_case]
+    wins = _below(cases, controls)
+    pairs = _total(is_case, groups) * _total(~is_case, groups)
+    if groups is None:
+        return wins.sum() / pairs
+    # Leaving a group out removes its cases' wins and its controls' losses. A pair within it is among both.
+    ranks = np.unique(scores, return_inverse=True)[1]
+    keys, starts = groups * len(scores) + ranks, groups[is_case] * len(scores) - 0.5
+    within = _below(keys[is_case], keys[~is_case]) - _below(starts, keys[~is_case])
+    removed = np.empty(len(scores))
+    removed[is_case], removed[~is_case] = wins - within, len(cases) - _below(controls, cases)
+    return (wins.sum() - np.bincount(groups, removed)) / pairs
+
+
+def _average_precision(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    order = np.argsort(-scores)
+    ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+    is_case = is_case[order]
+
+    def area(kept: np.ndarray) -> float:
+        found, called = np.cumsum(is_case & kept)[ends], np.cumsum(kept)[ends]
+        if not len(ends) or found[-1] in (0, called[-1]):
+            return np.nan
+        return np.diff(found, prepend=0) @ (found / np.maximum(called, 1)) / found[-1]
+
+    if groups is None:
+        return np.array([area(np.ones(len(scores), bool))])
+    parts = np.random.default_rng(0).permutation(groups.max() + 1) % MOST_PR_REPLICATES
+    part_of = (parts[groups] if len(parts) > MOST_PR_REPLICATES else groups)[order]
+    return np.array([area(part_of != part) for part in range(part_of.max() + 1)])

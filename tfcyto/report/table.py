@@ -1,0 +1,86 @@
+"""A table for a page, with its CSV and LaTeX files. Users' text stays text in all three."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from tfcyto.files import write_text
+from tfcyto.tables import write_csv
+
+MISSING = "–"
+# What starts a formula in a spreadsheet, unless the cell is only a number.
+_FORMULA = re.compile(r"\s*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
+_LATEX = str.maketrans(
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    | {char: f"{{{char}}}" for char in "[]*"}  # after a row's \\ they would be read as its options
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
+    | {"−": "$-$", "±": r"$\pm$", "×": r"$\times$", "→": r"$\to$", "–": "--", "ρ": r"$\rho$", "χ": r"$\chi$"}
+    | {"≥": r"$\geq$", "≤": r"$\leq$", "²": "$^2$", "α": r"$\alpha$", "µ": r"$\mu$"}
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`shown` goes on the page and into LaTeX. The CSV gets `exact` if there is one: plain, unrounded numbers."""
+
+    name: str  # of its files; never a user's text, unless through files.safe_name
+    caption: str
+    shown: pd.DataFrame
+    exact: pd.DataFrame | None = None
+    folded: bool = False  # on screen it opens with a click
+
+    @property
+    def header(self) -> list[str]:
+        return [str(name) for name in self.shown.columns]
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return [[cell_text(cell) for cell in row] for row in self.shown.itertuples(index=False)]
+
+    def save(self, folder: Path) -> None:
+        write_safe_csv(self.shown if self.exact is None else self.exact, folder / f"{self.name}.csv")
+        write_text(folder / f"{self.name}.tex", self.latex())
+
+    def latex(self) -> str:
+        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in [self.header, *self.rows])
+        lines = [r"% Needs \usepackage{booktabs}", r"\begin{table}", r"\centering\small"]
+        lines += [
+            rf"\caption{{{latex_text(self.caption)}}}",
+            rf"\begin{{tabular}}{{{'l' * len(self.header)}}}",
+        ]
+        lines += [
+            r"\toprule",
+            header,
+            r"\midrule",
+            *rows,
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+            "",
+        ]
+        return "\n".join(lines)
+
+
+def cell_text(cell: object) -> str:
+    if pd.isna(cell):
+        return MISSING
+    return f"{cell:.3f}".replace("-", "−") if isinstance(cell, float) else str(cell)
+
+
+def latex_text(text: str) -> str:
+    return text.translate(_LATEX)
+
+
+def spreadsheet_text(cell: object) -> object:
+    """With an apostrophe before it, a spreadsheet shows '=1+1' and does not run it."""
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def write_safe_csv(table: pd.DataFrame, path: Path) -> None:
+    """For tables that people open in a spreadsheet. Those that tfcyto reads back use tables.write_csv."""
+    write_csv(table.astype(object).map(spreadsheet_text).rename(columns=spreadsheet_text), path)
