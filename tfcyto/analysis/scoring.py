@@ -1,9 +1,10 @@
 """The metrics, on arrays. docs/statistics.md defines each, and the tests hold them to scikit-learn's.
 
-Each can also be had with every group left out in turn, in one pass: the jackknife needs that for thousands
-of groups and runs, which is why they are not scikit-learn's own functions.
+Each but PR-AUC can be had with every group left out in turn, in one pass: the jackknife needs that for
+thousands of groups and runs, which is why they are not scikit-learn's own functions.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +28,6 @@ METRICS = {
 }
 LOWER_IS_BETTER = frozenset({"brier"})
 OF_PROBABILITIES = frozenset({"auc", "pr_auc", "brier"})
-# PR-AUC has no one-pass form, so beyond this many groups it leaves out several at a time.
-MOST_PR_REPLICATES = 50
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,10 @@ class Cases:
     @property
     def classes(self) -> int:
         return self.probabilities.shape[1]
+
+    @functools.cached_property
+    def counted(self) -> dict[str, np.ndarray]:
+        return _from_counts(self, None)
 
     def take(self, rows: np.ndarray) -> "Cases":
         return Cases(self.labels[rows], self.probabilities[rows], self.predicted[rows], self.positive)
@@ -59,9 +62,7 @@ def score(cases: Cases, metric: str) -> float:
 
 
 def score_all(cases: Cases) -> dict[str, float]:
-    with np.errstate(invalid="ignore", divide="ignore"):
-        counted = _from_counts(cases, None)
-    return {name: float(counted[name][0]) if name in counted else score(cases, name) for name in METRICS}
+    return {name: score(cases, name) for name in METRICS}
 
 
 def leave_one_out(cases: Cases, metric: str, groups: np.ndarray) -> np.ndarray:
@@ -71,22 +72,28 @@ def leave_one_out(cases: Cases, metric: str, groups: np.ndarray) -> np.ndarray:
 
 def _scores(cases: Cases, metric: str, groups: np.ndarray | None) -> np.ndarray:
     with np.errstate(invalid="ignore", divide="ignore"):
+        if metric == "accuracy":
+            return _mean(cases.labels == cases.predicted, groups)
         if metric not in OF_PROBABILITIES:
-            return _from_counts(cases, groups)[metric]
+            return (cases.counted if groups is None else _from_counts(cases, groups))[metric]
         if metric == "brier":
             errors = (cases.probabilities - (cases.labels[:, None] == np.arange(cases.classes))) ** 2
-            per_case = errors.sum(axis=1) / (2 if cases.classes == 2 else 1)
-            return _total(per_case, groups) / _total(np.ones(len(per_case)), groups)
+            return _mean(errors.sum(axis=1) / (2 if cases.classes == 2 else 1), groups)
         area = _auc if metric == "auc" else _average_precision
         only = cases.positive if cases.classes == 2 else None
         indices = range(cases.classes) if only is None else [only]
-        return np.mean([area(cases.probabilities[:, k], cases.labels == k, groups) for k in indices], axis=0)
+        areas = [area(cases.probabilities[:, k], cases.labels == k, groups) for k in indices]
+        return np.add.reduce(areas) / len(areas)
 
 
 def _total(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """The sum of all, or the sums without each group."""
     whole = np.array([values.sum()], float)
     return whole if groups is None else whole - np.bincount(groups, values)
+
+
+def _mean(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    return _total(values, groups) / _total(np.ones(len(values)), groups)
 
 
 def _by_class(
@@ -122,7 +129,6 @@ def _from_counts(cases: Cases, groups: np.ndarray | None) -> dict[str, np.ndarra
     by_chance = ((actual @ distance) * called).sum(axis=1) / size
     kappa = 1 - _total(distance[cases.labels, cases.predicted], groups) / by_chance
     return {
-        "accuracy": right / size,
         "balanced_accuracy": macro(hits / actual),
         "precision": macro(precision),
         "recall": macro(hits / actual),
@@ -171,6 +177,4 @@ def _average_precision(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarr
 
     if groups is None:
         return np.array([area(np.ones(len(scores), bool))])
-    parts = np.random.default_rng(0).permutation(groups.max() + 1) % MOST_PR_REPLICATES
-    part_of = (parts[groups] if len(parts) > MOST_PR_REPLICATES else groups)[order]
-    return np.array([area(part_of != part) for part in range(part_of.max() + 1)])
+    return np.array([area(groups[order] != group) for group in range(groups.max() + 1)])

@@ -1,0 +1,133 @@
+"""Predictions as the statistics see them: for each arm, the fits and what each answered on its test part."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.analysis.metrics import by_group, cases_of
+from tfcyto.analysis.scoring import Cases, score
+
+
+def digest(*arrays: np.ndarray) -> bytes:
+    return hashlib.sha1(b"".join(array.tobytes() for array in arrays), usedforsecurity=False).digest()
+
+
+class Numbering:
+    """Gives each text a number, the same in every table that it sees."""
+
+    def __init__(self) -> None:
+        self.number_of: dict[str, int] = {}
+
+    def __call__(self, texts: pd.Series) -> np.ndarray:
+        codes, distinct = pd.factorize(texts)
+        numbers = [self.number_of.setdefault(text, len(self.number_of)) for text in distinct.tolist()]
+        return np.array(numbers, np.int32)[codes]
+
+    def texts(self, numbers: Sequence[int] | np.ndarray) -> list[str]:
+        known = list(self.number_of)
+        return [known[number] for number in numbers]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One model's answers. `images`, `groups` and `blocks` have a number for each case, in the order of images."""
+
+    repeat: int
+    fold: int
+    cases: Cases
+    images: np.ndarray
+    groups: np.ndarray
+    blocks: np.ndarray  # what is independent: a group, or groups that share a copy of an image
+    threshold: float | None = None
+    validation: "Fit | None" = None
+    _scores: dict[str, float] = field(default_factory=dict, init=False)
+
+    def score(self, metric: str) -> float:
+        if metric not in self._scores:
+            self._scores[metric] = score(self.cases, metric)
+        return self._scores[metric]
+
+    @functools.cached_property
+    def part(self) -> bytes:
+        """Equal for two fits that were tested on the same images in the same groups."""
+        return digest(self.images, self.groups)
+
+    def take(self, rows: np.ndarray) -> "Fit":
+        kept = {name: getattr(self, name)[rows] for name in ("images", "groups", "blocks")}
+        return replace(self, cases=self.cases.take(rows), **kept)
+
+    def by_group(self, aggregate: str) -> "Fit":
+        first = np.unique(self.groups, return_index=True)[1]
+        return replace(
+            self.take(first),
+            cases=by_group(self.cases, self.groups, aggregate, self.threshold),
+            validation=self.validation and self.validation.by_group(aggregate),
+        )
+
+
+@dataclass(frozen=True)
+class Tested:
+    """An arm's fits, and what is known of how it was tested."""
+
+    fits: list[Fit]
+    # The share of the cohort in a test part; 1 for a fixed test set. None: judge by the fits themselves.
+    test_share: float | None = None
+    folds: int = 1  # in a whole repeat
+    cohort: bytes = b""  # equal for arms whose test parts were drawn from the same images and groups
+    grouped: bool = True
+    split_groups: int = 0  # groups that a test part holds only some images of
+
+    def having(self, fits: list[Fit]) -> "Tested":
+        return replace(self, fits=fits)
+
+    def changed(self, change: Callable[[Fit], Fit]) -> "Tested":
+        return self.having([fit for fit in map(change, self.fits) if len(fit.images)])
+
+    def at(self, level: str, aggregate: str) -> "Tested":
+        return self if level == "image" else self.changed(lambda fit: fit.by_group(aggregate))
+
+    def whole_repeats(self) -> dict[int, list[Fit]]:
+        """The repeats with every fold done, less any that only copy an earlier one's predictions."""
+        repeats: dict[int, list[Fit]] = {}
+        for fit in self.fits:
+            repeats.setdefault(fit.repeat, []).append(fit)
+        distinct: dict[frozenset[bytes], int] = {}
+        for repeat, fits in repeats.items():
+            if len(fits) == self.folds:
+                answers = frozenset(digest(fit.images, fit.cases.probabilities) for fit in fits)
+                distinct.setdefault(answers, repeat)
+        return {repeat: repeats[repeat] for repeat in distinct.values()}
+
+
+@dataclass
+class Evidence:
+    """The arms that can be set side by side. An external study has one for each training and test set."""
+
+    classes: list[str]
+    positive: str | None
+    aggregate: str = "mean"
+    sets: dict[str, str] = field(default_factory=dict)  # train_set and test_set
+    arms: dict[str, Tested] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return "Trained on {train_set}, tested on {test_set}".format(**self.sets) if self.sets else ""
+
+
+def fits_of(
+    predictions: pd.DataFrame, classes: Sequence[str], positive: str | None, numbering: Numbering
+) -> list[Fit]:
+    """From one arm's predictions. The columns repeat, fold, path and block may be missing."""
+    cases, groups = cases_of(predictions, classes, positive), numbering(predictions["group"])
+    keys = [predictions.get(name, pd.Series(1, predictions.index)) for name in ("repeat", "fold")]
+    images = numbering(predictions["path"]) if "path" in predictions else np.arange(len(groups))
+    blocks = numbering(predictions["block"]) if "block" in predictions else groups
+    everything = Fit(0, 0, cases, images, groups, blocks)
+    return [
+        replace(everything.take(rows[np.argsort(images[rows])]), repeat=int(repeat), fold=int(fold))
+        for (repeat, fold), rows in sorted(predictions.groupby(keys).indices.items())
+    ]
