@@ -39,6 +39,11 @@ def is_study(path: Path) -> bool:
     return (path / RECORD).is_file() and (path / "fits").is_dir()
 
 
+def fit_folder(study: Path, key: FitKey) -> Path:
+    name = "final" if key.is_final else f"repeat{key.repeat}-fold{key.fold}"
+    return study.joinpath("fits", *map(safe_name, filter(None, [key.arm, key.train_set])), name)
+
+
 class StudyFolder:
     def __init__(self, path: Path) -> None:
         if not is_study(path):
@@ -83,11 +88,10 @@ class StudyFolder:
 
         There the role `shared` marks images of other sets that are copies of this fit's, and so not tested.
         """
-        return _read(self.path / "splits.csv")
+        return read_rows(self.path / "splits.csv")
 
     def fit_folder(self, key: FitKey) -> Path:
-        name = "final" if key.is_final else f"repeat{key.repeat}-fold{key.fold}"
-        return self.path.joinpath("fits", *map(safe_name, filter(None, [key.arm, key.train_set])), name)
+        return fit_folder(self.path, key)
 
     def result(self, key: FitKey) -> FitResult | None:
         file = self.fit_folder(key) / RESULT
@@ -115,7 +119,9 @@ class StudyFolder:
         """arm, repeat, fold, path, group, label, prediction, p_<class>; then train_set, test_set if external."""
         name = VALIDATION_PREDICTIONS if validation else PREDICTIONS
         done = [each for each in self.results() if each.status == "done" and arm in (None, each.arm)]
-        tables = [_read(self.fit_folder(result) / name) for result in done if repeat in (None, result.repeat)]
+        tables = [
+            read_rows(self.fit_folder(result) / name) for result in done if repeat in (None, result.repeat)
+        ]
         tables = [table for table in tables if len(table)]
         return (
             pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=self.prediction_columns)
@@ -166,7 +172,7 @@ class StudyFolder:
             np.savez_compressed(partial, *maps.values(), keys=np.array(list(maps), dtype=str))
 
 
-def _read(path: Path) -> pd.DataFrame:
+def read_rows(path: Path) -> pd.DataFrame:
     return pd.read_csv(path, dtype=TEXT_COLUMNS, na_filter=False)
 
 

@@ -1,0 +1,16 @@
+from typing import Any
+
+import click
+
+from ._study import data_option, run, study_options
+
+
+@click.command()
+@study_options
+@data_option
+def command(**options: Any) -> None:
+    """Run a repeated k-fold study, split by patient.
+
+    The same command again goes on from where it stopped.
+    """
+    run("kfold", **options)

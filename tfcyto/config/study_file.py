@@ -1,0 +1,209 @@
+"""Reading a study file with its overrides, and working out its arms."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from tfcyto.config import yaml_text
+from tfcyto.config.assignments import EMPTY, Assignment, flatten, settings_from
+from tfcyto.config.schema import Arm, Preprocessing, Settings
+from tfcyto.errors import UserError, did_you_mean
+
+MAX_ARMS = 500
+ARM_DATA_KEYS = [("data", name) for name in Preprocessing.model_fields]
+
+Variant = tuple[str, list[Assignment]]  # its name, and what it changes
+
+
+@dataclass(frozen=True)
+class Study:
+    settings: Settings
+    arms: dict[str, Arm]
+    defaults: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    name: str
+    origin: str
+    base: list[Assignment]
+    axes: list[list[Variant]]  # the named arms, then each of the grid's keys: an arm takes one from each
+
+    def resolve(self, defaults: dict[str, Any] | None = None) -> Study:
+        """Fill in what the file leaves out: from a begun study's `defaults`, or else this release's."""
+        defaults = defaults or Settings().model_dump()
+        settings = settings_from(defaults, self.base)
+        arms: dict[str, Arm] = {}
+        for variants in itertools.product(*self.axes):
+            own = settings_from(
+                defaults, [*self.base, *(each for _, changes in variants for each in changes)]
+            )
+            name = ", ".join(name for name, _ in variants) or own.model.name
+            preprocessing = Preprocessing(image_size=own.data.image_size, equalize=own.data.equalize)
+            if name in arms:
+                raise UserError(
+                    f"{self.origin}: the arm '{name}' comes twice. Give each value in a grid once."
+                )
+            arms[name] = Arm(data=preprocessing, model=own.model, train=own.train)
+        baseline = settings.compare.baseline
+        if baseline is not None and baseline not in arms:
+            raise UserError(
+                f"{self.origin}: compare.baseline '{baseline}' is no arm. {did_you_mean(baseline, arms)}"
+            )
+        return Study(settings, arms, defaults)
+
+
+def read_study_file(
+    config: str | Path | None, overrides: Sequence[str] = (), data: str | Path | None = None
+) -> StudyFile:
+    """`config` is a file or a ready study's name; `overrides` are KEY=VALUE texts, as for `--set`."""
+    tree, folder = _load(Path(config)) if config else ({}, Path())
+    origin = str(config or "the default study")
+    grid = {
+        key: (values, origin, folder) for key, values in _grid_entries(tree.pop("grid", ""), origin).items()
+    }
+    arms = _named_arms(tree.pop("arms", ""), origin, folder)
+    base = list(flatten((), tree, origin, folder))
+    for assignment in base:
+        if assignment.key[0] == "datasets" and ("data", *assignment.key[2:]) in ARM_DATA_KEYS:
+            raise UserError(
+                f"{origin}: {assignment.name} must be the same for all data sets. Set it under data."
+            )
+
+    for override in overrides:
+        key, value = _parse_override(override)
+        head, _, rest = key.partition(".")
+        if head == "grid":
+            given = {rest: value} if rest else _grid_entries(value, "--set")
+            grid = (grid if rest else {}) | {
+                each: (values, "--set", Path()) for each, values in given.items()
+            }
+        elif head == "arms":
+            arms = _set_in_arms(arms, rest, value)
+        else:
+            for assignment in flatten(tuple(key.split(".")), value, "--set", Path()):
+                _require_not_in_arms(assignment, arms)
+                grid.pop(assignment.name, None)  # one value for a key that the grid varied
+                base.append(assignment)
+    if data is not None:
+        base.append(Assignment(("data", "path"), str(Path(data).absolute()), "--data"))
+
+    axes = [list(arms.items())] if arms else []
+    axes += [_grid_axis(key, *entry) for key, entry in grid.items()]
+    _check_axes(axes, origin)
+    return StudyFile(Path(config).stem if config else "study", origin, base, axes)
+
+
+def ready_studies() -> dict[str, Path]:
+    return {file.name: file for file in sorted(Path(str(resources.files("tfcyto.configs"))).glob("*.yaml"))}
+
+
+def _load(config: Path) -> tuple[dict[str, Any], Path]:
+    file, folder = config, config.parent
+    if not config.is_file():
+        ready = ready_studies()
+        found = ready.get(str(config)) or ready.get(f"{config}.yaml")
+        if found is None:
+            raise UserError(
+                f"{config} is neither a file nor a ready study. {did_you_mean(config.name, ready)}"
+            )
+        file, folder = found, Path()
+    elif config.resolve() in [each.resolve() for each in ready_studies().values()]:
+        folder = Path()
+    try:
+        with file.open(encoding="utf-8-sig") as opened:
+            tree = yaml_text.parse(opened.read(yaml_text.MAX_CHARACTERS + 1), str(config))
+    except UnicodeDecodeError:
+        raise UserError(f"{config} is not UTF-8 text. Save it as UTF-8.") from None
+    if not isinstance(tree, dict):
+        raise UserError(f"{config} holds no settings. `tfcyto init DATA` writes a study file to start from.")
+    if "fingerprint" in tree:
+        raise UserError(f"{config} is a study's record. To go on with it, repeat the command that began it.")
+    return tree, folder
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not equals or not key:
+        raise UserError(f"--set {override}: expected KEY=VALUE, such as --set train.epochs=10.")
+    # Only lists, mappings and quoted text need YAML; a pattern or a path stays as it was typed.
+    is_yaml = text.startswith(("[", "{", "'", '"')) and not key.endswith("group_pattern")
+    return key, yaml_text.parse(text, f"--set {key}") if is_yaml else text
+
+
+def _grid_entries(grid: Any, origin: str, prefix: str = "") -> dict[str, Any]:
+    if grid in (*EMPTY, "none"):
+        return {}
+    if not isinstance(grid, dict):
+        raise UserError(f"{origin}: grid maps settings to lists of values, such as train.sam_rho: [0, 0.05].")
+    entries = {}
+    for key, values in grid.items():
+        nested = isinstance(values, dict)
+        entries |= _grid_entries(values, origin, f"{prefix}{key}.") if nested else {prefix + key: values}
+    return entries
+
+
+def _grid_axis(key: str, values: Any, origin: str, folder: Path) -> list[Variant]:
+    if not isinstance(values, list) or not values:
+        raise UserError(f"{origin}: grid: {key} needs a list of values, such as [0, 0.05], not {values!r}.")
+    parts = tuple(key.split("."))
+    short = parts[-2] if parts[-1] == "name" and len(parts) > 1 else parts[-1]
+    return [
+        (f"{short}={_shown(value)}", list(flatten(parts, value, f"{origin}: grid", folder)))
+        for value in values
+    ]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return "+".join(f"{key}:{_shown(inner)}" for key, inner in value.items()) or "none"
+    return "+".join(map(_shown, value)) if isinstance(value, list) else str(value)
+
+
+def _named_arms(arms: Any, origin: str, folder: Path) -> dict[str, list[Assignment]]:
+    if arms in (*EMPTY, "none"):
+        return {}
+    if not isinstance(arms, dict) or "" in arms:
+        raise UserError(
+            f"{origin}: arms maps each name to what it changes, such as sam: {{train.sam_rho: 0.05}}."
+        )
+    return {
+        name: list(flatten((), changes, f"{origin}: arm '{name}'", folder)) for name, changes in arms.items()
+    }
+
+
+def _set_in_arms(arms: dict[str, list[Assignment]], rest: str, value: Any) -> dict[str, list[Assignment]]:
+    if not rest:
+        return _named_arms(value, "--set", Path())
+    known = [name for name in arms if f"{rest}.".startswith(f"{name}.")]
+    name = max(known, key=len, default=rest.split(".")[0])
+    key = tuple(filter(None, rest.removeprefix(name).split(".")))
+    return arms | {name: [*arms.get(name, []), *flatten(key, value, f"--set: arm '{name}'", Path())]}
+
+
+def _require_not_in_arms(assignment: Assignment, arms: dict[str, list[Assignment]]) -> None:
+    for name, changes in arms.items():
+        if any(change.key == assignment.key[: len(change.key)] for change in changes):
+            raise UserError(
+                f"--set {assignment.name} would not reach the arm '{name}', which has its own value. "
+                f"Use --set 'arms.{name}.{assignment.name}=...', or edit the study file."
+            )
+
+
+def _check_axes(axes: list[list[Variant]], origin: str) -> None:
+    if (arms := math.prod(map(len, axes))) > MAX_ARMS:
+        raise UserError(f"{origin} describes {arms:,} arms, and the limit is {MAX_ARMS}.")
+    varied_by: dict[tuple[str, ...], int] = {}
+    for position, axis in enumerate(axes):
+        for change in (change for _, changes in axis for change in changes):
+            if change.key[0] not in ("model", "train") and change.key not in ARM_DATA_KEYS:
+                raise UserError(
+                    f"{change.origin}: arms cannot vary {change.name}, as they must share their splits, labels "
+                    "and groups. They can vary model.*, train.*, data.image_size and data.equalize."
+                )
+            if varied_by.setdefault(change.key, position) != position:
+                raise UserError(f"{origin}: {change.name} is varied both by arms and by grid. Keep one.")

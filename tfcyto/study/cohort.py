@@ -1,0 +1,161 @@
+"""The images of a study: its data sets as one table, checked, cached, and joined into blocks."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array, csgraph
+
+from tfcyto.audit.duplicates import find_duplicates
+from tfcyto.config.schema import DataSettings, Preprocessing
+from tfcyto.data.cache import THUMBNAIL, CachedImages, ImageCache
+from tfcyto.data.manifest import Manifest, load_manifest
+from tfcyto.errors import UserError, count, some_of
+from tfcyto.tables import find_column, fold
+
+SCALE_COLUMNS = ("mpp", "tile_size", "window")
+
+
+@dataclass(frozen=True)
+class Cohort:
+    manifests: dict[str, Manifest]
+    table: pd.DataFrame  # as StudyFolder.images
+    excluded: pd.DataFrame
+    facts: pd.DataFrame
+    pixels: dict[Preprocessing, CachedImages]
+    duplicates: list[np.ndarray]
+    notes: list[str]
+
+    @property
+    def classes(self) -> list[str]:
+        return next(iter(self.manifests.values())).classes
+
+    @property
+    def positive(self) -> str | None:
+        return next(iter(self.manifests.values())).positive
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for manifest in self.manifests.values() for file in manifest.files]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.table["label"].map({name: at for at, name in enumerate(self.classes)}).to_numpy(np.int64)
+
+    def rows_of(self, dataset: str) -> np.ndarray:
+        return np.flatnonzero(self.table["dataset"] == dataset) if dataset else np.arange(len(self.table))
+
+    def scale_of(self, dataset: str) -> dict[str, str]:
+        """The scale or window that `tile` or `slices` recorded, which a saved model carries."""
+        table = self.manifests[dataset].table
+        headings = {name: find_column(table, name) for name in SCALE_COLUMNS}
+        scale = {}
+        for name, heading in headings.items():
+            if heading is not None:
+                values = table[heading]
+                if name != "window":
+                    values = pd.to_numeric(values.str.replace(",", "."), errors="coerce").map(
+                        "{:.10g}".format
+                    )
+                if values.nunique() == 1 and values.iloc[0] not in ("", "nan"):
+                    scale[name] = values.iloc[0]
+        return scale
+
+
+def load_manifests(datasets: dict[str, DataSettings]) -> dict[str, Manifest]:
+    manifests = {name: load_manifest(settings) for name, settings in datasets.items()}
+    (first_name, first), *others = manifests.items()
+    for name, other in others:
+        if sorted(map(fold, other.classes)) != sorted(map(fold, first.classes)) or fold(
+            other.positive or ""
+        ) != fold(first.positive or ""):
+            raise UserError(
+                f"The data sets need the same classes and positive class, but '{first_name}' has "
+                f"{some_of(first.classes)} ({first.positive}) and '{name}' has {some_of(other.classes)} "
+                f"({other.positive}). Map each set's labels with its own `classes`."
+            )
+    return manifests
+
+
+def load_cohort(manifests: dict[str, Manifest], cache: ImageCache, forms: Sequence[Preprocessing]) -> Cohort:
+    spelling = {fold(name): name for name in next(iter(manifests.values())).classes}
+    table = pd.concat(
+        [_named(each.table, name) for name, each in manifests.items()], ignore_index=True
+    ).fillna("")
+    table["label"] = table["label"].map(lambda label: spelling[fold(label)])
+    excluded = pd.concat(
+        [_named(each.excluded, name)[["path", "reason"]] for name, each in manifests.items()]
+    )
+    notes = [f"{name}: {note}" if name else note for name, each in manifests.items() for note in each.notes]
+    if len(excluded):
+        reasons = some_of(
+            (f"{why} ({number:,})" for why, number in excluded["reason"].value_counts().items()), 8
+        )
+        notes.append(f"Left out, and listed in excluded.csv: {reasons}.")
+
+    files = [file for manifest in manifests.values() for file in manifest.files]
+    facts, pixels = cache.load(files, [THUMBNAIL, *forms])
+    duplicates = find_duplicates(facts, pixels[THUMBNAIL])
+    # Two data sets cut from one table share its patients.
+    patients = pd.concat([f"{each.source.resolve()}/" + each.table["group"] for each in manifests.values()])
+    table.insert(3, "block", table["group"].groupby(_join(patients, duplicates)).transform("min"))
+    table.insert(4, "pixel_hash", facts["pixel_hash"])
+    for name, manifest in manifests.items():
+        if manifest.grouped_by is None:
+            own = table["dataset"] == name if name else np.ones(len(table), bool)
+            table.loc[own, "group"] = table[own].groupby("block")["path"].transform("min")
+    return Cohort(
+        manifests, table, excluded, facts, pixels, duplicates, notes + _cautions(manifests, facts, duplicates)
+    )
+
+
+def fingerprint(table: pd.DataFrame) -> str:
+    digest = hashlib.sha256()
+    for row in table[["path", "pixel_hash", "label", "group"]].itertuples(index=False):
+        digest.update("\0".join(row).encode() + b"\n")
+    return digest.hexdigest()[:32]
+
+
+def _named(table: pd.DataFrame, dataset: str) -> pd.DataFrame:
+    if not dataset:
+        return table
+    prefixed = {column: f"{dataset}/" + table[column] for column in ("path", "group") if column in table}
+    return table.assign(**prefixed, dataset=dataset)
+
+
+def _join(patients: pd.Series, duplicates: list[np.ndarray]) -> np.ndarray:
+    """A number for each image's block: patients that copies link, directly or through others."""
+    patient_of, names = pd.factorize(patients)
+    links = np.array([(copies[0], copy) for copies in duplicates for copy in copies[1:]], int).reshape(-1, 2)
+    graph = coo_array((np.ones(len(links)), tuple(patient_of[links].T)), shape=(len(names), len(names)))
+    return csgraph.connected_components(graph, directed=False)[1][patient_of]
+
+
+def _cautions(manifests: dict[str, Manifest], facts: pd.DataFrame, duplicates: list[np.ndarray]) -> list[str]:
+    notes = []
+    if duplicates:
+        notes.append(
+            f"{count(sum(map(len, duplicates)), 'image')} are copies of one another, in "
+            f"{count(len(duplicates), 'set')}. Each set stays on one side of every split."
+        )
+    if blank := int(facts["blank"].sum()):
+        notes.append(f"Nearly blank, and kept: {count(blank, 'image')}.")
+    for name, manifest in manifests.items():
+        if manifest.grouped_by is None:
+            notes.append(
+                f"{name or 'The data'} has group: none. The results hold for new patients only if every image "
+                "is from a different patient."
+            )
+    ids = {each.source: set(each.table["group"]) for each in manifests.values() if each.grouped_by}
+    if reused := sorted(
+        id_ for id_, sets in Counter(i for own in ids.values() for i in own).items() if sets > 1
+    ):
+        notes.append(
+            f"{count(len(reused), 'group id')} also occur in another data set, and are taken to be different "
+            "patients. If they are the same people, leave them out of one set."
+        )
+    return notes

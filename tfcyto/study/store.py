@@ -1,0 +1,201 @@
+"""Writing a study folder. Only the process that holds its lock does."""
+
+import importlib.metadata
+import platform
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+from ruamel.yaml import YAML
+
+from tfcyto import __version__
+from tfcyto.analysis.metrics import decide, metrics_table
+from tfcyto.errors import UserError
+from tfcyto.files import atomic, remove_partials, write_text
+from tfcyto.folder import study_folder as names
+from tfcyto.folder.record import FitResult, Run, StudyRecord
+from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.study.designs import Partition
+from tfcyto.study.plan import Plan
+from tfcyto.study.task import CHECKPOINT, Outcome, Task
+from tfcyto.tables import write_csv
+
+RECORDED_PACKAGES = (
+    "keras",
+    "tensorflow",
+    "jax",
+    "numpy",
+    "opencv-python-headless",
+    "pillow",
+    "scipy",
+    "pandas",
+)
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """The system releases the lock when its process ends, however it ends."""
+    out.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(out / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UserError(
+            f"Another tfcyto process is working on {out}. Wait for it or stop it; `tfcyto report {out}` "
+            "shows its results so far."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Store:
+    def __init__(self, out: Path, plan: Plan) -> None:
+        """Begin the folder, or bring it up to date with the plan."""
+        self.out, self.plan, self.images = out, plan, plan.cohort.table
+        (out / "fits").mkdir(exist_ok=True)
+        remove_partials(out)
+        self._write_record(plan.record)
+        write_csv(self.images, out / "images.csv")
+        write_csv(plan.cohort.excluded, out / "excluded.csv")
+        self._write_splits(plan.partitions, out / "splits.csv")
+
+    def pending(self) -> list[Task]:
+        ended = [task for task in self.plan.tasks if self.folder.result(task.key)]
+        for task in ended:
+            (task.folder / CHECKPOINT).unlink(missing_ok=True)
+        keys = {task.key for task in ended}
+        return [task for task in self.plan.tasks if task.key not in keys]
+
+    def record_run(self, device: str) -> None:
+        installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
+        versions = {"tfcyto": __version__, "python": platform.python_version()}
+        versions |= {name: installed[name] for name in RECORDED_PACKAGES if name in installed}
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        run = Run(started=started, device=device, machine=platform.platform(), versions=versions)
+        record = self.folder.record
+        self._write_record(record.model_copy(update={"runs": [*record.runs, run]}))
+
+    def commit(self, task: Task, outcome: Outcome) -> FitResult:
+        folder, split = task.folder, task.split
+        history = pd.DataFrame(outcome.history, columns=names.HISTORY_COLUMNS)
+        write_csv(history, folder / names.HISTORY)
+        if outcome.test is not None and outcome.validation is not None:
+            write_csv(
+                self._predictions(task, split.test, outcome.test, outcome.threshold),
+                folder / names.PREDICTIONS,
+            )
+            validation = self._predictions(task, split.validation, outcome.validation, outcome.threshold)
+            write_csv(validation, folder / names.VALIDATION_PREDICTIONS)
+        if task.key.is_final:
+            self._write_splits([Partition(split)], folder / "splits.csv")
+        if outcome.gabor_filters:
+            with atomic(folder / names.GABOR_FILTERS) as partial:
+                np.savez(partial, before=outcome.gabor_filters[0], after=outcome.gabor_filters[1])
+        if outcome.staged_model:
+            outcome.staged_model.replace(folder / names.MODEL)
+        result = _result(task, outcome, history)
+        write_text(folder / names.RESULT, result.model_dump_json(indent=1))
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+        return result
+
+    def write_tables(self) -> None:
+        """Put the fits' own files together, one fit in memory at a time."""
+        folder, record = self.folder, self.folder.record
+        fits = folder.fits()
+        write_csv(fits, self.out / "fits.csv")
+        done = [folder.fit_folder(result) for result in folder.results() if result.status == "done"]
+        if not done:
+            return
+        history = folder.history()
+        write_csv(
+            history if record.design == "external" else history.drop(columns="train_set"),
+            self.out / "history.csv",
+        )
+        header = (
+            pd.DataFrame(columns=folder.prediction_columns).to_csv(index=False, lineterminator="\n").encode()
+        )
+        for name in (names.PREDICTIONS, names.VALIDATION_PREDICTIONS):
+            with atomic(self.out / name) as partial, partial.open("wb") as joined:
+                joined.write(header)
+                for fit in done:
+                    with (fit / name).open("rb") as own:
+                        own.seek(len(header))
+                        shutil.copyfileobj(own, joined)
+        aggregate = record.settings.data.aggregate
+        predictions = (names.read_rows(fit / names.PREDICTIONS) for fit in done)
+        metrics = (
+            metrics_table(each, record.classes, record.positive, aggregate, fits) for each in predictions
+        )
+        write_csv(pd.concat(metrics), self.out / "metrics.csv")
+
+    def _write_record(self, record: StudyRecord) -> None:
+        yaml = YAML(typ="safe")
+        yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = False, False  # type: ignore[assignment]
+        with atomic(self.out / names.RECORD) as partial:
+            yaml.dump(record.model_dump(mode="json"), partial)
+        self.folder = StudyFolder(self.out)
+
+    def _write_splits(self, partitions: Iterable[Partition], path: Path) -> None:
+        external = self.plan.record.design == "external"
+        columns = ["repeat", "fold", "path", "group", "role", *(["train_set"] if external else [])]
+        with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            file.write(",".join(columns) + "\n")
+            for partition in partitions:
+                split, role = partition.split, np.full(len(self.images), "train", object)
+                role[split.validation], role[split.test], role[partition.shared] = (
+                    "validation",
+                    "test",
+                    "shared",
+                )
+                rows = self.images[["path", "group"]].assign(
+                    repeat=split.repeat, fold=split.fold, role=role, train_set=partition.train_set
+                )
+                rows[columns].to_csv(file, header=False, index=False, lineterminator="\n")
+
+    def _predictions(
+        self, task: Task, rows: np.ndarray, probabilities: np.ndarray, threshold: float | None
+    ) -> pd.DataFrame:
+        record, images = self.folder.record, self.images.iloc[rows]
+        decided = decide(probabilities, record.classes, record.positive, threshold)
+        table = images[["path", "group", "label"]].assign(
+            **task.key.model_dump(),
+            **{f"p_{name}": scores for name, scores in zip(record.classes, probabilities.T, strict=True)},
+            prediction=np.array(record.classes)[decided],
+            test_set=images.get("dataset", ""),
+        )
+        return table[self.folder.prediction_columns]
+
+
+def _result(task: Task, outcome: Outcome, history: pd.DataFrame) -> FitResult:
+    fields = task.key.model_dump() | {
+        "epochs": len(history),
+        "seconds": round(outcome.seconds, 2),
+        "precision": outcome.precision,
+    }
+    if outcome.error:
+        return FitResult.model_validate(fields | {"status": "failed", "error": outcome.error})
+    kept, accuracy = outcome.history[outcome.kept_epoch - 1], history["validation_accuracy"].dropna()
+    fields |= {
+        name: kept.get(name)
+        for name in ("train_loss", "train_accuracy", "validation_loss", "validation_accuracy")
+    }
+    if len(accuracy):
+        fields |= {
+            "best_validation_accuracy": accuracy.max(),
+            "best_validation_epoch": int(accuracy.argmax()) + 1,
+        }
+    # The first epoch may include the tracing, which says nothing about the arm.
+    seconds = history["seconds"].iloc[1:] if len(history) > 1 else history["seconds"]
+    fields |= {
+        "best_epoch": outcome.kept_epoch,
+        "threshold": outcome.threshold,
+        "seconds_per_epoch": seconds.median(),
+    }
+    return FitResult.model_validate(fields | {"status": "done"})

@@ -1,0 +1,57 @@
+"""What passes between the process that owns a study and whichever runs a fit. Free of Keras."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tfcyto.config.schema import Arm, Preprocessing
+from tfcyto.data.cache import CachedImages
+from tfcyto.data.splits import Split
+from tfcyto.folder.record import FitKey
+
+CHECKPOINT = "checkpoint.npz"
+
+
+@dataclass(frozen=True)
+class StudyData:
+    """What all of a study's fits share."""
+
+    pixels: dict[Preprocessing, CachedImages]
+    labels: np.ndarray  # each image's class, as a position in `classes`
+    groups: np.ndarray
+    pixel_hashes: list[str]
+    classes: list[str]
+    positive: str | None
+    aggregate: str
+
+
+@dataclass(frozen=True)
+class Task:
+    key: FitKey
+    arm: Arm
+    split: Split
+    seed: int
+    folder: Path
+    keep_model: bool
+    scale: dict[str, str] = field(default_factory=dict)  # mpp, tile_size and window, for the model's card
+
+    @property
+    def steps(self) -> int:
+        return self.arm.train.epochs * -(-len(self.split.train) // self.arm.train.batch_size)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A fit that has ended. It counts once the study's own process has committed it."""
+
+    history: list[dict[str, float]]
+    kept_epoch: int
+    precision: str
+    seconds: float
+    error: str = ""
+    test: np.ndarray | None = None  # probabilities, a row for each of the split's images
+    validation: np.ndarray | None = None
+    threshold: float | None = None
+    staged_model: Path | None = None
+    gabor_filters: tuple[np.ndarray, np.ndarray] | None = None
