@@ -101,7 +101,7 @@ def _clear_of_ours(heading: str) -> str:
 def _groups(source: Source, settings: DataSettings, notes: list[str]) -> tuple[pd.Series, str | None]:
     rows = source.rows
     if settings.group_pattern:
-        return _groups_from_paths(source, settings.group_pattern), f"the pattern {settings.group_pattern}"
+        return groups_from_paths(source, settings.group_pattern), f"the pattern {settings.group_pattern}"
     if settings.group and fold(settings.group) == "none":
         return rows["path"], None
     if settings.group:
@@ -124,7 +124,7 @@ def _groups(source: Source, settings: DataSettings, notes: list[str]) -> tuple[p
     return ids.mask(ids.str.casefold().isin(NO_PATIENT), ""), heading
 
 
-def _groups_from_paths(source: Source, pattern: str) -> pd.Series:
+def groups_from_paths(source: Source, pattern: str) -> pd.Series:
     expression = re.compile(pattern)
 
     def patient(path: str) -> str:
