@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array, csgraph
 
 from tfcyto import console
 from tfcyto.audit.likeness import grey, orient, same_picture
@@ -16,12 +17,12 @@ from tfcyto.data.cache import CachedImages, cache_root
 from tfcyto.files import atomic
 
 # Changes whenever the search does, so that its stored answers are not used again.
-VERSION = 1
+VERSION = 2
 FREQUENCIES = 8
 HASHES, HASH_BITS, NEIGHBOURS = 48, 30, 12
-LEAST_LIKENESS = 0.85
+LEAST_LIKENESS = 0.88
 # An image whose likeliest partners were no copies of it is not tried further.
-MOST_MISSES = 3
+MOST_MISSES = 2
 BATCH = 2048
 
 
@@ -45,6 +46,14 @@ def find_duplicates(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.nd
             np.save(partial, set_of)
     members = pd.Series(positions).groupby(set_of[picture_of], sort=False).indices.values()
     return sorted((positions[each] for each in members if len(each) > 1), key=lambda each: each[0])
+
+
+def join_groups(groups: pd.Series, duplicates: list[np.ndarray]) -> np.ndarray:
+    """A number for each image's block: the groups that copies link, directly or through others."""
+    group_of, names = pd.factorize(groups)
+    links = np.array([(copies[0], copy) for copies in duplicates for copy in copies[1:]], int).reshape(-1, 2)
+    graph = coo_array((np.ones(len(links)), tuple(group_of[links].T)), shape=(len(names), len(names)))
+    return csgraph.connected_components(graph, directed=False)[1][group_of]
 
 
 def batches(thumbnails: CachedImages, positions: np.ndarray) -> Iterator[np.ndarray]:

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 # What hard JPEG compression adds to the detail band, as a variance in grey levels.
-COMPRESSION_NOISE = 1.0
+COMPRESSION_NOISE = 0.8
 LEAST_CORRELATION = 0.97
 LEAST_DETAIL_CORRELATION = 0.75
 # Beyond that noise, the share of the detail's energy that may differ: in all, and in the worst places.
@@ -16,7 +16,6 @@ MOST_DIFFERENCE = 0.02
 MOST_LOCAL_DIFFERENCE = 0.15
 # One round cell on empty glass is like any other, so detail must agree in this many of the 36 blocks.
 LEAST_BLOCKS = 9
-LOSSLESS_CORRELATION = 0.9999
 MOST_SHIFT = 4.0  # in thumbnail pixels, at any corner
 
 
@@ -50,18 +49,30 @@ def _agree(first: np.ndarray, second: np.ndarray) -> bool:
     correlation = np.vdot(one, other) / spreads[0] / spreads[1]
     if correlation < LEAST_CORRELATION:
         return False
-    # A copy may have another contrast. The fainter is raised, so that the noise allowance hides nothing.
-    one, other = _detail(first) * (max(spreads) / spreads[0]), _detail(second) * (max(spreads) / spreads[1])
+    one, other = _matched_details(first, second, spreads[0] / spreads[1])
     energy, shared = _blocks((one * one + other * other) / 2), _blocks(one * other)
-    difference = energy - shared - COMPRESSION_NOISE / 2
     if np.count_nonzero((shared > 0.1) & (shared > 0.5 * energy)) < LEAST_BLOCKS:
-        return bool(correlation >= LOSSLESS_CORRELATION and np.abs(inner[0] - inner[1]).max() <= 1)
+        return bool(np.abs(inner[0] - inner[1]).max() <= 1)
+    difference = energy - shared - COMPRESSION_NOISE
     return bool(
         shared.sum() >= LEAST_DETAIL_CORRELATION * energy.sum()
         and difference.sum() <= MOST_DIFFERENCE * energy.sum()
         # One block may differ: an arrow, a letter.
-        and np.count_nonzero(difference - COMPRESSION_NOISE / 2 > MOST_LOCAL_DIFFERENCE * energy) <= 1
+        and np.count_nonzero(difference > MOST_LOCAL_DIFFERENCE * energy) <= 1
     )
+
+
+def _matched_details(first: np.ndarray, second: np.ndarray, contrast: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each picture's fine detail, as sharp and as strong as the other's: a smaller copy has lost some."""
+    details = [_detail(first), _detail(second)]
+    sharpness = (np.linalg.norm(details[0]) + 1e-6) / (np.linalg.norm(details[1]) + 1e-6) / contrast
+    sharper, ratio = (0, sharpness) if sharpness > 1 else (1, 1 / sharpness)
+    if ratio > 1.08:
+        # Fitted to the detail that halving an image loses.
+        blur = min(float(np.sqrt(0.9 * ratio - 0.8)), 2.0)
+        details[sharper] = cv2.GaussianBlur(details[sharper], (0, 0), blur)
+    strengths = [np.linalg.norm(each) + 1e-6 for each in details]
+    return details[0] * (min(strengths) / strengths[0]), details[1] * (min(strengths) / strengths[1])
 
 
 def _detail(picture: np.ndarray) -> np.ndarray:

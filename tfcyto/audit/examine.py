@@ -1,0 +1,158 @@
+"""The audit itself, for images that have been listed and decoded already."""
+
+import itertools
+import re
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.audit.appearance import Appearance, chi_squared, histogram, measure
+from tfcyto.audit.findings import ClassDistance, Copy, CopySet, Dataset, Findings
+from tfcyto.audit.probes import run_probes
+from tfcyto.data.cache import CachedImages
+from tfcyto.data.labels import natural_order
+from tfcyto.data.sources import ROLE_OF
+from tfcyto.errors import count
+from tfcyto.tables import column_key, find_column, fold
+
+MASK_NAME = re.compile(r"(?:^|[/_. -])(?:masks?|seg|segmentations?)(?:[/_. -]|\d)", re.IGNORECASE)
+
+
+def examine(
+    table: pd.DataFrame, facts: pd.DataFrame, thumbnails: CachedImages, duplicates: list[np.ndarray]
+) -> tuple[Findings, list[np.ndarray]]:
+    """The findings, and each data set's mean images.
+
+    `table` is text: path, label, group (a path, where none is known), block, maybe dataset, and any others.
+    """
+    table, facts = table.reset_index(drop=True).fillna(""), facts.reset_index(drop=True)
+    if "dataset" not in table:
+        table = table.assign(dataset="")
+    findings = Findings(
+        datasets=[],
+        copy_sets=_copy_sets(table, facts, duplicates),
+        shortcuts=[],
+        class_distances=[],
+        masks=[],
+        blank=list(table["path"][facts["blank"]]),
+    )
+    mean_images = []
+    for name, rows in table.groupby("dataset", sort=False):
+        name, positions = str(name), rows.index.to_numpy()
+        sizes = rows["label"][rows["label"] != ""].value_counts()
+        classes = {label: int(sizes[label]) for label in sorted(sizes.index, key=natural_order)}
+        groups = rows["group"].nunique() if (~rows["group"].isin(rows["path"])).any() else None
+        findings.datasets.append(Dataset(name=name, images=len(rows), groups=groups, classes=classes))
+        pile_of = _piles(rows, list(classes))
+        appearance = measure(thumbnails, positions, pile_of, 2 * len(classes))
+        means, distances = _compare_means(name, list(classes), appearance, pile_of)
+        mean_images.append(means)
+        findings.class_distances += distances
+        findings.masks += list(rows["path"][appearance.like_mask | _named_as_masks(rows["path"])])
+        if len(classes) > 1:
+            columns = rows.drop(columns="dataset")
+            findings.shortcuts += run_probes(name, columns, facts.iloc[positions], appearance)
+    findings.warnings = _warnings(findings)
+    return findings, mean_images
+
+
+def _named_as_masks(paths: pd.Series) -> np.ndarray:
+    named = paths.map(MASK_NAME.search).notna().to_numpy()
+    # A word that nearly every path has is the set's name, not a mark of some files.
+    return named & (named.mean() < 0.9)
+
+
+def _piles(rows: pd.DataFrame, classes: list[str]) -> np.ndarray:
+    """Two piles for each class, with every other group in each."""
+    labels = pd.Index(classes, dtype=str).get_indexer(rows["label"])
+    half = rows.groupby("label")["block"].transform(lambda blocks: pd.factorize(blocks)[0] % 2)
+    return np.where(labels >= 0, 2 * labels + half.to_numpy(int), -1)
+
+
+def _compare_means(
+    name: str, classes: list[str], appearance: Appearance, pile_of: np.ndarray
+) -> tuple[np.ndarray, list[ClassDistance]]:
+    sums, sizes = appearance.sums, np.bincount(pile_of[pile_of >= 0], minlength=2 * len(classes))
+    means = (sums[::2] + sums[1::2]) / (sizes[::2] + sizes[1::2])[:, None, None, None]
+    histograms = [histogram(mean) for mean in means]
+    within = [
+        chi_squared(histogram(sums[pile] / sizes[pile]), histogram(sums[pile + 1] / sizes[pile + 1]))
+        if sizes[pile + 1]
+        else None
+        for pile in range(0, len(sizes), 2)
+    ]
+    distances = [
+        ClassDistance(
+            dataset=name,
+            a=classes[a],
+            b=classes[b],
+            chi_squared=chi_squared(histograms[a], histograms[b]),
+            within_classes=max((each for each in (within[a], within[b]) if each is not None), default=None),
+        )
+        for a, b in itertools.combinations(range(len(classes)), 2)
+    ]
+    return means.astype(np.float32), distances
+
+
+def _copy_sets(table: pd.DataFrame, facts: pd.DataFrame, duplicates: list[np.ndarray]) -> list[CopySet]:
+    """The sets that do most harm come first."""
+    heading = find_column(table, "split")
+    images = table[["path", "dataset", "label"]].assign(
+        group=table["group"].mask(table["group"].isin(table["path"]), ""),
+        split=table[heading] if heading else "",
+        width=facts["width"],
+        height=facts["height"],
+    )
+    labels_of = {name: set(map(fold, set(labels))) for name, labels in table.groupby("dataset")["label"]}
+    rows, hashes = images.to_numpy(object), facts["pixel_hash"].to_numpy(object)
+    sets = []
+    for members in duplicates:
+        copies = [Copy(**dict(zip(images.columns, row, strict=True))) for row in rows[members]]
+        labelled = {(copy.dataset, fold(copy.label)) for copy in copies if copy.label}
+        sets.append(
+            CopySet(
+                images=copies,
+                identical=len(set(hashes[members])) == 1,
+                # Two data sets may have different words for one class.
+                labels_conflict=any(
+                    a != b and a in labels_of[b_set] and b in labels_of[a_set]
+                    for (a_set, a), (b_set, b) in itertools.combinations(labelled, 2)
+                ),
+                across_split=_varies({(c.dataset, _part(c.split)) for c in copies if c.split}),
+                across_datasets=len({copy.dataset for copy in copies}) > 1,
+                across_groups=_varies({(c.dataset, c.group) for c in copies if c.group}),
+            )
+        )
+    return sorted(
+        sets,
+        key=lambda s: (s.labels_conflict, s.across_split, s.across_datasets, s.across_groups, s.identical),
+        reverse=True,
+    )
+
+
+def _part(split: str) -> str:
+    return ROLE_OF.get(column_key(split), column_key(split))
+
+
+def _varies(values: set[tuple[str, str]]) -> bool:
+    """Whether any one data set has two of these values."""
+    return len(values) > len({dataset for dataset, _ in values})
+
+
+def _warnings(findings: Findings) -> list[str]:
+    faults = {
+        "labels_conflict": "conflicting labels. At least one label in each is wrong.",
+        "across_split": "images in different parts of the given split, which flatters a test on that split.",
+        "across_datasets": "images in different data sets, so those are not independent of each other.",
+        "across_groups": "images under different patients or groups. They may be one patient.",
+    }
+    warnings = []
+    for fault, meaning in faults.items():
+        if number := sum(getattr(each, fault) for each in findings.copy_sets):
+            warnings.append(f"{count(number, 'set of copies has', 'sets of copies have')} {meaning}")
+    if findings.masks:
+        warnings.append(
+            f"{count(len(findings.masks), 'file looks like a mask', 'files look like masks')}. "
+            "Check the audit's list, and leave masks out with data.exclude."
+        )
+    return warnings + [probe.named_sentence for probe in findings.shortcuts if probe.flagged]

@@ -1,0 +1,196 @@
+"""Shortcut probes: how well the label is predicted, for new patients, from something that is not disease.
+
+The learner is a ridge regression on steps of each measurement. It has a closed form and nothing to tune, so
+every study can afford it before training.
+"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from tfcyto.audit.appearance import Appearance
+from tfcyto.audit.findings import Probe
+from tfcyto.data.splits import Split, kfold_splits
+from tfcyto.errors import UserError
+
+FOLDS = 5
+MOST_IMAGES = 20_000
+MOST_CATEGORIES = 100
+STEPS = (0.1, 0.3, 0.5, 0.7, 0.9)
+LEAST_FLAGGED, NEARLY_PERFECT = 0.6, 0.9
+SITE_WORDS = frozenset(
+    {"site", "hospital", "centre", "center", "clinic", "institution", "lab", "laboratory", "batch", "dataset"}
+    | {"scanner", "manufacturer", "vendor", "device", "microscope", "camera", "kernel", "stain", "mpp"}
+)
+SUBJECTS = {
+    "size": "image size",
+    "format": "file format and colour mode",
+    "border": "the image's border",
+    "brightness": "brightness and contrast",
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An AUC, and how much evidence is behind it, as a number of independent trials."""
+
+    auc: float
+    trials: float
+    freedom: int
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        """Wilson's, which stays honest near 1, with Student's quantile for the few groups there may be."""
+        spread = stdtrit(self.freedom, 1 - alpha / 2) ** 2 / self.trials
+        half = np.sqrt(spread * self.auc * (1 - self.auc) + spread**2 / 4)
+        low, high = ((self.auc + spread / 2 + sign * half) / (1 + spread) for sign in (-1, 1))
+        return max(float(low), 0.0), min(float(high), 1.0)
+
+
+def is_site_column(heading: str) -> bool:
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
+    return words == ["source"] or (not SITE_WORDS.isdisjoint(words) and "label" not in words)
+
+
+def run_probes(name: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: Appearance) -> list[Probe]:
+    """`table` has `label` (empty for none), `block` (what folds keep whole) and the manifest's columns."""
+    rows = np.flatnonzero(table["label"] != "")
+    if len(rows) > MOST_IMAGES:
+        rows = np.sort(np.random.default_rng(0).choice(rows, MOST_IMAGES, replace=False))
+    several = table["label"].iloc[rows].nunique() > 2
+    rows, splits = _folds(table, rows)
+    table, facts = table.iloc[rows], facts.iloc[rows]
+    sites = [each for each in table.columns if is_site_column(each) and (table[each] != "").any()]
+    subjects = [*SUBJECTS.items(), *((each, f"the column '{each}'") for each in sites)]
+    if not splits:
+        sentence = "There are too few patients in each class to say what {} gives away."
+        return [_probe(name, key, None, None, False, None, sentence.format(what)) for key, what in subjects]
+    width, height = np.log(facts[["width", "height"]].to_numpy(float)).T
+    sizes = facts["width"].astype(str) + "×" + facts["height"].astype(str)
+    designs = [
+        np.hstack([_steps(np.column_stack([width, height, width + height, width - height])), _common(sizes)]),
+        _categories(facts["format"] + " " + facts["mode"]),
+        _steps(appearance.border[rows]),
+        _steps(appearance.brightness[rows]),
+        *(_categories(table[each]) for each in sites),
+    ]
+    labels, classes = pd.factorize(table["label"], sort=True)
+    groups = pd.factorize(table["block"])[0]
+    probes = []
+    for (key, what), design in zip(subjects, designs, strict=True):
+        design = design[:, np.ptp(design, axis=0) > 0]
+        if not design.size:
+            sentence = f"The label cannot be told from {what}: all images are alike in that."
+            probes.append(_probe(name, key, 0.5, (0.5, 0.5), False, None, sentence))
+            continue
+        scores = _out_of_fold(design, labels, splits)
+        estimates = {
+            str(classes[each]): _estimate(scores[:, each], labels == each, groups, splits)
+            for each in range(len(classes) if len(classes) > 2 else 1)
+        }
+        probes.append(_judge(name, key, what, estimates, len(subjects), several))
+    return probes
+
+
+def _probe(*values: object) -> Probe:
+    return Probe.model_validate(dict(zip(Probe.model_fields, values, strict=True)))
+
+
+def _folds(table: pd.DataFrame, rows: np.ndarray) -> tuple[np.ndarray, list[Split]]:
+    """The rows of the classes that have a group to learn from and one to test on, and their folds."""
+    labels, blocks = table["label"].iloc[rows], table["block"].iloc[rows]
+    groups_of = blocks.groupby(labels).nunique().sort_values()
+    usable = labels.isin(groups_of.index[groups_of >= 2])
+    if (groups_of >= 2).sum() < 2:
+        return rows, []
+    folds = min(FOLDS, groups_of.iloc[-2])
+    try:
+        splits = kfold_splits(labels[usable], blocks[usable], folds=folds, repeats=1, validation=0, seed=0)
+    except UserError:
+        return rows, []
+    return rows[usable], splits
+
+
+def _steps(values: np.ndarray) -> np.ndarray:
+    """Each measurement, and whether it is over each of some quantiles. No label is looked at."""
+    values = values.astype(np.float32)
+    return np.hstack([values, *(values > level for level in np.quantile(values, STEPS, axis=0))])
+
+
+def _categories(values: pd.Series, least: float = 1) -> np.ndarray:
+    counts = values.value_counts().head(MOST_CATEGORIES)
+    codes = pd.Index(counts.index[counts >= least]).get_indexer(values)
+    return (codes[:, None] == np.arange((counts >= least).sum())).astype(np.float32)
+
+
+def _common(sizes: pd.Series) -> np.ndarray:
+    """One source's images are often all of one size, in the midst of another's."""
+    return _categories(sizes, max(2, len(sizes) / 50))
+
+
+def _out_of_fold(design: np.ndarray, labels: np.ndarray, splits: list[Split]) -> np.ndarray:
+    design = (design - design.mean(axis=0)) / design.std(axis=0)
+    targets = (labels[:, None] == np.arange(labels.max() + 1)).astype(np.float32)
+    scores = np.zeros(targets.shape)
+    # This penalty expects all the columns together to explain as much as the noise does.
+    penalty = design.shape[1] * np.eye(design.shape[1])
+    for split in splits:
+        known = design[split.train] - design[split.train].mean(axis=0)
+        weights = np.linalg.solve(known.T @ known + penalty, known.T @ targets[split.train])
+        # Rounded, so that equal rows tie whatever order the sums were taken in.
+        scores[split.test] = np.round(design[split.test] @ weights, 9)
+    return scores
+
+
+def _estimate(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray, splits: list[Split]) -> Estimate:
+    """Images are ranked only against their own fold, and DeLong's variance is summed within groups."""
+    placements = np.full(len(scores), np.nan)
+    for split in splits:
+        cases, controls = split.test[is_case[split.test]], split.test[~is_case[split.test]]
+        if len(cases) and len(controls):
+            placements[cases] = _share_below(scores[cases], scores[controls])
+            placements[controls] = 1 - _share_below(scores[controls], scores[cases])
+    sides = [np.flatnonzero(side & ~np.isnan(placements)) for side in (is_case, ~is_case)]
+    if not len(sides[0]):
+        return Estimate(0.5, 1e-6, 1)
+    auc = float(np.mean([placements[side].mean() for side in sides]))
+    influence = sum(
+        np.bincount(groups[each], placements[each] - auc, groups.max() + 1) / len(each) for each in sides
+    )
+    # Each image is both learned from and tested, which doubles the variance when there is nothing to learn.
+    variance = 2 * float(np.square(influence).sum())
+    group_counts = [len(np.unique(groups[side])) for side in sides]
+    if variance < 1e-12:
+        trials = 1.5 / sum(1 / each for each in group_counts)
+    else:
+        trials = min(auc * (1 - auc) / variance, 6 / sum(1 / len(side) for side in sides))
+    tested = len(np.unique(groups[np.concatenate(sides)]))
+    return Estimate(auc, trials, max(1, min(tested - 1, 2 * (min(group_counts) - 1))))
+
+
+def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    others = np.sort(others)
+    return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
+
+
+def _judge(
+    name: str, key: str, what: str, estimates: dict[str, Estimate], probes: int, several: bool
+) -> Probe:
+    # One marked class among seven would vanish in an average, so the clearest is taken, and paid for.
+    alpha = 0.05 / len(estimates)
+    label, estimate = max(estimates.items(), key=lambda item: item[1].interval(alpha)[0])
+    auc, (low, high) = estimate.auc, estimate.interval(alpha)
+    flagged = auc >= LEAST_FLAGGED and estimate.interval(alpha / probes)[0] > 0.5
+    who = f"The class '{label}'" if several else "The label"
+    if flagged:
+        finding = f"{who} can be {'' if auc >= NEARLY_PERFECT else 'partly '}told from {what} alone"
+    elif auc >= LEAST_FLAGGED or high >= 0.75:
+        finding = f"There are too few patients to say whether the label can be told from {what}"
+    elif low > 0.5:
+        finding = f"{who} can hardly be told from {what}"
+    else:
+        finding = f"The label cannot be told from {what}"
+    sentence = f"{finding} (AUC {auc:.2f}, 95% CI {low:.2f} to {high:.2f})."
+    return _probe(name, key, auc, (low, high), flagged, label if several else None, sentence)

@@ -1,0 +1,165 @@
+"""`tfcyto audit`: from tables or folders to findings. It asks less of the data than a study does."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.audit.duplicates import find_duplicates, join_groups
+from tfcyto.audit.examine import examine
+from tfcyto.audit.findings import Findings
+from tfcyto.audit.probes import is_site_column
+from tfcyto.data.cache import THUMBNAIL, BadImagesError, ImageCache
+from tfcyto.data.labels import MAX_CLASSES
+from tfcyto.data.manifest import NO_PATIENT, groups_from_paths
+from tfcyto.data.sources import PATIENT_HEADINGS, Source, read_source
+from tfcyto.errors import UserError, count, some_of
+from tfcyto.tables import find_column, fold, require_column, unify_spellings
+
+# Without a patient column the widest of these is taken: a case may have several slides.
+STAND_INS = ("person", "case", "specimen", "sample", "study", "slide", "scan", "series", "group")
+
+
+@dataclass(frozen=True)
+class Audit:
+    findings: Findings
+    mean_images: list[np.ndarray]
+    files: dict[str, Path]  # by the paths that the findings use
+
+
+def audit_data(
+    paths: Sequence[Path],
+    label: str | None = None,
+    group: str | None = None,
+    group_pattern: str | None = None,
+) -> Audit:
+    """Audit tables of images or folders of class folders. With several, paths start with the set's name."""
+    if group and group_pattern:
+        raise UserError("Give --group or --group-pattern, not both.")
+    sources = _named_sources(paths, label or "label")
+    for column in (label, None if fold(group or "") == "none" else group):
+        if column and not any(find_column(source.rows, column) for source in sources.values()):
+            first = next(iter(sources.values()))
+            require_column(first.rows, column, first.path)
+    notes: list[str] = []
+    left_out: dict[str, str] = {}
+    tables = []
+    for name, source in sources.items():
+        prefix = f"{name}/" if name else ""
+        said: list[str] = []
+        table = _listed_images(source, label, group, group_pattern, said)
+        left_out |= {f"{prefix}row {row}": "no path" for row in table.index[table["path"] == ""]}
+        left_out |= {prefix + path: "not a PNG, JPEG, BMP or TIFF file" for path in source.passed_over}
+        table = table[table["path"] != ""].sort_values("path", kind="stable")
+        files = source.files(table["path"])
+        tables.append(
+            table.assign(dataset=name, file=files, path=prefix + table["path"], group=prefix + table["group"])
+        )
+        notes += [f"{name}: {note}" if name else note for note in said]
+    table = pd.concat(tables, ignore_index=True).fillna("")
+    if table.empty:
+        raise UserError(f"{some_of(paths)}: no row has a path.")
+    with ImageCache() as cache:
+        try:
+            facts, pixels = cache.load(list(table["file"]), [THUMBNAIL])
+        except BadImagesError as error:
+            problem = table["file"].map(error.problems)
+            if problem.notna().groupby(table["dataset"]).all().any():
+                raise
+            left_out |= dict(zip(table["path"][problem.notna()], problem.dropna(), strict=True))
+            table = table[problem.isna()].reset_index(drop=True)
+            facts, pixels = cache.load(list(table["file"]), [THUMBNAIL])
+        duplicates = find_duplicates(facts, pixels[THUMBNAIL])
+        table["block"] = join_groups(table["group"], duplicates)
+        findings, mean_images = examine(table, facts, pixels[THUMBNAIL], duplicates)
+    findings.notes, findings.left_out = notes, left_out
+    if left_out:
+        findings.warnings.append(
+            f"{count(len(left_out), 'file or row', 'files or rows')} could not be audited."
+        )
+    return Audit(findings, mean_images, dict(zip(table["path"], table["file"], strict=True)))
+
+
+def _named_sources(paths: Sequence[Path], label: str) -> dict[str, Source]:
+    sources = [read_source(path, label) for path in paths]
+    if len(sources) == 1:
+        return {"": sources[0]}
+    places = [source.path.resolve() for source in sources]
+    if len(set(places)) < len(places):
+        raise UserError(f"One data set is given twice: {some_of(paths)}.")
+    folders = [source.root.resolve() for source in sources]
+    for names in ([f.name for f in folders], [p.stem for p in places], [f.parent.name for f in folders]):
+        if len(set(names)) == len(names) and all(names):
+            return dict(zip(names, sources, strict=True))
+    return {f"set{number}": source for number, source in enumerate(sources, 1)}
+
+
+def _listed_images(
+    source: Source, label: str | None, group: str | None, pattern: str | None, notes: list[str]
+) -> pd.DataFrame:
+    rows = source.rows
+    heading = find_column(rows, *filter(None, [label]), "label")
+    labels = unify_spellings(rows[heading]) if heading else pd.Series("", index=rows.index)
+    classes = labels[labels != ""].nunique()
+    if classes > MAX_CLASSES:
+        raise UserError(
+            f"{source.path} has {classes:,} different labels, and the limit is {MAX_CLASSES}. "
+            "Name the label's column with --label."
+        )
+    if classes < 2:
+        notes.append("Two or more labels are needed to look for shortcuts. Name their column with --label.")
+    elif unlabelled := int((labels == "").sum()):
+        notes.append(f"{count(unlabelled, 'image')} with no label: checked for copies and masks only.")
+    groups = _groups(source, labels, group, pattern, notes)
+    if (groups != "").any() and (unknown := int((groups == "").sum())):
+        notes.append(f"{count(unknown, 'image')} with no patient: each counts as a patient of its own.")
+    table = pd.DataFrame(
+        {"path": rows["path"], "label": labels, "group": groups.mask(groups == "", rows["path"])}
+    )
+    if split := find_column(rows, "split"):
+        table["split"] = rows[split]
+    sites = [each for each in rows.columns if is_site_column(each) and each != heading]
+    return table.join(rows[sites].rename(columns={"dataset": "source_dataset"}))
+
+
+def _groups(
+    source: Source, labels: pd.Series, group: str | None, pattern: str | None, notes: list[str]
+) -> pd.Series:
+    """Each image's patient, or empty."""
+    rows = source.rows
+    if pattern:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise UserError(f"--group-pattern {pattern} is not a regular expression ({error}).") from None
+        notes.append(f"Images are grouped by the pattern {pattern}.")
+        return groups_from_paths(source, pattern)
+    if fold(group or "") == "none":
+        notes.append("Every image counts as a different patient, as --group none says.")
+        return pd.Series("", index=rows.index)
+    stand_ins = [name + ending for name in STAND_INS for ending in ("", " id", " no", " number")]
+    for name in [*filter(None, [group]), *PATIENT_HEADINGS, *stand_ins]:
+        if not (heading := find_column(rows, name)):
+            continue
+        ids = unify_spellings(rows[heading])
+        ids = ids.mask(ids.str.casefold().isin(NO_PATIENT), "")
+        if name != group and ids.nunique() <= labels.nunique():
+            notes.append(
+                f"The column '{heading}' has too few values to tell patients apart, and is not used."
+            )
+            continue
+        doubt = (
+            " If that is not the patient, name another with --group."
+            if name in stand_ins and name != group
+            else ""
+        )
+        notes.append(f"Images are grouped by the column '{heading}'.{doubt}")
+        return ids
+    notes.append(
+        "No patients are given, so the probes treat every image as a different patient. If patients gave "
+        "several, the AUCs are too high and their intervals too narrow: give --group or --group-pattern."
+    )
+    return pd.Series("", index=rows.index)

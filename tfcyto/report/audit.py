@@ -1,0 +1,232 @@
+"""The audit on a page: its own, or as a section of a study's report."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from tfcyto.audit.appearance import HISTOGRAM_BINS, histogram
+from tfcyto.audit.findings import FINDINGS, CopySet, Dataset, Findings, load_findings, save_findings
+from tfcyto.data.images import read_image
+from tfcyto.errors import UserError
+from tfcyto.files import safe_name
+from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.page import Gallery, Picture, Section, image_uri, write_page
+from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style
+from tfcyto.report.table import Table
+
+PAGE = "audit.html"
+MOST_PICTURES, MOST_IN_A_STUDY = 120, 8
+MOST_SIDE_BY_SIDE, MOST_CLASSES, MOST_ROWS = 4, 8, 1000
+
+# From a path in the findings to its file. None stands for a page with no pictures, paths or ids.
+Locate = Callable[[str], Path] | None
+
+
+def write_audit(out: Path, findings: Findings, mean_images: list[np.ndarray], locate: Locate) -> Path:
+    """The page, with its tables, figures and JSON beside it."""
+    sections = [
+        Section("Data", [_datasets_table(findings), *findings.notes]),
+        Section("Copies", _copies(findings, locate, MOST_PICTURES)),
+        Section("Shortcuts", _shortcuts(findings)),
+        Section("Mean images", _mean_images(findings, mean_images, locate is not None)),
+        Section("Masks, blanks and unreadable files", _odd_files(findings, locate, MOST_PICTURES)),
+    ]
+    for block in (block for section in sections for block in section.blocks):
+        if isinstance(block, Table | Plot):
+            block.save(out / ("tables" if isinstance(block, Table) else "figures"))
+    if locate:
+        save_findings(out, findings, mean_images)
+    return write_page(out / PAGE, "audit.html", "Data audit", warnings=findings.warnings, sections=sections)
+
+
+def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
+    if not (folder.path / "audit" / FINDINGS).is_file():
+        return None
+    findings, mean_images = load_findings(folder.path / "audit")
+    locate = (lambda path: folder.image_files([path])[0]) if images else None
+    blocks: list[object] = [Markup('<p class="warning">{}</p>').format(each) for each in findings.warnings]
+    blocks += _shortcuts(findings) + _copies(findings, locate, MOST_IN_A_STUDY)
+    if findings.copy_sets:
+        blocks.append("In this study, no set of copies is both trained and tested on.")
+    blocks += _mean_images(findings, mean_images, images) + _odd_files(findings, locate, MOST_IN_A_STUDY)
+    return Section("Data audit", blocks)
+
+
+def _datasets_table(findings: Findings) -> Table:
+    rows = [
+        {
+            "data set": each.name,
+            "images": f"{each.images:,}",
+            "patients or groups": "not given" if each.groups is None else f"{each.groups:,}",
+            "labels": ", ".join(f"{label} {size:,}" for label, size in each.classes.items()) or "none",
+        }
+        for each in findings.datasets
+    ]
+    return Table("audit_data", "What was audited.", _without_empty(pd.DataFrame(rows)))
+
+
+def _without_empty(table: pd.DataFrame) -> pd.DataFrame:
+    return table.loc[:, (table != "").any()]
+
+
+def _copies(findings: Findings, locate: Locate, most: int) -> list[object]:
+    sets = findings.copy_sets
+    if not sets or locate is None:
+        return [findings.copies_sentence()]
+    listed = pd.DataFrame(
+        {"set": number, "kind": _kind(each), **image.model_dump(), "faults": "; ".join(each.faults)}
+        for number, each in enumerate(sets, 1)
+        for image in each.images
+    )
+    caption = (
+        "Near copies are resized, recompressed, flipped, turned or cropped a little differently. "
+        "The sets that do most harm come first"
+        + (f"; these are the first {most}." if len(sets) > most else ".")
+    )
+    pictures = [_side_by_side(number, each, locate) for number, each in enumerate(sets[:most], 1)]
+    return [
+        findings.copies_sentence(),
+        Gallery(caption, pictures),
+        _long_table("audit_copies", "Every copy", _without_empty(listed.drop(columns="dataset"))),
+    ]
+
+
+def _kind(copies: CopySet) -> str:
+    return "identical" if copies.identical else "near"
+
+
+def _side_by_side(number: int, copies: CopySet, locate: Callable[[str], Path]) -> Picture:
+    # In a large set, the images that disagree are the ones to see.
+    kinds = pd.Series([(each.label, each.split, each.dataset) for each in copies.images])
+    shown = [copies.images[at] for at in np.argsort(kinds.duplicated(), kind="stable")[:MOST_SIDE_BY_SIDE]]
+    lines: list[str] = [f"Set {number}, {_kind(copies)}"]
+    if copies.faults:
+        lines.append(Markup('<strong style="color: #b34700">{}</strong>').format("; ".join(copies.faults)))
+    for each in shown:
+        about = ", ".join(filter(None, [each.label, each.group, each.split, f"{each.width}×{each.height}"]))
+        lines.append(f"{each.path} ({about})")
+    if len(copies.images) > len(shown):
+        lines.append(f"and {len(copies.images) - len(shown):,} more")
+    return Picture([uri for each in shown for uri in _uris(locate(each.path))], lines)
+
+
+def _uris(file: Path) -> list[str]:
+    try:
+        return [image_uri(read_image(file), 200)]
+    except UserError:  # a study's report is also made where its images are not
+        return []
+
+
+def _long_table(name: str, caption: str, table: pd.DataFrame) -> Table:
+    cut = (
+        f": the first {MOST_ROWS:,} of {len(table):,} rows; {name}.csv has all"
+        if len(table) > MOST_ROWS
+        else ""
+    )
+    return Table(name, f"{caption}{cut}.", table.head(MOST_ROWS), table, folded=True)
+
+
+def _shortcuts(findings: Findings) -> list[object]:
+    if not findings.shortcuts:
+        return ["Shortcuts were not looked for: that needs two or more labels."]
+    probes = findings.shortcuts
+    shown = pd.DataFrame(
+        {
+            "data set": p.dataset,
+            "probe": p.probe,
+            "flagged": "yes" if p.flagged else "no",
+            "finding": p.sentence,
+        }
+        for p in probes
+    )
+    exact = pd.DataFrame(
+        p.model_dump(exclude={"ci", "sentence"})
+        | dict(zip(("low", "high"), p.ci or (None, None), strict=True))
+        for p in probes
+    )
+    return [
+        "Each probe predicts the label of held-out patients from one thing that should not be the disease. An AUC "
+        "of 0.5 is chance. A network can learn whatever a probe can, and will then fail where images are made "
+        "differently. A flag is a reason to look, not proof: abnormal cells really are darker, for example.",
+        Table("audit_shortcuts", "Shortcut probes.", _without_empty(shown), exact),
+    ]
+
+
+def _mean_images(findings: Findings, mean_images: list[np.ndarray], pictures: bool) -> list[object]:
+    if not findings.class_distances:
+        return ["Classes were not compared: that needs two or more labels."]
+    blocks: list[object] = [
+        _mean_images_plot(dataset, means, pictures)
+        for dataset, means in zip(findings.datasets, mean_images, strict=True)
+        if len(dataset.classes) > 1
+    ]
+    distances = pd.DataFrame(each.model_dump() for each in findings.class_distances)
+    headings = ["data set", "class", "other class", "χ² distance", "within a class"]
+    caption = (
+        "The χ² distance between the histograms of two classes' mean images: 0 is equal and 1 is no overlap. "
+        "For scale, the last column is the larger such distance between two halves of one class's patients."
+    )
+    shown = _without_empty(distances.set_axis(headings, axis=1)).head(MOST_ROWS)
+    return [*blocks, Table("audit_class_distances", caption, shown, distances, folded=len(shown) > 10)]
+
+
+def _mean_images_plot(dataset: Dataset, means: np.ndarray, pictures: bool) -> Plot:
+    """Laid out by hand, in inches: every study's report draws it."""
+    largest = sorted(np.argsort([-size for size in dataset.classes.values()], kind="stable")[:MOST_CLASSES])
+    labels = [label if len(label) <= 24 else f"{label[:23]}…" for label in dataset.classes]
+    columns, rows = (min(len(largest), 4), (len(largest) + 3) // 4) if pictures else (0, 1)
+    side = min(1.45, 4.6 / max(columns, 1) - 0.1)
+    left = columns * (side + 0.1) + 0.55
+    width, height = min(PAGE_WIDTH, left + 3.0), max(1.85, rows * (side + 0.25) + 0.05)
+    with plot_style():
+        figure = new_figure(width, height, layout=None)
+        axes = figure.add_axes((left / width, 0.4 / height, 1 - (left + 0.1) / width, 1 - 0.5 / height))
+        for number, at in enumerate(largest):
+            steps = axes.stairs(histogram(means[at]), np.linspace(0, 256, HISTOGRAM_BINS + 1), linewidth=1.2)
+            if pictures:
+                x, y = number % 4 * (side + 0.1), height - (number // 4 + 1) * (side + 0.25)
+                picture = figure.add_axes((x / width, y / height, side / width, side / height))
+                picture.imshow(means[at].round().astype(np.uint8), interpolation="nearest")
+                picture.set_title(
+                    labels[at], color=steps.get_edgecolor(), fontsize=8 if columns < 4 else 6, pad=3
+                )
+                picture.set_axis_off()
+        if not pictures:
+            axes.legend(axes.patches, [labels[at] for at in largest], loc="upper left", fontsize=6)
+        axes.set(xlabel="grey level", ylabel="share of pixels", xlim=(0, 256))
+        which = f"the {MOST_CLASSES} largest classes" if len(means) > MOST_CLASSES else "each class"
+        what = (
+            f"The mean image of {which}, and its histogram"
+            if pictures
+            else f"Histograms of the mean image of {which}"
+        )
+        name = "_".join(["audit_mean_images", *([safe_name(dataset.name)] if dataset.name else [])])
+        caption = (
+            f"{what}. A difference in framing, background or overall tone points to how the images were made."
+        )
+        return finish(figure, name, f"{dataset.name}: {caption}" if dataset.name else caption)
+
+
+def _odd_files(findings: Findings, locate: Locate, most: int) -> list[object]:
+    blocks: list[object] = [
+        f"Files that look like masks: {len(findings.masks):,}. Nearly blank images: {len(findings.blank):,}."
+        + (f" Not audited: {len(findings.left_out):,}." if findings.left_out else "")
+    ]
+    if locate is None:
+        return blocks
+    if findings.masks:
+        pictures = [Picture(_uris(locate(path)), [path]) for path in findings.masks[:most]]
+        blocks.append(Gallery("These are a few flat regions, or are named as masks.", pictures))
+    odd = [
+        *((path, f"not audited: {why}") for path, why in findings.left_out.items()),
+        *((path, "looks like a mask") for path in findings.masks),
+        *((path, "nearly blank") for path in findings.blank),
+    ]
+    if odd:
+        blocks.append(
+            _long_table("audit_files", "These files", pd.DataFrame(odd, columns=["path", "finding"]))
+        )
+    return blocks
