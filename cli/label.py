@@ -1,0 +1,117 @@
+"""`tfcyto label`."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+@click.command()
+@click.argument("manifest", type=PATH)
+@click.option(
+    "--rater", "raters", multiple=True, metavar="NAME", help="Hand the images to this rater. Repeatable."
+)
+@click.option("--classes", metavar="A,B,...", help="The answers to choose from, besides `unclassifiable`.")
+@click.option(
+    "--as",
+    "form",
+    type=click.Choice(["sheet", "csv", "folder"]),
+    default="sheet",
+    help="Excel sheets with the pictures in them (the default), a CSV beside the pictures, or folders to sort.",
+)
+@click.option("--all", "labelled_too", is_flag=True, help="Hand out labelled images too.")
+@click.option("--sample", type=click.IntRange(1), metavar="N", help="Hand out N images, drawn at random.")
+@click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="For the draw and the orders."
+)
+@click.option("--merge", is_flag=True, help="Read the answers, and write labelled.csv beside the manifest.")
+@click.option(
+    "--answers", multiple=True, type=PATH, help="A returned sheet or folder kept elsewhere. Repeatable."
+)
+@click.option("--decider", metavar="NAME", help="Who settles disagreements. A new name is handed just those.")
+@click.option(
+    "--class", "merges", multiple=True, metavar="NEW=A,B", help="Merge classes into one. Repeatable."
+)
+@click.option(
+    "--out", type=PATH, metavar="DIR", help="The raters' folder.  [default: labelling, by the manifest]"
+)
+def command(
+    manifest: Path,
+    raters: tuple[str, ...],
+    classes: str | None,
+    merge: bool,
+    answers: tuple[Path, ...],
+    decider: str | None,
+    merges: tuple[str, ...],
+    out: Path | None,
+    **options: Any,
+) -> None:
+    """Hand images to raters, blinded and shuffled, and merge their answers.
+
+    \b
+    tfcyto label tiles/manifest.csv --rater A --rater B --classes I,II,III,IV,V
+    tfcyto label tiles/manifest.csv --merge --decider C --class negative=I,II --class positive=III,IV,V
+    """
+    if merge or answers:
+        if raters or classes:
+            raise click.UsageError("--rater and --classes hand images out. Leave them out when you --merge.")
+        _merge(manifest, out, answers, decider, merges)
+        return
+    if not raters or not classes or decider or merges:
+        raise click.UsageError(
+            "To hand images out, give --rater and --classes. --decider and --class come later, with --merge."
+        )
+    from tfcyto.console import note, say
+    from tfcyto.ingest.labelling import hand_out
+
+    for rater, folder in hand_out(manifest, raters, _names(classes), out, **options).items():
+        say(f"{rater}: {folder}")
+    note("Give each rater their own folder and nothing else, and put it back when it is filled in.")
+    again = shlex.join(["tfcyto", "label", str(manifest), "--merge", *(["--out", str(out)] if out else [])])
+    note(f"Next: {again}")
+
+
+def _merge(
+    manifest: Path, out: Path | None, answers: tuple[Path, ...], decider: str | None, merges: tuple[str, ...]
+) -> None:
+    from tfcyto.console import note, say, show_table
+    from tfcyto.ingest.agreement import DISAGREE
+    from tfcyto.ingest.labelling import merge_answers
+
+    merged_classes: dict[str, list[str]] = {}
+    for text in merges:
+        name, _, members = text.partition("=")
+        if not name.strip() or not _names(members):
+            raise click.UsageError(f"--class is '{text}'. Expected NEW=A,B, such as negative=I,II.")
+        merged_classes.setdefault(name.strip(), []).extend(_names(members))
+    merged = merge_answers(manifest, out, answers=answers, decider=decider, merged_classes=merged_classes)
+    if len(merged.agreement):
+        rows = [
+            (
+                f"{pair.rater_a}, {pair.rater_b}",
+                pair.classes,
+                pair.images,
+                f"{pair.agreement:.1%}" if pair.images else "",
+                f"{pair.kappa:.3f}".replace("nan", "undefined"),
+            )
+            for pair in merged.agreement.itertuples()
+        ]
+        show_table(["raters", "classes", "images", "agreement", "Cohen's kappa"], rows)
+    outcomes = merged.rated.value_counts().sort_index()
+    show_table(
+        ["label", "why", "images"], [(label or "none", why, n) for (label, why), n in outcomes.items()]
+    )
+    say(f"Labels: {merged.manifest}\nDisagreements: {merged.disagreements}")
+    if merged.for_decider:
+        note(f"Next: have the deciding rater fill in {merged.for_decider}, then run this command again.")
+    elif (merged.rated["label_note"] == DISAGREE).any():
+        note("Next: add --decider NAME to settle the disagreements. A study leaves them out until then.")
+    else:
+        note(f"Next: tfcyto kfold --config sam_vgg16.yaml --data {shlex.quote(str(merged.manifest))}")

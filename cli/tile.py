@@ -1,0 +1,100 @@
+"""`tfcyto tile`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+POSITIVE = click.FloatRange(0, min_open=True)
+PREVIEW_OPTIONS = ("mpp", "magnification", "deepzoom_level", "slide_mpp", "size", "slides_table", "workers")
+
+
+@click.command()
+@click.argument("sources", metavar="SLIDE...", nargs=-1, required=True, type=PATH)
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder for tiles and manifest.csv.")
+@click.option("--mpp", type=POSITIVE, metavar="X", help="µm per pixel of the tiles.  [default: 0.5]")
+@click.option(
+    "--magnification", type=POSITIVE, metavar="X", help="The scale as an objective: 20 is --mpp 0.5."
+)
+@click.option("--deepzoom-level", type=int, metavar="N", help="The scale as a level of DeepZoom's pyramid.")
+@click.option("--preview", is_flag=True, help="Cut nothing: show one spot of each slide at several scales.")
+@click.option("--size", default=256, show_default=True, metavar="N", help="A tile's side, in pixels.")
+@click.option("--overlap", default=0, metavar="N", help="Pixels that neighbouring tiles share.")
+@click.option("--format", "image_format", type=click.Choice(["png", "jpeg"], False), default="png")
+@click.option(
+    "--min-sharpness", type=float, metavar="X", help="Drop tiles below it; 0 keeps all.  [default: 0.38]"
+)
+@click.option(
+    "--slide-mpp", type=POSITIVE, metavar="X", help="µm per pixel of slides that do not give theirs."
+)
+@click.option(
+    "--slides", "slides_table", type=PATH, metavar="TABLE", help="slide, patient, site, slide_label."
+)
+@click.option(
+    "--keep", multiple=True, metavar="COLUMN", help="Copy another column of that table. Repeatable."
+)
+@click.option("--annotations", type=PATH, help="A QuPath, ASAP or ImageScope file, or a folder of them.")
+@click.option(
+    "--min-cover",
+    default=0.5,
+    show_default=True,
+    metavar="X",
+    help="The share of a tile that a region must cover.",
+)
+@click.option(
+    "--priority",
+    multiple=True,
+    metavar="LABEL",
+    help="The label that wins a conflict. Repeat it, worst first.",
+)
+@click.option("--unclassified", default="", metavar="LABEL", help="The label of annotations with no class.")
+@click.option(
+    "--from-slide",
+    multiple=True,
+    metavar="LABEL",
+    help="Unannotated tiles of slides with this slide_label take it; `all` for every slide. Repeatable.",
+)
+@click.option(
+    "--workers", type=click.IntRange(1, 256), metavar="N", help="Threads.  [default: the cores, up to 8]"
+)
+def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any) -> None:
+    """Cut whole slides into tiles, and list them in a manifest.
+
+    Each SLIDE is a file that OpenSlide reads, or a folder of them. Empty and blurred tiles are dropped.
+    Run the command again to continue, to add slides or to apply new annotations.
+    """
+    from tfcyto.console import note, say, show_table
+    from tfcyto.errors import count, some_of
+    from tfcyto.ingest.tile_labels import CONFLICT, LabelRule
+    from tfcyto.ingest.tiling import preview_slides, tile_slides
+
+    if preview:
+        for picture in preview_slides(sources, out, **{name: options[name] for name in PREVIEW_OPTIONS}):
+            say(str(picture))
+        note("Next: choose a scale, and run the command again with its --mpp and without --preview.")
+        return
+    rule = LabelRule(*(options.pop(name) for name in ("min_cover", "priority", "unclassified", "from_slide")))
+    tiled = tile_slides(sources, out, rule=rule, **{k: v for k, v in options.items() if v is not None})
+    summary = tiled.summary.assign(problem=tiled.summary["problem"].map(lambda text: text and "failed"))
+    show_table([*summary.columns[:-1], ""], summary.itertuples(index=False))
+    labels = tiled.tiles["label"].mask(tiled.tiles["label"] == "", "no label").value_counts()
+    by_label = some_of((f"{name} {number:,}" for name, number in labels.items()), 20)
+    say(f"{tiled.manifest} lists {count(len(tiled.tiles), 'tile')}" + (f": {by_label}." if by_label else "."))
+    if conflicts := sum(text.startswith(CONFLICT) for text in tiled.tiles["label_note"]):
+        note(f"Annotations conflict on {count(conflicts, 'tile')}, left unlabelled. --priority settles them.")
+    note(f"See what was kept and dropped in {out / 'overviews'}.")
+    if tiled.failed:
+        note(f"Not tiled, for the reasons above: {some_of(tiled.failed, 20)}.")
+    if tiled.failed or tiled.tiles.empty:
+        sys.exit(1)
+    manifest = shlex.quote(str(tiled.manifest))
+    if (tiled.tiles["label"] == "").all():
+        note(f"Next: give --annotations, or run `tfcyto label {manifest} --rater NAME --rater NAME`.")
+    else:
+        group = (
+            "" if "patient" in tiled.tiles else " --set data.group=slide   (if each patient gave one slide)"
+        )
+        note(f"Next: tfcyto kfold --config sam_vgg16.yaml --data {manifest}{group}")

@@ -1,0 +1,17 @@
+"""Pixels to the bytes of an image file, quickly and with no metadata."""
+
+import imagecodecs
+import numpy as np
+
+JPEG_QUALITY = 95
+
+
+def encode_png(pixels: np.ndarray) -> bytes:
+    # Run lengths over the difference from the row above: several times as fast as the usual search for
+    # repeats, which finds few in a photograph.
+    png = imagecodecs.PNG
+    return bytes(imagecodecs.png_encode(pixels, level=1, strategy=png.STRATEGY.RLE, filter=png.FILTER.UP))
+
+
+def encode_jpeg(pixels: np.ndarray) -> bytes:
+    return bytes(imagecodecs.jpeg8_encode(pixels, level=JPEG_QUALITY, subsampling="444"))

@@ -1,0 +1,123 @@
+"""Tables with a row for each slide or patient, matched to the files by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+import pandas as pd
+
+from tfcyto.console import note, warn
+from tfcyto.data.manifest import NO_PATIENT
+from tfcyto.data.sources import PATIENT_HEADINGS
+from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.ingest.scale import is_plausible
+from tfcyto.tables import column_key, find_column, fold, read_table, require_column, unify_spellings
+
+SLIDE_HEADINGS = ("slide", "slide id", "slide name", "file", "file name", "path")
+SLIDE_COLUMNS = {
+    "patient": PATIENT_HEADINGS,
+    "site": ("site", "hospital", "centre", "center"),
+    "slide_label": ("slide label", "label", "diagnosis"),
+    "slide_mpp": ("slide mpp", "mpp"),
+}
+
+
+def read_id_table(
+    path: Path,
+    id_headings: Sequence[str],
+    columns: Mapping[str, Sequence[str]],
+    keep: Sequence[str],
+    identify: Callable[[str], str],
+) -> pd.DataFrame:
+    """Those of `columns` that the table has, under our names, then `keep`. Indexed by `identify(id)`."""
+    table = read_table(path, [*id_headings, *(name for names in columns.values() for name in names)])
+    id_heading = find_column(table, *id_headings) or require_column(table, id_headings[0], path)
+    headings = {ours: theirs for ours, names in columns.items() if (theirs := find_column(table, *names))}
+    headings |= {heading: heading for heading in (require_column(table, name, path) for name in keep)}
+    rows = pd.DataFrame(
+        {ours: unify_spellings(table[theirs]) for ours, theirs in headings.items()}, index=table.index
+    )
+    if (nameless := table[id_heading] == "").any():
+        warn(f"{path}, row {some_of(table.index[nameless])}: not used, as '{id_heading}' is empty.")
+    rows = rows.assign(**{"": table[id_heading].map(identify)})[~nameless].drop_duplicates()
+    repeated = rows[rows.duplicated("", keep=False)]
+    if len(repeated):
+        listed = (f"{name} (rows {some_of(group.index)})" for name, group in repeated.groupby(""))
+        raise UserError(f"{path} has rows that disagree about {some_of(listed)}. Keep one row for each.")
+    return rows.set_index("")
+
+
+def check_matches(path: Path, listed: pd.Index, found: Sequence[str], noun: str, required: bool) -> None:
+    """Say which names are on one side only. Often a spreadsheet has dropped their leading zeros."""
+    missing = [name for name in found if name not in listed]
+    spare = listed.difference(list(found))
+    if missing:
+        message = f"{path} has no row for {count(len(missing), noun)}: {some_of(missing)}."
+        if len(spare):
+            bare = {name.lstrip("0") for name in spare}
+            zeros = any(name.lstrip("0") in bare for name in missing)
+            message += f" Its rows {some_of(spare)} match nothing."
+            message += " Leading zeros count: format the column as text." if zeros else ""
+        if required or len(missing) == len(found):
+            raise UserError(f"{message} Add or correct the rows.")
+        warn(message)
+    elif len(spare):
+        note(f"{path} also lists {count(len(spare), noun)} not given here: {some_of(spare)}.")
+
+
+def check_kept_names(keep: Sequence[str], ours: Sequence[str]) -> None:
+    for name in keep:
+        if column_key(name) in map(column_key, ours):
+            raise UserError(
+                f"--keep {name}: the manifest has its own column of that name. Rename the table's."
+            )
+
+
+def check_known(option: str, given: Sequence[str], known: Sequence[str]) -> None:
+    for name in given:
+        if fold(name) not in map(fold, known):
+            hint = did_you_mean(name, known) if known else "There are no labels."
+            raise UserError(f"{option}: there is no label '{name}'. {hint}")
+
+
+@dataclass(frozen=True)
+class SlideTable:
+    rows: dict[str, dict[str, str]]  # by slide: the columns that its tiles get
+    mpp: dict[str, float]
+
+    def label(self, slide: str) -> str:
+        return self.rows.get(slide, {}).get("slide_label", "")
+
+
+def read_slide_table(
+    path: Path | None, slides: Sequence[Path], keep: Sequence[str] = (), required: bool = True
+) -> SlideTable:
+    """A slide is named by its file, with or without its folder and ending."""
+    if path is None:
+        if keep:
+            raise UserError("--keep copies columns of the --slides table, and there is none.")
+        return SlideTable({}, {})
+    names = {fold(each): slide.stem for slide in slides for each in (slide.name, slide.stem)}
+    table = read_id_table(
+        path,
+        SLIDE_HEADINGS,
+        SLIDE_COLUMNS,
+        keep,
+        lambda text: names.get(fold(PureWindowsPath(text).name), text),
+    )
+    if table.columns.empty:
+        raise UserError(f"{path} has none of the columns {some_of(SLIDE_COLUMNS)}.")
+    check_matches(path, table.index, [slide.stem for slide in slides], "slide", required)
+    table = table[table.index.isin(list(names.values()))]
+    if required and "patient" in table:
+        unknown = table.index[table["patient"].map(fold).isin(NO_PATIENT)]
+        if len(unknown):
+            warn(f"{path} gives no patient for {some_of(unknown)}. A study will leave their tiles out.")
+    written = table.pop("slide_mpp") if "slide_mpp" in table else pd.Series(dtype=str)
+    mpp = pd.to_numeric(written[written != ""].str.replace(",", "."), errors="coerce")
+    for slide, value in mpp.items():
+        if not is_plausible(value):
+            raise UserError(
+                f"{path}: the slide_mpp of {slide} is '{written[slide]}'. Expected µm per pixel, such as 0.25."
+            )
+    return SlideTable(table.to_dict("index"), mpp.astype(float).to_dict())

@@ -1,0 +1,86 @@
+"""One pass over a slide that gives its usable tiles. Tiling and screening both read slides through it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from tfcyto.console import progress_bars
+from tfcyto.ingest.grid import Grid, Tiling
+from tfcyto.ingest.parallel import in_parallel
+from tfcyto.ingest.quality import Quality, Verdict, judge
+from tfcyto.ingest.scale import MeasuredSlide
+from tfcyto.ingest.slides import open_slide
+from tfcyto.ingest.survey import survey
+
+Product = TypeVar("Product")
+
+NEIGHBOURS = 8  # tiles are read in squares of this side, so that OpenSlide's cache serves shared parts
+PIXELS_PER_JOB = 32 * 256 * 256
+
+
+@dataclass(frozen=True)
+class Tile(Generic[Product]):
+    x: int
+    y: int
+    quality: Quality
+    product: Product
+
+    def columns(self) -> dict[str, float]:
+        return {
+            "cover": round(self.quality.cover, 4),
+            "sharpness": round(self.quality.sharpness, 3),
+            "crowded": int(self.quality.verdict == Verdict.CROWDED),
+        }
+
+
+class Scan:
+    def __init__(self, grid: Grid, workers: int | None) -> None:
+        self.grid, self._workers = grid, workers
+        self.survey = survey(grid, workers)
+        self.verdicts = np.full(grid.shape, Verdict.EMPTY, np.uint8)
+
+    @contextmanager
+    def tiles(self, use: Callable[[int, int, np.ndarray], Product]) -> Iterator[Iterator[Tile[Product]]]:
+        """The kept tiles. `use(x, y, pixels)` runs on the workers, and only its result is held.
+
+        Leaving the block stops the workers, which must happen before the slide is closed.
+        """
+        places = np.argwhere(self.survey.candidates)
+        places = places[np.lexsort((places // NEIGHBOURS).T[::-1])]
+        batch = max(1, min(PIXELS_PER_JOB // self.grid.tiling.size**2, 64))
+        jobs = [places[start : start + batch] for start in range(0, len(places), batch)]
+        results = in_parallel(lambda job: self._read(job, use), jobs, self._workers)
+        with closing(results), progress_bars() as bars:
+            done = bars.track(results, total=len(jobs), description=self.grid.slide.name)
+            yield (tile for tiles in done for tile in tiles)
+
+    def counts(self) -> dict[str, int]:
+        found = np.bincount(self.verdicts.ravel(), minlength=len(Verdict)).tolist()
+        return {
+            "kept": found[Verdict.KEPT] + found[Verdict.CROWDED],
+            "crowded": found[Verdict.CROWDED],
+            "blurred": found[Verdict.BLURRED],
+            "empty": found[Verdict.EMPTY],
+        }
+
+    def _read(
+        self, places: np.ndarray, use: Callable[[int, int, np.ndarray], Product]
+    ) -> list[Tile[Product]]:
+        kept = []
+        for row, column in places.tolist():
+            x, y = int(self.grid.xs[column]), int(self.grid.ys[row])
+            pixels, darkest = self.grid.read(x, y)
+            quality = judge(darkest, self.survey.stained_below, self.grid.tiling)
+            self.verdicts[row, column] = quality.verdict
+            if quality.verdict.kept:
+                kept.append(Tile(x, y, quality, use(x, y, pixels)))
+        return kept
+
+
+@contextmanager
+def scanning(slide: MeasuredSlide, tiling: Tiling, workers: int | None = None) -> Iterator[Scan]:
+    with open_slide(slide.path) as opened:
+        yield Scan(Grid(opened, slide.mpp, tiling), workers)
