@@ -1,0 +1,80 @@
+"""What a saved model says about itself. It can be read without Keras."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from tfcyto.config.schema import ModelSettings, Preprocessing
+from tfcyto.errors import UserError
+
+FORMAT = 1
+CARD_FILE = "tfcyto.json"
+MAX_CARD_BYTES = 512 * 1024**2  # the hashes of some 19 million images
+LOCAL_WEIGHTS = "a local file"
+
+
+class ModelCard(BaseModel):
+    """Models get shared, so a card holds no patient id and no path."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    format: int = FORMAT
+    classes: list[str] = Field(min_length=2)
+    positive: str | None = None
+    preprocessing: Preprocessing
+    model: ModelSettings
+    aggregate: str = "mean"
+    threshold: float | None = None
+    mpp: float | None = None
+    tile_size: int | None = None
+    window: str | None = None
+    # `images.pixel_hash` of the training and validation images.
+    training_hashes: list[str] = Field([], repr=False)
+
+    @field_validator("model")
+    @classmethod
+    def _no_path(cls, model: ModelSettings) -> ModelSettings:
+        is_path = model.weights not in ("pretrained", "none")
+        return model.model_copy(update={"weights": LOCAL_WEIGHTS}) if is_path else model
+
+    @field_validator("training_hashes")
+    @classmethod
+    def _no_order(cls, hashes: list[str]) -> list[str]:
+        # The manifest's order would show which images belong together.
+        return sorted(set(hashes))
+
+    @model_validator(mode="after")
+    def _positive_is_a_class(self) -> Self:
+        if self.positive is not None and self.positive not in self.classes:
+            raise ValueError(f"the positive class '{self.positive}' is not one of the classes")
+        return self
+
+
+def read_card(path: Path) -> ModelCard:
+    expected = "Expected a .keras file that `tfcyto kfold` or `tfcyto train` saved"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.getinfo(CARD_FILE).file_size > MAX_CARD_BYTES:
+                raise ValueError(f"its {CARD_FILE} is larger than {MAX_CARD_BYTES >> 20} MB")
+            fields = json.loads(archive.read(CARD_FILE))
+        if fields["format"] > FORMAT:
+            raise UserError(
+                f"{path} was saved by a newer tfcyto (format {fields['format']}; this one reads up to "
+                f"{FORMAT}). Upgrade tfcyto."
+            )
+        return ModelCard.model_validate(fields)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror or error}. {expected}.") from None
+    except zipfile.BadZipFile:
+        raise UserError(f"{path} is not a saved model, or is damaged. {expected}.") from None
+    except KeyError:
+        raise UserError(
+            f"{path} does not say what its classes and preprocessing are: it was not saved by tfcyto, "
+            f"or was saved again by other software. {expected}."
+        ) from None
+    except (ValueError, TypeError, RecursionError) as error:
+        reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise UserError(f"{path} is damaged ({reason}). Copy it again from where it was made.") from None

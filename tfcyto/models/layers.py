@@ -1,0 +1,119 @@
+"""The parts that every family is made of."""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+
+from tfcyto.config.schema import ModelSettings
+from tfcyto.models.gabor import GaborConv2D
+from tfcyto.models.registry import Tensor
+
+# The layer that Grad-CAM explains unless told otherwise. Saved models carry this name.
+GRADCAM_LAYER = "gradcam"
+
+# Draws a variable's first value, given its shape.
+Start = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+# Turns a checkpoint's tensor, already in Keras's layout, into a value for a variable of this shape.
+Adapt = Callable[[np.ndarray, tuple[int, ...]], np.ndarray]
+
+
+def constant(value: float) -> Start:
+    return lambda _, shape: np.full(shape, value)
+
+
+def normal(deviation: float) -> Start:
+    return lambda random, shape: deviation * random.standard_normal(shape, dtype=np.float32)
+
+
+def he_normal(inputs: int) -> Start:
+    return normal((2 / inputs) ** 0.5)
+
+
+class Builder:
+    """Makes layers in the network's precision, and notes where each variable's first value comes from.
+
+    A layer named like a timm module gets that module's weights. Keras's own initialisers only
+    write zeros: `Network.reset` draws in NumPy, so that every back end starts alike.
+    """
+
+    def __init__(self, settings: ModelSettings, precision: str) -> None:
+        self.settings = settings
+        self.precision = precision
+        self.layers: list[keras.Layer] = []
+        self.stage_ends: dict[str, int] = {}
+        # By layer name and variable name, as in "conv1/kernel".
+        self.starts: dict[str, Start] = {}
+        self.adapters: dict[str, Adapt] = {}
+        self._gabor_due = settings.gabor
+
+    def apply(self, kind: str | type[keras.Layer], x: Tensor, name: str, **options: object) -> Tensor:
+        """Apply any layer: a class, or the name of one in `keras.layers`."""
+        make = getattr(keras.layers, kind) if isinstance(kind, str) else kind
+        self.layers.append(make(name=name, **{"dtype": self.precision, **options}))
+        return self.layers[-1](x)
+
+    def conv(
+        self,
+        x: Tensor,
+        name: str,
+        filters: int,
+        kernel: int = 1,
+        stride: int = 1,
+        *,
+        bias: bool = False,
+        depthwise: bool = False,
+        pad: bool = True,
+    ) -> Tensor:
+        """A convolution padded as PyTorch pads; at stride 2, Keras's `same` is a pixel off."""
+        if pad and stride > 1 and kernel > 1:
+            x = self.apply("ZeroPadding2D", x, f"{name}.pad", padding=kernel // 2)
+        padding = "same" if pad and stride == 1 else "valid"
+        options = {"kernel_size": kernel, "strides": stride, "padding": padding, "use_bias": bias}
+        if self._gabor_due:
+            self._gabor_due = False
+            self.starts |= {f"{name}/{part}": start for part, start in GaborConv2D.STARTS.items()}
+            return self.apply(GaborConv2D, x, name, filters=filters, **options)
+        self.starts[f"{name}/kernel"] = he_normal(kernel**2 * (1 if depthwise else x.shape[-1]))
+        if depthwise:
+            return self.apply("DepthwiseConv2D", x, name, depthwise_initializer="zeros", **options)
+        return self.apply("Conv2D", x, name, filters=filters, kernel_initializer="zeros", **options)
+
+    def batch_norm(
+        self, x: Tensor, name: str, *, momentum: float = 0.9, epsilon: float = 1e-5, learned: bool = True
+    ) -> Tensor:
+        """With PyTorch's defaults: Keras's own spoil converted weights and short fine-tunes."""
+        return self.apply(
+            "BatchNormalization", x, name, momentum=momentum, epsilon=epsilon, center=learned, scale=learned
+        )
+
+    def dense(
+        self, x: Tensor, name: str, units: int, start: Start | None = None, **options: object
+    ) -> Tensor:
+        self.starts[f"{name}/kernel"] = start or he_normal(x.shape[-1])
+        return self.apply("Dense", x, name, units=units, kernel_initializer="zeros", **options)
+
+    def activate(self, x: Tensor, name: str, activation: str = "relu") -> Tensor:
+        return self.apply("Activation", x, name, activation=activation)
+
+    def max_pool(self, x: Tensor, name: str, size: int = 2) -> Tensor:
+        """Halve the resolution. An odd window pads with zeros, so it must follow a ReLU."""
+        if size % 2:
+            x = self.apply("ZeroPadding2D", x, f"{name}.pad", padding=size // 2)
+        return self.apply("MaxPooling2D", x, name, pool_size=size, strides=2)
+
+    def global_pool(self, x: Tensor) -> Tensor:
+        return self.apply("GlobalAveragePooling2D", x, "global_pool")
+
+    def dropout(self, x: Tensor, name: str, **options: object) -> Tensor:
+        rate = self.settings.dropout
+        return self.apply("Dropout", x, name, rate=rate, **options) if rate else x
+
+    def end_stage(self, x: Tensor, name: str) -> Tensor:
+        """`model.freeze: NAME` freezes every layer up to here, and `gradcam --layer NAME` looks here."""
+        x = self.apply("Identity", x, name)
+        self.stage_ends[name] = len(self.layers)
+        return x
+
+    def explain_here(self, x: Tensor) -> Tensor:
+        return self.apply("Identity", x, GRADCAM_LAYER)

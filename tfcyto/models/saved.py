@@ -1,0 +1,44 @@
+"""Saved models: ordinary .keras archives with one more file, the card."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+
+from tfcyto.errors import UserError
+from tfcyto.files import atomic
+from tfcyto.models.card import CARD_FILE, ModelCard, read_card
+from tfcyto.models.network import Network
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    path: Path
+    card: ModelCard
+    model: keras.Model  # preprocessed float32 RGB images from 0 to 255 → logits
+
+
+def save_model(network: Network, card: ModelCard, path: Path) -> None:
+    with atomic(path) as partial:
+        keras.saving.save_model(network.portable_model(), partial)
+        with zipfile.ZipFile(partial, "a") as archive:
+            archive.writestr(CARD_FILE, card.model_dump_json())
+
+
+def load_model(path: Path) -> SavedModel:
+    path = Path(path)
+    card = read_card(path)
+    try:
+        # An absolute path, which Keras cannot mistake for an address to download from.
+        model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+    except Exception as error:  # Keras, h5py and zipfile each have their own
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise UserError(
+            f"{path} cannot be loaded safely: it is damaged, or holds layers that tfcyto did not put "
+            f"there ({reason}). Copy it again from where it was made."
+        ) from None
+    size = card.preprocessing.image_size
+    if (model.input_shape, model.output_shape) != ((None, size, size, 3), (None, len(card.classes))):
+        raise UserError(f"{path} is damaged: its network does not match its image size and classes.")
+    return SavedModel(path, card, model)
