@@ -1,7 +1,6 @@
 """Sets of images that are copies of one picture: identical, or resized, recompressed, flipped or turned.
 
-Hashes of each thumbnail's coarse shape propose a few partners for it, and `likeness` decides. No step compares
-all pairs: time and memory grow with the number of images, however alike they are.
+`candidates` proposes a few partners for each thumbnail, and `likeness` decides.
 """
 
 import hashlib
@@ -12,18 +11,16 @@ import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
 from tfcyto import console
+from tfcyto.audit.candidates import likely_pairs
 from tfcyto.audit.likeness import grey, orient, same_picture
 from tfcyto.data.cache import CachedImages, cache_root
 from tfcyto.files import atomic
 
 # Changes whenever the search does, so that its stored answers are not used again.
-VERSION = 2
-FREQUENCIES = 8
-HASHES, HASH_BITS, NEIGHBOURS = 48, 30, 12
-LEAST_LIKENESS = 0.88
+VERSION = 3
 # An image whose likeliest partners were no copies of it is not tried further.
 MOST_MISSES = 2
-BATCH = 2048
+BATCH = 1024
 
 
 def find_duplicates(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.ndarray]:
@@ -73,8 +70,7 @@ def _join_near_copies(thumbnails: CachedImages, positions: np.ndarray) -> np.nda
             picture = parent[picture]
         return picture
 
-    shapes = np.concatenate([_coarse_shapes(grey(batch)) for batch in batches(thumbnails, positions)])
-    candidates = _likely_pairs(shapes, _neighbours_by_hash(shapes))
+    candidates = likely_pairs(map(grey, batches(thumbnails, positions)))
     misses = [0] * len(positions)
     for pair in console.track(candidates, "Looking for copies"):
         one, other, orientation = pair.tolist()
@@ -87,53 +83,3 @@ def _join_near_copies(thumbnails: CachedImages, positions: np.ndarray) -> np.nda
             misses[one] += 1
             misses[other] += 1
     return np.array([root(picture) for picture in range(len(positions))], np.int32)
-
-
-def _coarse_shapes(pictures: np.ndarray) -> np.ndarray:
-    """The lowest cosine frequencies, weighted so that the outline, which a whole set shares, does not rule."""
-    size, frequency = pictures.shape[-1], np.arange(FREQUENCIES, dtype=np.float32)
-    cosines = np.cos(np.pi * np.outer(frequency, np.arange(size) + 0.5) / size).astype(np.float32)
-    shapes = cosines @ pictures @ cosines.T * np.hypot(frequency[:, None], frequency)
-    return _unit(shapes.reshape(len(shapes), -1)).reshape(shapes.shape)
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
-
-
-def _neighbours_by_hash(shapes: np.ndarray) -> np.ndarray:
-    """Sort by a random-projection hash, pair each image with the nearest of the next few, and repeat."""
-    # A flip changes only a coefficient's sign, and a transposition only swaps it with its mirror image.
-    sizes, mirrored = np.abs(shapes), np.abs(shapes).swapaxes(1, 2)
-    upper = np.tri(FREQUENCIES, dtype=bool)
-    keys = np.where(upper, np.maximum(sizes, mirrored), np.minimum(sizes, mirrored)).reshape(len(shapes), -1)
-    keys = _unit(keys - keys.mean(axis=0))
-    total, rng = len(keys), np.random.default_rng(0)
-    found = []
-    for _ in range(HASHES):
-        planes = rng.standard_normal((keys.shape[1], HASH_BITS), np.float32)
-        order = np.argsort((keys @ planes > 0) @ (1 << np.arange(HASH_BITS)), kind="stable")
-        ordered = keys[order]
-        likeness = np.full((min(NEIGHBOURS, total - 1), total - 1), -np.inf, np.float32)
-        for step, row in enumerate(likeness, 1):
-            row[: total - step] = np.einsum("ij,ij->i", ordered[:-step], ordered[step:])
-        one, other = order[:-1], order[np.arange(1, total) + likeness.argmax(axis=0)]
-        found.append(np.minimum(one, other) * total + np.maximum(one, other))
-    return np.stack(np.divmod(pd.unique(np.concatenate(found)), total), axis=1)
-
-
-def _likely_pairs(shapes: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Rows of (one, other, the orientation of `other` that fits best), the most alike first."""
-    odd = (-1.0) ** np.arange(FREQUENCIES)
-    even = np.ones(FREQUENCIES)
-    flips = np.array([np.outer(rows, columns).ravel() for columns in (even, odd) for rows in (even, odd)])
-    flips = flips.T.astype(np.float32)
-    best, orientation = np.empty(len(pairs), np.float32), np.empty(len(pairs), np.int64)
-    for start in range(0, len(pairs), BATCH):
-        these = slice(start, start + BATCH)
-        one, other = shapes[pairs[these, 0]], shapes[pairs[these, 1]]
-        fits = np.hstack([(each * other).reshape(len(one), -1) @ flips for each in (one, one.swapaxes(1, 2))])
-        best[these], orientation[these] = fits.max(axis=1), fits.argmax(axis=1)
-    likely = np.flatnonzero(best >= LEAST_LIKENESS)
-    likely = likely[np.argsort(-best[likely], kind="stable")]
-    return np.column_stack([pairs[likely], orientation[likely]])

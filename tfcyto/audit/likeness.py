@@ -42,12 +42,8 @@ def same_picture(first: np.ndarray, second: np.ndarray) -> bool:
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:
     # The rim is left out: alignment has nothing to fill it with.
     inner = [picture[2:-2, 2:-2] for picture in (first, second)]
-    one, other = (part - part.mean() for part in inner)
-    spreads = np.linalg.norm(one), np.linalg.norm(other)
-    if min(spreads) == 0:
-        return False
-    correlation = np.vdot(one, other) / spreads[0] / spreads[1]
-    if correlation < LEAST_CORRELATION:
+    spreads = [cv2.meanStdDev(part)[1].item() for part in inner]
+    if min(spreads) == 0 or cv2.computeECC(*inner) < LEAST_CORRELATION:
         return False
     one, other = _matched_details(first, second, spreads[0] / spreads[1])
     energy, shared = _blocks((one * one + other * other) / 2), _blocks(one * other)
