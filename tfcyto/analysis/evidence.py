@@ -113,10 +113,6 @@ class Evidence:
     sets: dict[str, str] = field(default_factory=dict)  # train_set and test_set
     arms: dict[str, Tested] = field(default_factory=dict)
 
-    @property
-    def title(self) -> str:
-        return "Trained on {train_set}, tested on {test_set}".format(**self.sets) if self.sets else ""
-
 
 def fits_of(
     predictions: pd.DataFrame, classes: Sequence[str], positive: str | None, numbering: Numbering

@@ -162,6 +162,9 @@ def _spread(tested: Tested, minus: Tested | None, metric: str) -> Estimate:
         groups=len(blocks),
         support=support,
     )
+    if split := max(tested.split_groups, minus.split_groups if minus else 0):
+        leak = f"{count(split, 'group')} had some images in a test part and others outside it"
+        return replace(found, reason=f"{leak}, so the models were not tested on new patients")
     if support < LEAST_GROUPS - NOISE:
         few = count(len(blocks), "group")
         few = f"only {few}" if len(blocks) < LEAST_GROUPS else f"too few of one class among the {few}"

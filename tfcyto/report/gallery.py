@@ -1,13 +1,19 @@
 """The report's pictures: the answers that models were surest of, wrong and right, with Grad-CAM overlays."""
 
+import cv2
 import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.metrics import class_indices
+from tfcyto.data.images import read_image
+from tfcyto.errors import UserError, count
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.page import Gallery, Picture, Section, image_uri
+from tfcyto.report.table import Table
 
 MOST_ARMS = 2
 WRONG, RIGHT = 8, 4
+PICTURE_PIXELS = 224
 
 
 def choose_examples(folder: StudyFolder) -> pd.DataFrame:
@@ -41,3 +47,62 @@ def _varied(ranked: pd.DataFrame, most: int) -> pd.DataFrame:
     """The top rows, taking the classes in turn, and a patient's second image only after others' first."""
     ranked = ranked.iloc[np.argsort(ranked.groupby("group").cumcount().to_numpy(), kind="stable")]
     return ranked.iloc[np.argsort(ranked.groupby("label").cumcount().to_numpy(), kind="stable")[:most]]
+
+
+def gallery_section(folder: StudyFolder) -> Section | None:
+    examples, maps = choose_examples(folder), folder.gallery_maps()
+    if examples.empty:
+        return None
+    blocks: list[object] = []
+    if maps:
+        blocks.append(
+            "Beside each image is its Grad-CAM map, from the model that was tested on it: the brighter a place, the "
+            "more it raised the predicted class. A map shows where a model looked, not why."
+        )
+    lost = 0
+    for (arm, right), rows in examples.groupby(["arm", "right"], sort=False):
+        pictures = []
+        for row, file in zip(rows.to_dict("records"), folder.image_files(rows["path"]), strict=True):
+            try:
+                pictures.append(_picture(row, read_image(file), maps.get((arm, row["path"]))))
+            except UserError:
+                lost += 1
+        if pictures:
+            blocks.append(
+                Gallery(
+                    f"{arm}: {'right answers' if right else 'errors'} that it was surest of, in repeat 1.",
+                    pictures,
+                )
+            )
+    blocks += [
+        f"{arm} made no error in repeat 1." for arm, right in examples.groupby("arm")["right"] if right.all()
+    ]
+    if lost:
+        blocks.append(f"{count(lost, 'picture')} could not be read where the study last found them.")
+    listed = examples[["arm", "fold", "path", "group", "label", "prediction", "confidence"]]
+    return Section(
+        "Errors and right answers",
+        [*blocks, Table("examples", "These examples as a table.", listed, folded=True)],
+    )
+
+
+def _picture(row: dict, pixels: np.ndarray, heat: np.ndarray | None) -> Picture:
+    height, width = (
+        (np.array(pixels.shape[:2]) * PICTURE_PIXELS / max(pixels.shape[:2])).round().clip(1).astype(int)
+    )
+    pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
+    lines = [f"True: {row['label']}. Predicted: {row['prediction']} ({row['confidence']:.3f})", row["path"]]
+    if row.get("train_set"):
+        lines.append(f"Trained on {row['train_set']}")
+    shown = [pixels]
+    if heat is not None and heat.max() > 0:
+        shown.append(overlay(pixels, heat))
+    elif heat is not None:
+        lines.append("Its Grad-CAM map is empty.")
+    return Picture([image_uri(each) for each in shown], lines)
+
+
+def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    stretched = cv2.resize(heat.astype(np.float32) / heat.max(), pixels.shape[1::-1]).clip(0, 1)
+    colours = cv2.applyColorMap((stretched * 255).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
+    return cv2.addWeighted(pixels, 0.5, np.ascontiguousarray(colours), 0.5, 0)

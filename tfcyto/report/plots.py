@@ -7,6 +7,7 @@ with plot_style():
 """
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -45,6 +47,8 @@ STYLE = {
 
 @dataclass(frozen=True)
 class Plot:
+    SUFFIXES = (".png", ".pdf")
+
     name: str  # of its files; never a user's text, unless through files.safe_name
     caption: str
     png: bytes
@@ -56,7 +60,7 @@ class Plot:
         return data_uri(self.png, "image/png")
 
     def save(self, folder: Path) -> None:
-        for suffix, content in ((".png", self.png), (".pdf", self.pdf)):
+        for suffix, content in zip(self.SUFFIXES, (self.png, self.pdf), strict=True):
             with atomic(folder / f"{self.name}{suffix}") as partial:
                 partial.write_bytes(content)
 
@@ -68,6 +72,11 @@ def plot_style() -> Iterator[None]:
         yield
 
 
+def wrap(text: str, letters: int, lines: int = 5) -> str:
+    """A user's text as a label."""
+    return textwrap.fill(text, letters, max_lines=lines, placeholder="…", break_on_hyphens=False)
+
+
 def new_figure(width: float, height: float, layout: str | None = "constrained") -> Figure:
     """Sizes are in inches. With `layout=None` the caller places the axes, which draws twice as fast."""
     return Figure((width, height), dpi=DPI, layout=layout)
@@ -77,7 +86,7 @@ def finish(figure: Figure, name: str, caption: str) -> Plot:
     """Draw the figure as a 300 dpi PNG and a PDF. Call it inside `plot_style`."""
     canvas, png, pdf = FigureCanvasAgg(figure), io.BytesIO(), io.BytesIO()
     canvas.draw()
-    image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")  # type: ignore[arg-type]
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     image.save(png, "PNG", dpi=(DPI, DPI), compress_level=2)
     figure.set_layout_engine(None)
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

@@ -27,6 +27,8 @@ _LATEX = str.maketrans(
 class Table:
     """`shown` goes on the page and into LaTeX. The CSV gets `exact` if there is one: plain, unrounded numbers."""
 
+    SUFFIXES = (".csv", ".tex")
+
     name: str  # of its files; never a user's text, unless through files.safe_name
     caption: str
     shown: pd.DataFrame

@@ -1,0 +1,41 @@
+import json
+from pathlib import Path
+
+import click
+
+
+@click.command(short_help="Would one arm beat another on new patients?")
+@click.argument("sources", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="SOURCE...")
+@click.option("--metric", help="Such as auc, accuracy or mcc. Default: the study's choice, or else auc.")
+@click.option(
+    "--level",
+    type=click.Choice(["image", "group"], case_sensitive=False),
+    help="Score each image, or each patient. Default: the study's choice, or else image.",
+)
+@click.option("--baseline", metavar="ARM", help="Test the other arms against this one only.")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="NAME",
+    help="Add results by a setting (model.name) or by a column of the manifest (site). May be repeated.",
+)
+@click.option("--positive", metavar="CLASS", help="The class that sensitivity refers to.")
+@click.option("--aggregate", help="How images become a patient's score: mean, max, or such as top5.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
+def command(sources: tuple[Path, ...], by: tuple[str, ...], as_json: bool, **choices: str | None) -> None:
+    """Compare arms: a verdict about new patients, clinical figures, and the papers' tests over seeds.
+
+    \b
+    A SOURCE is one of:
+      a study folder;
+      a table of predictions: arm, repeat, fold, path, group, label, p_<class>;
+      a table of scores: arm, repeat and a column for each metric.
+    """
+    from tfcyto.analysis import summary
+    from tfcyto.analysis.compare import compare
+
+    comparison = compare(sources, **choices)
+    if as_json:
+        click.echo(json.dumps(summary.as_json(comparison, by), indent=2))
+    else:
+        summary.print_comparison(comparison, by)

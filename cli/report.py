@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import click
+
+
+@click.command(short_help="Write a study's report, with its tables and figures.")
+@click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="The HTML file to write; tables and figures go in a folder of the same name. Default: DIR/report.html.",
+)
+@click.option("--no-images", is_flag=True, help="Leave out patients' pictures and ids, for sharing.")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="NAME",
+    help="Add results by a setting (model.name) or by a column of the manifest (site). May be repeated.",
+)
+def command(folder: Path, out: Path | None, no_images: bool, by: tuple[str, ...]) -> None:
+    """Write the report of the study in DIR, finished or still running.
+
+    It is one HTML file that works offline. Beside it go each table as CSV and LaTeX, each figure as PDF and
+    PNG, and a methods paragraph.
+    """
+    from tfcyto import console
+    from tfcyto.report.study import write_report
+
+    page = write_report(folder, images=not no_images, out=out, by=by)
+    console.say(str(page))
+    console.note(f"Open it in a browser. Its tables and figures are in {page.with_suffix('')}.")

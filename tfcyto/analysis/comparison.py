@@ -1,0 +1,259 @@
+"""Arms side by side: their scores, the verdict on each pair, and what a reader must know beside it."""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.analysis.evidence import Evidence, Fit, Tested
+from tfcyto.analysis.intervals import JACKKNIFE, Estimate, estimate
+from tfcyto.analysis.scoring import LOWER_IS_BETTER, METRICS
+from tfcyto.analysis.sources import Results
+from tfcyto.analysis.verdict import UNGROUPED, Pair, adjust, arm_pairs, compare_pair
+from tfcyto.errors import count, some_of
+
+MOST_SENTENCES = 6
+SCORES_ALONE = "scores alone do not say which patients were tested; give `tfcyto compare` the predictions"
+
+
+def lower_is_better(metric: str) -> bool:
+    """Of one of ours, or of a column in a user's table."""
+    return metric in LOWER_IS_BETTER or bool(
+        re.search("brier|loss|error|seconds|time", metric, re.IGNORECASE)
+    )
+
+
+@dataclass(frozen=True)
+class Picked:
+    """The arm that validation would have picked in each fold, scored on that fold's test part."""
+
+    estimate: Estimate
+    times: dict[str, int]
+
+
+@dataclass
+class Panel:
+    """The arms on one test design. An external study has a panel for each training and test set."""
+
+    metric: str
+    level: str
+    sets: dict[str, str]
+    evidence: Evidence | None = None
+    scores: pd.DataFrame | None = None  # in place of evidence: arm, repeat and a column for each metric
+    pairs: list[Pair] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return "Trained on {train_set}, tested on {test_set}".format(**self.sets) if self.sets else ""
+
+    @functools.cached_property
+    def arms(self) -> dict[str, Tested]:
+        """At the level of the headline."""
+        if not self.evidence:
+            return {}
+        return {name: arm.at(self.level, self.evidence.aggregate) for name, arm in self.evidence.arms.items()}
+
+    @functools.cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        if self.scores is not None:
+            return {arm: Estimate(runs.mean(), reason=SCORES_ALONE) for arm, runs in self.by_repeat().items()}
+        return {name: estimate(arm, self.metric) for name, arm in self.arms.items()}
+
+    @functools.cached_property
+    def ranked(self) -> list[str]:
+        """The arms that have a score, the best first."""
+        values = pd.Series(
+            {name: found.value for name, found in self.estimates.items()}, dtype=float
+        ).dropna()
+        return list(values.sort_values(ascending=lower_is_better(self.metric), kind="stable").index)
+
+    @functools.cached_property
+    def whole_repeats(self) -> dict[str, dict[int, list[Fit]]]:
+        return {name: arm.whole_repeats() for name, arm in self.arms.items()}
+
+    def by_repeat(self, metric: str | None = None) -> pd.DataFrame:
+        """A row for each repeat and a column for each arm: the mean over the folds where the metric is defined."""
+        metric = metric or self.metric
+        if self.scores is not None:
+            return self.scores.pivot(index="repeat", columns="arm", values=metric)[
+                self.scores["arm"].unique()
+            ]
+        means = {
+            name: {repeat: _mean([fit.score(metric) for fit in fits]) for repeat, fits in repeats.items()}
+            for name, repeats in self.whole_repeats.items()
+        }
+        return pd.DataFrame(means, dtype=float).sort_index()
+
+    @functools.cached_property
+    def picked(self) -> Picked | None:
+        """None unless the arms share their splits and have validation parts. Ties go to the lower Brier score."""
+        arms = {name: arm for name, arm in self.arms.items() if arm.fits}
+        rivals: dict[tuple, dict[str, Fit]] = {}
+        for name, arm in arms.items():
+            for fit in arm.fits:
+                if fit.validation and not np.isnan(fit.validation.score(self.metric)):
+                    rivals.setdefault((fit.repeat, fit.fold, fit.part, fit.validation.part), {})[name] = fit
+        contests = [fits for fits in rivals.values() if len(fits) == len(arms) > 1]
+        if not contests:
+            return None
+        sign = 1 if lower_is_better(self.metric) else -1
+
+        def merit(fit: Fit) -> tuple[float, float]:
+            assert fit.validation
+            return sign * round(fit.validation.score(self.metric), 10), fit.validation.score("brier")
+
+        winners = [min(fits.items(), key=lambda item: merit(item[1])) for fits in contests]
+        tested = next(iter(arms.values())).having([fit for _, fit in winners])
+        return Picked(
+            estimate(tested, self.metric), pd.Series([name for name, _ in winners]).value_counts().to_dict()
+        )
+
+
+def _mean(values: list[float]) -> float:
+    defined = [value for value in values if not np.isnan(value)]
+    return float(np.mean(defined)) if defined else np.nan
+
+
+@dataclass
+class Comparison:
+    results: Results
+    metric: str
+    level: str
+    baseline: str | None
+    panels: list[Panel]
+    score_columns: list[str] = field(default_factory=list)  # of a table of scores
+
+    def __post_init__(self) -> None:
+        pairs = adjust(
+            [replace(pair, sets=panel.sets) for panel in self.panels for pair in self._pairs(panel)]
+        )
+        for panel in self.panels:
+            panel.pairs = [pair for pair in pairs if pair.sets == panel.sets]
+
+    def _pairs(self, panel: Panel) -> Iterator[Pair]:
+        for a, b in arm_pairs(list(panel.estimates), self.baseline):
+            if panel.evidence:
+                yield compare_pair(panel.arms, a, b, self.metric)
+            else:
+                gap = (panel.by_repeat()[b] - panel.by_repeat()[a]).dropna()
+                value = gap.mean() if len(gap) else panel.estimates[b].value - panel.estimates[a].value
+                yield Pair(a, b, self.metric, Estimate(value, reason=SCORES_ALONE), paired=len(gap) > 0)
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return [pair for panel in self.panels for pair in panel.pairs]
+
+    @property
+    def grouped(self) -> bool:
+        return all(arm.grouped for panel in self.panels for arm in panel.arms.values())
+
+    @property
+    def unit(self) -> str:
+        """What the intervals are over."""
+        return "patients" if self.grouped else "images" if len(self.panels) == 1 else "patients or images"
+
+    @property
+    def measure(self) -> str:
+        """The headline's metric in words."""
+        if self.score_columns:
+            return self.metric
+        return METRICS[self.metric] + (" by patient" if self.level == "group" and self.grouped else "")
+
+    def leading_pairs(self, panel: Panel) -> list[Pair]:
+        """Every pair if they are few, or else those of the baseline or the best arm."""
+        if len(panel.pairs) <= MOST_SENTENCES or self.baseline or not panel.ranked:
+            return panel.pairs
+        return [pair for pair in panel.pairs if panel.ranked[0] in (pair.a, pair.b)]
+
+    def verdict(self) -> list[str]:
+        """A sentence for each pair if they are few; otherwise a count, and the sentences that matter most."""
+        if not any(panel.ranked for panel in self.panels):
+            reasons = [found.reason for panel in self.panels for found in panel.estimates.values()]
+            return [f"There is no result: {next(iter(reasons), 'no fit has finished')}."]
+        if not self.pairs:
+            return [
+                *map(self._alone, self.panels),
+                "There is one arm, so there is nothing to compare it with.",
+            ]
+        if len(self.pairs) <= MOST_SENTENCES:
+            return [pair.sentence(self.measure) for pair in self.pairs]
+        answered = [pair for pair in self.pairs if not pair.difference.reason]
+        shown = sum(pair.significant for pair in answered)
+        lead = (
+            f"Of {len(self.pairs)} comparisons on {self.measure}, {shown or 'none'} show{'s' * (shown < 2)} a "
+            f"difference on new {self.unit} after Holm's adjustment"
+        )
+        if len(answered) < len(self.pairs):
+            lead += f", and {len(self.pairs) - len(answered)} cannot be answered"
+        leading = [pair for panel in self.panels for pair in self.leading_pairs(panel)]
+        leading.sort(key=lambda pair: np.nan_to_num(pair.difference.p, nan=2))
+        sentences = [
+            pair.sentence(self.measure) for pair in leading[: MOST_SENTENCES // 2 if answered else 1]
+        ]
+        return [f"{lead}. The table of differences has them all; these are the clearest.", *sentences]
+
+    def _alone(self, panel: Panel) -> str:
+        name, found = next(iter(panel.estimates.items()))
+        where = f"{panel.title}: " if panel.title else ""
+        if np.isnan(found.value):
+            return f"{where}{name} has no score: {found.reason}."
+        if found.reason:
+            return (
+                f"{where}{name} scored {found.value:.3f} ({self.measure}) on these images. What it would score on "
+                f"new {self.unit} cannot be answered: {found.reason}."
+            )
+        return (
+            f"{where}On new {self.unit} like these, the {self.measure} of {name} is estimated at "
+            f"{found.value:.3f} (95% CI {found.low:.3f} to {found.high:.3f})."
+        )
+
+    def notes(self) -> list[str]:
+        """What a reader must know beside the verdict."""
+        notes = [*([] if self.grouped else [UNGROUPED]), *self.results.notes]
+        chosen = self.results.settings
+        if chosen and (chosen.metric, chosen.level) != (self.metric, self.level):
+            notes.append(
+                f"The study chose {METRICS[chosen.metric]} by {chosen.level} before it ran. A verdict on a measure "
+                "picked afterwards is exploratory."
+            )
+        for panel in self.panels:
+            notes += [f"{panel.title}: {note}" if panel.title else note for note in self._checks(panel)]
+        if any(found.method == JACKKNIFE for panel in self.panels for found in panel.estimates.values()):
+            notes.append(
+                "On a single test set, intervals allow for other test patients and for the seeds that were run. "
+                "They are about models trained on this training set, and do not allow for another."
+            )
+        return notes
+
+    def _checks(self, panel: Panel) -> Iterator[str]:
+        skipped = {name: found for name, found in panel.estimates.items() if found.skipped and found.fits}
+        if skipped:
+            tally = [
+                f"{found.skipped} of {found.skipped + found.fits} for {name}"
+                for name, found in skipped.items()
+            ]
+            yield f"Test parts that lack a class needed for {self.measure} were skipped: {some_of(tally, 4)}."
+        copied, reused = [], []
+        for name, arm in panel.arms.items():
+            repeats = panel.whole_repeats[name]
+            sizes = pd.Series([fit.repeat for fit in arm.fits]).value_counts()
+            if (sizes == arm.folds).sum() > len(repeats):
+                copied.append(name)
+            partitions = {frozenset(fit.part for fit in fits) for fits in repeats.values()}
+            if (
+                len(partitions) < len(repeats)
+                and len({fit.part for fit in arm.fits}) > 1
+                and arm.test_share != 1
+            ):
+                reused.append(f"{len(repeats)} repeats use only {count(len(partitions), 'division')}")
+        if copied:
+            yield f"Some repeats of {some_of(copied)} have the very same predictions, and count as one."
+        if reused:
+            yield f"The {reused[0]} of the patients. A test part that comes up again counts once in the intervals."
+        if panel.scores is not None:
+            runs = panel.by_repeat()
+            if constant := [arm for arm in runs if runs[arm].count() > 1 and runs[arm].nunique() == 1]:
+                yield f"Every repeat of {some_of(constant)} has the same score. Check that the seeds differed."

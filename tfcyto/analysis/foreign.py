@@ -1,0 +1,153 @@
+"""Tables of predictions or scores made by any software, checked and brought into our own form."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.data.labels import natural_order
+from tfcyto.errors import UserError, count, some_of
+from tfcyto.tables import column_key, find_column, fold, read_table, require_column, unify_spellings
+
+HEADINGS = ["arm", "repeat", "fold", "path", "group", "label"]
+SETS = ["train_set", "test_set"]
+NO_SCORE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–"}
+# Probabilities printed to two decimals may miss a sum of 1 by this much for each class.
+ROUNDING = 0.006
+
+
+@dataclass(frozen=True)
+class Predictions:
+    table: pd.DataFrame  # arm, repeat, fold, path, group, label, p_<class>; perhaps prediction and SETS
+    classes: list[str]
+    others: pd.DataFrame  # the remaining columns, row for row
+
+
+@dataclass(frozen=True)
+class Scores:
+    table: pd.DataFrame  # arm, repeat, fold; perhaps level and SETS; then a column of numbers for each metric
+    metrics: list[str]
+    others: pd.DataFrame
+
+
+def read_results(path: Path) -> Predictions | Scores:
+    table = read_table(path, HEADINGS)
+    if table.empty:
+        raise UserError(f"{path} has a header and no rows.")
+    per_image = find_column(table, "label") or find_column(table, "path")
+    return _predictions(table, path) if per_image else _scores(table, path)
+
+
+def _refuse_rows(wrong: pd.Series, values: pd.Series, path: Path, problem: str) -> None:
+    if wrong.any():
+        found = values[wrong].iloc[0]
+        raise UserError(f"{path}, row {some_of(values.index[wrong])}: {values.name} is '{found}', {problem}")
+
+
+def _names(table: pd.DataFrame, heading: str, path: Path) -> pd.Series:
+    _refuse_rows(table[heading] == "", table[heading], path, "which is empty. Fill it in, or remove the row.")
+    return unify_spellings(table[heading])
+
+
+def _numbers(cells: pd.Series) -> pd.Series:
+    """NaN for what is no number. Scores have no thousands, so a comma is a decimal comma."""
+    values = pd.to_numeric(cells, errors="coerce").astype(float)
+    odd = cells[values.isna()]
+    plain = odd.str.replace(",", ".").str.replace("−", "-").str.removesuffix("%")
+    values[odd.index] = pd.to_numeric(plain, errors="coerce") / np.where(odd.str.endswith("%"), 100, 1)
+    return values.where(np.isfinite(values))
+
+
+def _keys(table: pd.DataFrame, path: Path, optional: list[str]) -> pd.DataFrame:
+    """arm, repeat and fold, and those of `optional` that the table has. Their columns are taken out of it."""
+    keys = pd.DataFrame({"arm": path.stem, "repeat": 1, "fold": 1}, table.index)
+    for name in ("arm", "repeat", "fold", *optional):
+        if heading := find_column(table, name):
+            keys[name] = _names(table, heading, path)
+            del table[heading]
+            if name in ("repeat", "fold"):
+                texts = pd.Series(sorted(keys[name].unique(), key=natural_order))
+                numbers = _numbers(texts)
+                whole = numbers if (numbers % 1 == 0).all() else texts.index + 1
+                keys[name] = keys[name].map(dict(zip(texts, map(int, whole), strict=True)))
+    if len({*SETS} & {*keys}) == 1:
+        raise UserError(f"{path} needs both of the columns train_set and test_set, or neither.")
+    return keys
+
+
+def _refuse_repeated(keys: pd.DataFrame, path: Path) -> None:
+    repeated = keys.duplicated()
+    if repeated.any():
+        raise UserError(
+            f"{path}, row {some_of(keys.index[repeated])}: an earlier row has the same {', '.join(keys)} "
+            f"({some_of(keys[repeated].iloc[0], 9)}). Remove copies, or tell runs apart by arm, repeat and fold."
+        )
+
+
+def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
+    found = _keys(table, path, SETS)
+    if not (group := find_column(table, "group", "patient", "patient_id")):
+        raise UserError(
+            f"{path} has no column 'group'. Add one with each image's patient, or, if every image is from a "
+            "patient of its own, with a copy of its path."
+        )
+    image, label = (require_column(table, name, path) for name in ("path", "label"))
+    _refuse_rows(table[image] == "", table[image], path, "which is empty. Name the image.")
+    slashed = {text: text.replace("\\", "/") for text in table[image].unique()}
+    found["path"] = table[image].map(slashed)
+    _refuse_repeated(found, path)
+    found["group"] = found["path"] if table[group].equals(table[image]) else _names(table, group, path)
+    found["label"] = _names(table, label, path)
+    headings = {heading[2:].strip(): heading for heading in table if fold(heading)[:2] in ("p_", "p ", "p-")}
+    if not headings:
+        raise UserError(f"{path} has no probabilities. Add a column p_<class> for each class.")
+    chances = pd.DataFrame({name: _numbers(table[heading]) for name, heading in headings.items()})
+    for name, heading in headings.items():
+        _refuse_rows(~chances[name].between(0, 1), table[heading], path, "not a probability from 0 to 1.")
+    # A heading may have lost its case or spaces, so a class is spelt as its label is.
+    spelling = {column_key(text): text for text in found["label"].unique()}
+    chances.columns = [spelling.get(column_key(name), name) for name in chances]
+    rest = [text for text in spelling.values() if text not in chances]
+    if len(headings) == 1 and len(rest) == 1:
+        chances.insert(0, rest[0], 1 - chances.iloc[:, 0])
+    classes, used = list(chances), [group, image, label, *headings.values()]
+    if heading := find_column(table, "prediction"):
+        found["prediction"] = _names(table, heading, path)
+        used.append(heading)
+    class_of = {column_key(name): name for name in classes}
+    for name in sorted({"label", "prediction"} & {*found}):
+        known = found[name].map({text: class_of.get(column_key(text)) for text in found[name].unique()})
+        _refuse_rows(
+            known.isna(),
+            found[name],
+            path,
+            f"which has no p_ column. There are: {some_of(headings.values(), 20)}.",
+        )
+        found[name] = known
+    total = chances.sum(axis=1).round(3).rename("the sum of the probabilities")
+    _refuse_rows((total - 1).abs() > ROUNDING * len(classes), total, path, "not 1. Give one for every class.")
+    if len(classes) < 2:
+        raise UserError(f"{path} has only the class '{classes[0]}', and scoring needs two or more.")
+    return Predictions(found.join(chances.add_prefix("p_")), classes, table.drop(columns=used))
+
+
+def _scores(table: pd.DataFrame, path: Path) -> Scores:
+    for name in ("arm", "repeat"):
+        require_column(table, name, path)
+    found = _keys(table, path, ["level", *SETS])
+    _refuse_repeated(found, path)
+    metrics = {}
+    for heading in table:
+        values, blank = _numbers(table[heading]), table[heading].str.casefold().isin(NO_SCORE)
+        if values.notna().sum() * 2 >= max((~blank).sum(), 1):
+            _refuse_rows(
+                values.isna() & ~blank, table[heading], path, "not a number. Correct it, or leave it empty."
+            )
+            metrics[heading] = values
+    if not metrics:
+        raise UserError(
+            f"{path} has {count(len(table), 'row')} and no column of scores. A table of scores has arm, repeat "
+            "and a column for each metric; one of predictions has arm, repeat, fold, path, group, label, p_<class>."
+        )
+    return Scores(found.assign(**metrics), list(metrics), table.drop(columns=list(metrics)))

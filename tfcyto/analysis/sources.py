@@ -1,0 +1,233 @@
+"""Study folders and tables of predictions, gathered into one set of results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.analysis.evidence import Evidence, Fit, Numbering, Tested, digest, fits_of
+from tfcyto.analysis.foreign import SETS, Predictions
+from tfcyto.analysis.metrics import fit_thresholds
+from tfcyto.config.schema import CompareSettings
+from tfcyto.data.labels import guess_positive
+from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.tables import fold
+
+OWN_COLUMNS = ["path", "label", "group", "block", "pixel_hash", "dataset"]
+
+
+@dataclass
+class Results:
+    classes: list[str]
+    positive: str | None
+    aggregate: str = "mean"
+    settings: CompareSettings | None = None  # what the first study chose before it ran
+    evidence: dict[tuple[str, ...], Evidence] = field(default_factory=dict)  # by train_set and test_set
+    factors: dict[str, dict[str, str]] = field(default_factory=dict)  # each arm's settings
+    columns: pd.DataFrame = field(default_factory=pd.DataFrame)  # the manifest's others, by image number
+    training: pd.DataFrame = field(default_factory=pd.DataFrame)  # fits.csv
+    notes: list[str] = field(default_factory=list)
+    numbering: Numbering = field(default_factory=Numbering)
+    labels: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))  # by image number
+
+    def add(self, sets: tuple[str, ...], arm: str, tested: Tested) -> None:
+        new = Evidence(self.classes, self.positive, self.aggregate, dict(zip(SETS, sets, strict=False)))
+        self.evidence.setdefault(sets, new).arms[arm] = tested
+
+    def meet(self, images: pd.DataFrame, others: pd.DataFrame, source: Path) -> bytes:
+        """Take note of a source's images, a row each. Gives what is equal for equal cohorts."""
+        numbers, groups = self.numbering(images["path"]), self.numbering(images["group"])
+        labels = images["label"].set_axis(numbers)
+        self.labels = self.labels.combine_first(labels)
+        if len(differing := images["path"][(self.labels[numbers] != labels).to_numpy()]):
+            raise UserError(
+                f"{source} labels {count(len(differing), 'image')} otherwise than an earlier source does "
+                f"({some_of(differing, 3)}). Arms can only be compared on the same labels."
+            )
+        self.columns = self.columns.combine_first(others.set_axis(numbers))
+        return digest(np.sort(numbers), groups[np.argsort(numbers)])
+
+
+Source = StudyFolder | Predictions
+
+
+def gather(
+    sources: Mapping[Path, Source], positive: str | None = None, aggregate: str | None = None
+) -> Results:
+    """The first study's settings hold for all, unless `positive` or `aggregate` is given."""
+    studies = [source.record for source in sources.values() if isinstance(source, StudyFolder)]
+    classes_in = {path: _classes(source) for path, source in sources.items()}
+    classes = studies[0].classes if studies else next(iter(classes_in.values()))
+    for path, own in classes_in.items():
+        if {*own} != {*classes}:
+            raise UserError(
+                f"{path} has the classes {some_of(own, 20)}, and another source {some_of(classes, 20)}."
+            )
+    results = Results(classes, _positive(classes, positive or (studies[0].positive if studies else None)))
+    if studies:
+        results.settings, results.aggregate = studies[0].settings.compare, studies[0].settings.data.aggregate
+    results.aggregate = aggregate or results.aggregate
+    names = arm_names({path: _arms(source) for path, source in sources.items()})
+    for path, source in sources.items():
+        if isinstance(source, StudyFolder):
+            _add_study(results, source, names[path], f"{path}: " if len(sources) > 1 else "")
+        else:
+            _add_table(results, source, names[path], path)
+    return results
+
+
+def arm_names(arms: Mapping[Path, Sequence[str]]) -> dict[Path, dict[str, str]]:
+    """What each source's arms are called. A name that two sources share gets its source's in front."""
+    every = pd.Series([arm for own in arms.values() for arm in own])
+    shared = set(every[every.duplicated()])
+    short = len({path.resolve().stem for path in arms}) == len(arms)
+    return {
+        path: {
+            arm: f"{path.resolve().stem if short else path}: {arm}" if arm in shared else arm for arm in own
+        }
+        for path, own in arms.items()
+    }
+
+
+def arm_factors(arms: pd.Series, others: pd.DataFrame) -> dict[str, dict[str, str]]:
+    """The columns that have one value for each arm, and so describe it."""
+    by_arm = others.groupby(arms, sort=False)
+    settings = by_arm.first().loc[:, (by_arm.nunique() == 1).all()]
+    return {arm: row.to_dict() for arm, row in settings.iterrows()}
+
+
+def _classes(source: Source) -> list[str]:
+    return source.record.classes if isinstance(source, StudyFolder) else source.classes
+
+
+def _arms(source: Source) -> list[str]:
+    return list(source.record.arms if isinstance(source, StudyFolder) else source.table["arm"].unique())
+
+
+def _positive(classes: list[str], chosen: str | None) -> str | None:
+    if chosen is None:
+        return guess_positive(classes) if len(classes) == 2 else None
+    by_folded = {fold(name): name for name in classes}
+    if fold(chosen) not in by_folded:
+        raise UserError(f"--positive: '{chosen}' is not a class. {did_you_mean(chosen, classes)}")
+    return by_folded[fold(chosen)]
+
+
+def _by_sets(table: pd.DataFrame) -> Iterator[tuple[tuple[str, ...], pd.DataFrame]]:
+    return iter(table.groupby(SETS, sort=False) if "test_set" in table else [((), table)])
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value if isinstance(value, str) else str(value).lower()
+
+
+def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], prefix: str) -> None:
+    record, images, fits = folder.record, folder.images, folder.fits()
+    cohort = results.meet(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), folder.path)
+    paths = results.numbering(images["path"])
+    block_of = np.zeros(paths.max() + 1, np.int32)
+    block_of[paths] = pd.factorize(images["block"])[0]
+    threshold_of = fit_thresholds(
+        fits.assign(train_set=fits.get("train_set", "")), ["arm", "train_set", "repeat", "fold"]
+    )
+
+    def read(table: pd.DataFrame, arm: str, train_set: str) -> dict[tuple[int, int], Fit]:
+        return {
+            (fit.repeat, fit.fold): replace(
+                fit,
+                blocks=block_of[fit.images],
+                threshold=threshold_of.get((arm, train_set, fit.repeat, fit.fold)),
+            )
+            for fit in (
+                fits_of(table, results.classes, results.positive, results.numbering) if len(table) else []
+            )
+        }
+
+    for arm, name in names.items():
+        results.factors[name] = dict(_flat(record.arms[arm].model_dump()))
+        held = folder.predictions(validation=True, arm=arm)
+        for sets, table in _by_sets(folder.predictions(arm=arm)):
+            train_set, test_set = sets or ("", "")
+            validation = read(held[held["train_set"] == train_set] if sets else held, arm, train_set)
+            own = [
+                replace(fit, validation=validation.get(key))
+                for key, fit in read(table, arm, train_set).items()
+            ]
+            dataset = record.datasets[test_set]
+            blocks = (images[images["dataset"] == test_set] if sets else images)["block"].nunique()
+            if not own or record.design == "given" or dataset.given_split or train_set != test_set:
+                share = 1.0
+            else:
+                share = float(np.mean([len(np.unique(fit.blocks)) for fit in own]) / blocks)
+            results.add(sets, name, Tested(own, share, record.folds, cohort, dataset.grouped_by is not None))
+    results.training = pd.concat(
+        [results.training, fits.assign(arm=fits["arm"].map(names))], ignore_index=True
+    )
+    results.notes += [prefix + note for note in _progress(folder, fits)]
+
+
+def _progress(folder: StudyFolder, fits: pd.DataFrame) -> Iterator[str]:
+    if folder.record.design == "final":
+        yield "This study trained a final model and has no test part, so there is nothing to score."
+    if len(fits) < folder.record.planned_fits:
+        yield (
+            f"The study is not finished: {len(fits):,} of {count(folder.record.planned_fits, 'fit')} have ended. "
+            "Stopping it because of what these results show would make the p-values too small."
+        )
+    for arm, failed in fits[fits["status"] == "failed"].groupby("arm", sort=False):
+        yield (
+            f"{count(len(failed), 'fit')} of {arm} failed. Its scores are those of the fits that did not, "
+            "which may flatter it."
+        )
+
+
+def _add_table(results: Results, source: Predictions, names: dict[str, str], path: Path) -> None:
+    table = source.table
+    first = ~table.duplicated(["path", "label", "group"])
+    images = table[first]
+    if len(twice := images["path"][images["path"].duplicated()]):
+        raise UserError(
+            f"{path}, row {some_of(twice.index)}: the image '{twice.iloc[0]}' has another label or group in an "
+            "earlier row. Each path must name one image."
+        )
+    factors = arm_factors(table["arm"], source.others)
+    of_images = [
+        name for name in source.others if (source.others[name].groupby(table["path"]).nunique() == 1).all()
+    ]
+    results.meet(images, source.others.loc[first, of_images], path)
+    grouped = not images["group"].equals(images["path"])
+    for arm, rows in table.groupby("arm", sort=False):
+        results.factors[names[arm]] = factors.get(arm, {})
+        for sets, part in _by_sets(rows):
+            fits = fits_of(part, results.classes, results.positive, results.numbering)
+            numbers, where = np.unique(np.concatenate([fit.images for fit in fits]), return_index=True)
+            groups = np.concatenate([fit.groups for fit in fits])[where]
+            tested = Tested(
+                fits,
+                1.0,
+                int(part.groupby("repeat")["fold"].nunique().max()),
+                digest(numbers, groups),
+                grouped,
+            )
+            if len(set(sets)) < 2:
+                tested = replace(
+                    tested, test_share=None, split_groups=_split_groups(fits, np.bincount(groups))
+                )
+            results.add(sets, names[arm], tested)
+
+
+def _split_groups(fits: list[Fit], sizes: np.ndarray) -> int:
+    """How many groups some test part holds only a part of. The rest of such a group was there to train on."""
+    split = np.zeros(len(sizes), bool)
+    for fit in fits:
+        held = np.bincount(fit.groups, minlength=len(sizes))
+        split |= (held > 0) & (held < sizes)
+    return int(split.sum())

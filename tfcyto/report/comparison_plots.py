@@ -1,0 +1,149 @@
+"""Figures that set arms side by side. Call them inside `plot_style`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm, ListedColormap
+from matplotlib.figure import Figure
+
+from tfcyto.analysis.intervals import ALPHA
+from tfcyto.analysis.seeds import Ranking
+from tfcyto.analysis.verdict import Pair, p_text
+from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, new_figure, wrap
+
+LETTER = 0.066  # inches, of an average letter
+LABEL_LETTERS = 44
+
+
+def _rows(labels: Sequence[str], right: float = 0.25, top: float = 0.1) -> tuple[Figure, Axes]:
+    """Axes with a labelled row for each of `labels`, from the top down."""
+    lines = [label.split("\n") for label in labels]
+    left = 0.3 + LETTER * max(len(line) for label in lines for line in label)
+    height = len(labels) * (0.11 + 0.125 * max(map(len, lines))) + 0.2
+    width, whole = min(PAGE_WIDTH, left + 4 + right), height + 0.45 + top
+    figure = new_figure(width, whole, layout=None)
+    axes = figure.add_axes((left / width, 0.45 / whole, (width - left - right) / width, height / whole))
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.locator_params(axis="x", nbins=6)
+    axes.spines["left"].set_visible(False)
+    return figure, axes
+
+
+def forest(pairs: Sequence[Pair], measure: str, unit: str) -> Plot:
+    """Pairs that all have one arm in common are drawn as differences from it."""
+    common = [arm for arm in (pairs[0].a, pairs[0].b) if all(arm in (pair.a, pair.b) for pair in pairs)]
+    signs = [-1 if common and pair.b == common[0] else 1 for pair in pairs]
+    labels = [
+        wrap(pair.b if sign > 0 else pair.a, LABEL_LETTERS)
+        + ("" if common else "\n" + wrap(f"− {pair.a}", LABEL_LETTERS))
+        for pair, sign in zip(pairs, signs, strict=True)
+    ]
+    figure, axes = _rows(labels, right=0.8)
+    axes.axvline(0, color="#777777", linewidth=0.7)
+    for row, (pair, sign) in enumerate(zip(pairs, signs, strict=True)):
+        found, colour = pair.difference, COLOURS[pair.significant]
+        axes.plot([sign * found.low, sign * found.high], [row, row], color=colour)
+        axes.plot(
+            sign * found.value,
+            row,
+            "o",
+            color=colour,
+            markersize=4.5,
+            markerfacecolor=colour if pair.significant else "white",
+        )
+        axes.text(1.03, row, f"p {p_text(pair.p, '= ')}", transform=axes.get_yaxis_transform(), va="center")
+    axes.set_xlabel(f"difference in {measure}")
+    caption = (
+        f"Differences in {measure}{f' from {common[0]}' if common else ''}, with 95% intervals over {unit}. "
+        f"A filled point has a Holm-adjusted p under {ALPHA}."
+    )
+    return finish(figure, "forest", caption)
+
+
+def box_plots(scores: pd.DataFrame, measure: str) -> Plot:
+    runs = [scores[arm].dropna().to_numpy() for arm in scores]
+    figure, axes = _rows([wrap(arm, LABEL_LETTERS) for arm in scores])
+    axes.boxplot(
+        runs, positions=range(len(runs)), orientation="horizontal", widths=0.6, manage_ticks=False,
+        showfliers=False, medianprops={"color": COLOURS[1]},
+    )  # fmt: skip
+    rows = np.concatenate([row + np.linspace(-0.15, 0.15, len(own)) for row, own in enumerate(runs)])
+    axes.plot(np.concatenate(runs), rows, ".", color=COLOURS[0], markersize=3.5, alpha=0.7)
+    axes.set_xlabel(measure)
+    return finish(
+        figure,
+        "box_plots",
+        "Variation over training seeds on these images. A dot is one repeat's mean over its folds.",
+    )
+
+
+def nemenyi_map(ranking: Ranking) -> Plot:
+    arms = list(ranking.mean_ranks.sort_values(kind="stable").index)
+    values = ranking.nemenyi.loc[arms, arms].to_numpy(copy=True)
+    np.fill_diagonal(values, np.nan)
+    figure, axes = _rows(
+        [wrap(f"{arm} ({place})", LABEL_LETTERS) for place, arm in enumerate(arms, 1)], right=1.0
+    )
+    colours = ListedColormap(["#08468b", "#3787c0", "#9ecae1", "#eceff2"])
+    edges, bounds = np.arange(len(arms) + 1) - 0.5, [0, 0.001, 0.01, ALPHA, 1.001]
+    mesh = axes.pcolormesh(
+        edges, edges, values, cmap=colours, norm=BoundaryNorm(bounds, 4), edgecolors="white", linewidth=0.5
+    )
+    for (row, column), p in np.ndenumerate(values) if len(arms) <= 7 else []:
+        if row != column:
+            axes.text(
+                column,
+                row,
+                p_text(p),
+                ha="center",
+                va="center",
+                size=7,
+                color="white" if p < 0.01 else "black",
+            )
+    axes.set_xticks(range(len(arms)), [str(place + 1) for place in range(len(arms))], size=7)
+    axes.set_xlabel("the same arms, by number")
+    bar = figure.colorbar(mesh, cax=axes.inset_axes((1.03, 0.03, 0.03, min(0.94, 8 / len(arms)))))
+    bar.set_ticks(bounds, labels=["0", "0.001", "0.01", f"{ALPHA}", "1"])
+    bar.set_label("p")
+    return finish(
+        figure,
+        "nemenyi_map",
+        "Nemenyi's p for each pair, over training seeds on these images, best arm first.",
+    )
+
+
+def critical_difference(ranking: Ranking) -> Plot:
+    """Demšar's diagram, with every name on the left so that long ones fit."""
+    ranks, gap = ranking.mean_ranks.sort_values(kind="stable"), ranking.critical_difference
+    values = ranks.to_numpy()
+    reach = values.searchsorted(values + gap, "right") - 1
+    bars = [
+        (first, last)
+        for first, last in enumerate(reach)
+        if last > first and (not first or last > reach[first - 1])
+    ]
+    room = 0.2 + 0.08 * len(bars)
+    figure, axes = _rows(
+        [wrap(f"{arm} ({rank:.2f})", LABEL_LETTERS) for arm, rank in ranks.items()], top=room + 0.25
+    )
+    rows_per_inch = (len(ranks) + 0.2) / (axes.get_position().height * figure.get_figheight())
+    top, left = -0.6 - room * rows_per_inch, 1 - 0.04 * len(ranks)
+    for row, rank in enumerate(values):
+        axes.plot([left, rank, rank], [row, row, top], color=COLOURS[0], linewidth=0.7, clip_on=False)
+    for level, (first, last) in enumerate(bars):
+        height = top + (0.12 + 0.08 * level) * rows_per_inch
+        axes.plot(values[[first, last]], [height, height], color="black", linewidth=2.2, clip_on=False)
+    axes.spines["bottom"].set_visible(False)
+    axes.spines["top"].set(visible=True, position=("data", top), bounds=(1, len(ranks)))
+    axes.xaxis.tick_top()
+    axes.set(xlim=(left, len(ranks)), xticks=range(1, len(ranks) + 1, -(-len(ranks) // 12)))
+    axes.set_xlabel(f"mean rank (critical difference {gap:.2f})")
+    caption = (
+        f"Critical-difference diagram of {ranking.repeats} repeats on these images. Rank 1 is the best. "
+        "Nemenyi's test does not tell apart the arms that a bar joins."
+    )
+    return finish(figure, "critical_difference", caption)

@@ -1,0 +1,210 @@
+"""A methods paragraph, written from what a study really ran."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from tfcyto.analysis.clinical import aggregate_words
+from tfcyto.analysis.comparison import Comparison
+from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE
+from tfcyto.config.schema import Arm, TrainSettings
+from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
+from tfcyto.errors import count
+from tfcyto.folder.study_folder import StudyFolder
+
+EQUALIZED = {
+    "none": "",
+    "histogram": " with histogram equalisation",
+    "clahe": f" with CLAHE (clip limit {CLAHE_CLIP_LIMIT:g}, {CLAHE_GRID[0]}×{CLAHE_GRID[1]} tiles)",
+}
+BALANCED = {
+    "none": "cross-entropy",
+    "weights": "cross-entropy weighted by inverse class frequency",
+    "sampler": "cross-entropy on batches sampled to balance the classes",
+}
+INTERVALS = {
+    CORRECTED_T: "the corrected resampled t method (Nadeau and Bengio) on the scores of the test parts, with "
+    "tfcyto's allowances for small cohorts",
+    JACKKNIFE: "a jackknife over the test set's groups, with the variation between runs added",
+}
+MOST_DESCRIBED_ARMS = 6
+
+
+def methods_paragraph(folder: StudyFolder, comparison: Comparison) -> str:
+    fits = comparison.results.training
+    parts = [_cohort(folder), _design(folder, comparison), _arms(folder, fits), _statistics(comparison)]
+    return " ".join(sentence for part in (*parts, _software(folder)) for sentence in part)
+
+
+def _listed(items: Sequence[str], last: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def _cohort(folder: StudyFolder) -> Iterator[str]:
+    for name, dataset in folder.record.datasets.items():
+        images = folder.images[folder.images["dataset"] == name] if name else folder.images
+        classes = _listed(
+            [f"{(images['label'] == label).sum():,} {label}" for label in folder.record.classes]
+        )
+        yield f"The data{f' set {name}' if name else ''} had {count(len(images), 'image')} ({classes})" + (
+            f" in {count(images['group'].nunique(), 'group')}, each taken to be one patient."
+            if dataset.grouped_by
+            else ", which were treated as independent: they were split without regard to patients."
+        )
+    if excluded := len(folder.excluded()):
+        yield f"A further {count(excluded, 'image')} {'was' if excluded == 1 else 'were'} excluded."
+
+
+def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
+    record, fits = folder.record, comparison.results.training
+    if record.design == "final":
+        yield "A final model was trained, with no test part."
+        return
+    done = fits[fits["status"] == "done"]
+    times = count(done["repeat"].nunique(), "repeat")
+    tested = [arm for panel in comparison.panels for arm in panel.arms.values() if arm.fits]
+    share = (
+        f" of {tested[0].test_share or 0:.0%} of the groups" if tested and record.design == "holdout" else ""
+    )
+    yield {
+        "kfold": f"We ran {times} of stratified {record.folds}-fold cross-validation.",
+        "holdout": f"We ran {times} of a stratified hold-out, with a test part{share}.",
+        "given": f"We ran {times} on the split given with the data, each with its own training seed.",
+        "external": f"In {times}, models were trained on each of {_listed(record.train_sets)}, and tested on that "
+        "set's held-out part and on every other set, less any images shared with the training set.",
+    }[record.design]
+    yield f"No {'group and no ' if record.grouped else ''}set of duplicate images was split between parts" + (
+        ", and all arms shared the same splits and seeds." if len(record.arms) > 1 else "."
+    )
+    held = int(done["validation_loss"].notna().sum())
+    if held:
+        where = "each fit" if held == len(done) else f"{held} of the {len(done)} fits"
+        yield f"A validation part was kept out of training in {where}; test parts were only scored."
+    if len(done) < record.planned_fits:
+        planned = count(record.planned_fits, "planned fit")
+        yield f"Of {planned}, {len(done):,} finished and {len(fits) - len(done):,} failed."
+
+
+def _arms(folder: StudyFolder, fits: pd.DataFrame) -> Iterator[str]:
+    """What the arms share is said once, and then what each has of its own."""
+    ran = set(fits["arm"]) | {result.arm for result in folder.results(final=True)}
+    recipes = {name: _recipe(arm) for name, arm in folder.record.arms.items() if name in ran}
+    if not recipes:
+        return
+    aspects = list(zip(*recipes.values(), strict=True))
+    varied = [index for index, aspect in enumerate(aspects) if len(set(aspect)) > 1]
+    if shared := [aspect[0] for index, aspect in enumerate(aspects) if index not in varied]:
+        yield f"{'All arms' if len(recipes) > 1 else 'Training'} used {'; '.join(shared)}."
+    if len(recipes) > MOST_DESCRIBED_ARMS and varied:
+        choices = [_listed(list(dict.fromkeys(aspects[index])), "or") for index in varied]
+        yield f"The {len(recipes)} arms differed in using {'; '.join(choices)}."
+    elif varied:
+        for name, recipe in recipes.items():
+            yield f"The arm '{name}' used {'; '.join(recipe[index] for index in varied)}."
+
+
+def _recipe(arm: Arm) -> list[str]:
+    model, train = arm.model, arm.train
+    start = {"pretrained": "pretrained weights", "none": "random weights"}.get(
+        model.weights, "weights in a local file"
+    )
+    extras = [
+        *(["a learnable Gabor first layer"] if model.gabor else []),
+        *(["three dense layers as its head"] if model.head == "classic" else []),
+        *([f"dropout {model.dropout:g}"] if model.dropout else []),
+        *(
+            []
+            if model.freeze == "none"
+            else [
+                "its backbone frozen"
+                if model.freeze == "backbone"
+                else f"the stages up to {model.freeze} frozen"
+            ]
+        ),
+    ]
+    augment = train.augment
+    moves = [
+        *([f"rotation (up to {augment.rotate:g}°)"] if augment.rotate else []),
+        *(
+            []
+            if augment.flip == "none"
+            else [f"{augment.flip.replace('both', 'horizontal and vertical')} flips"]
+        ),
+        *([f"shifts (up to {augment.shift:.0%})"] if augment.shift else []),
+    ]
+    stopping = (
+        f"up to {count(train.epochs, 'epoch')}, stopping after {train.patience} without a lower validation "
+        "loss and keeping the best"
+        if train.patience
+        else f"{count(train.epochs, 'epoch')}, keeping the last"
+    )
+    return [
+        f"the network {model.name}, from {start}" + (f", with {_listed(extras)}" if extras else ""),
+        f"images resized to {arm.data.image_size}×{arm.data.image_size} pixels{EQUALIZED[arm.data.equalize]}",
+        f"random {_listed(moves)} of training images" if moves else "no augmentation",
+        BALANCED[train.balance],
+        _optimizer(train),
+        _schedule(train),
+        f"batches of {train.batch_size}",
+        stopping,
+        f"a threshold set on the validation part for a sensitivity of {train.target_sensitivity:g}"
+        if train.target_sensitivity
+        else "the likeliest class as the prediction",
+    ]
+
+
+def _optimizer(train: TrainSettings) -> str:
+    name = {"sgd": f"SGD with momentum {train.momentum:g}", "adam": "Adam", "adamw": "AdamW"}[train.optimizer]
+    if train.decay:
+        name += f" ({'weight decay' if train.optimizer == 'adamw' else 'L2 penalty'} {train.decay:g})"
+    if not train.sam_rho:
+        return name
+    often = f", its full step once in {train.sam_every}, as in LookSAM" if train.sam_every > 1 else ""
+    return f"sharpness-aware minimisation (ρ = {train.sam_rho:g}{often}) over {name}"
+
+
+def _schedule(train: TrainSettings) -> str:
+    schedule = train.schedule
+    if schedule.name == "constant":
+        return f"a constant learning rate of {train.learning_rate:g}"
+    steps = _listed([f"{step:.0%}" for step in schedule.steps])
+    then = (
+        "cosine decay"
+        if schedule.name == "warmup_cosine"
+        else f"multiplied by {schedule.factor:g} at {steps} of the run"
+    )
+    warm = f" after a warm-up over {schedule.warmup:.0%} of the run" if schedule.warmup else ""
+    return f"a peak learning rate of {train.learning_rate:g}{warm}, then {then}"
+
+
+def _statistics(comparison: Comparison) -> Iterator[str]:
+    if not any(panel.ranked for panel in comparison.panels):
+        return
+    per = f"each patient's score being the {aggregate_words(comparison.results.aggregate)}"
+    level = " by image" if comparison.level == "image" else f", {per}"
+    yield f"The main measure was {comparison.measure}{level}, averaged over test parts."
+    estimates = [found for panel in comparison.panels for found in panel.estimates.values()]
+    if any(found.skipped for found in estimates):
+        yield "Test parts in which it was undefined were skipped."
+    used = [
+        words for method, words in INTERVALS.items() if any(found.method == method for found in estimates)
+    ]
+    if not used:
+        yield "No interval over patients could be given."
+        return
+    tests = sum(not pair.difference.reason for pair in comparison.pairs)
+    methods = " or, on a fixed test set, ".join(used)
+    yield f"95% intervals{' and two-sided tests' if tests else ''} came from {methods}."
+    if tests > 1:
+        against = f" against {comparison.baseline}" if comparison.baseline else ""
+        yield f"The p-values of the {tests} comparisons{against} were adjusted by Holm's method."
+
+
+def _software(folder: StudyFolder) -> Iterator[str]:
+    names = {"tfcyto": "tfcyto", "keras": "Keras", "python": "Python"}
+    if runs := folder.record.runs:
+        versions = [
+            f"{title} {'/'.join(dict.fromkeys(run.versions.get(name, '?') for run in runs))}"
+            for name, title in names.items()
+        ]
+        yield f"Training used {_listed(versions)}, on {_listed(list(dict.fromkeys(run.device for run in runs)))}."
