@@ -11,6 +11,8 @@ from tfcyto.models.registry import Tensor
 
 # The layer that Grad-CAM explains unless told otherwise. Saved models carry this name.
 GRADCAM_LAYER = "gradcam"
+# A transformer's first layer, whose output shows how its tokens lie on the image.
+PATCH_LAYER = "patch_embed.proj"
 
 # Draws a variable's first value, given its shape.
 Start = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]

@@ -1,6 +1,10 @@
 """Saved models: ordinary .keras archives with one more file, the card."""
 
+import hashlib
+import re
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +14,8 @@ from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.models.card import CARD_FILE, ModelCard, read_card
 from tfcyto.models.network import Network
+
+MAX_CONFIG_BYTES = 64 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -29,16 +35,38 @@ def save_model(network: Network, card: ModelCard, path: Path) -> None:
 def load_model(path: Path) -> SavedModel:
     path = Path(path)
     card = read_card(path)
-    try:
+    with _damage_reported(path):
         # An absolute path, which Keras cannot mistake for an address to download from.
         model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+        size = card.preprocessing.image_size
+        if (model.input_shape, model.output_shape) != ((None, size, size, 3), (None, len(card.classes))):
+            raise ValueError("its network does not match its image size and classes")
+    return SavedModel(path, card, model)
+
+
+def architecture_of(path: Path) -> str:
+    """Equal for two saved models that differ in their weights only."""
+    with _damage_reported(path), zipfile.ZipFile(path) as archive, archive.open("config.json") as file:
+        config = file.read(MAX_CONFIG_BYTES)
+    # These are memory addresses in the process that saved it.
+    return hashlib.sha256(re.sub(rb'"shared_object_id": \d+', b"", config)).hexdigest()
+
+
+def load_weights(model: keras.Model, path: Path) -> None:
+    """Quicker than `load_model`, where `model` is of the file's architecture."""
+    with _damage_reported(path):
+        model.load_weights(path.absolute())
+
+
+@contextmanager
+def _damage_reported(path: Path) -> Iterator[None]:
+    if path.suffix != ".keras":
+        raise UserError(f"{path}: Keras opens a saved model only if its name ends in .keras. Rename it.")
+    try:
+        yield
     except Exception as error:  # Keras, h5py and zipfile each have their own
         reason = str(error).strip().partition("\n")[0][:200]
         raise UserError(
             f"{path} cannot be loaded safely: it is damaged, or holds layers that tfcyto did not put "
             f"there ({reason}). Copy it again from where it was made."
         ) from None
-    size = card.preprocessing.image_size
-    if (model.input_shape, model.output_shape) != ((None, size, size, 3), (None, len(card.classes))):
-        raise UserError(f"{path} is damaged: its network does not match its image size and classes.")
-    return SavedModel(path, card, model)

@@ -1,0 +1,148 @@
+"""Running saved models. The folds of a study differ only in weights, so they share one network and trace."""
+
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfcyto.device import start_keras
+from tfcyto.errors import UserError, did_you_mean
+from tfcyto.models.layers import GRADCAM_LAYER, PATCH_LAYER
+from tfcyto.models.saved import architecture_of, load_model, load_weights
+from tfcyto.training import backend
+
+Weights = list[Any]
+
+MOST_IMAGES = 32
+BATCH_PIXELS = MOST_IMAGES * 224**2
+# Beyond this, an ensemble's further weights are read from disk each time that they are needed.
+KEPT_BYTES = 2 * 1024**3
+
+
+class Engine:
+    """One architecture, called with its weights as an argument."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model
+        self.batch_size = int(np.clip(BATCH_PIXELS // model.input_shape[1] ** 2, 1, MOST_IMAGES))
+        self._logits = backend.compiled(self._with_weights(model), start_keras().uses_xla)
+        self._explainer = functools.cache(self._make_explainer)
+        self._traced_size = 0
+
+    def present_weights(self) -> Weights:
+        return [ops.convert_to_tensor(variable.numpy()) for variable in self.model.weights]
+
+    def logits(self, weights: Weights, images: np.ndarray) -> np.ndarray:
+        # Each new batch size costs a trace, so there are two at most: the first asked for, and the full one.
+        if len(images) > self._traced_size:
+            self._traced_size = self.batch_size if self._traced_size else min(len(images), self.batch_size)
+        parts = []
+        for batch in _batches(images, self._traced_size):
+            padded = np.pad(batch, [(0, self._traced_size - len(batch)), (0, 0), (0, 0), (0, 0)])
+            parts.append(ops.convert_to_numpy(self._logits(weights, _tensor(padded)))[: len(batch)])
+        return np.concatenate(parts).astype(np.float64)
+
+    def gradcam(
+        self, weights: Weights, images: np.ndarray, classes: np.ndarray, layer: str | None
+    ) -> np.ndarray:
+        """Raw maps, on the layer's own grid."""
+        explain = self._explainer(self.find_layer(layer))
+        size = max(1, self.batch_size // 2)
+        return np.concatenate(
+            [
+                ops.convert_to_numpy(explain(weights, _tensor(batch), ops.convert_to_tensor(wanted, "int32")))
+                for batch, wanted in zip(_batches(images, size), _batches(classes, size), strict=True)
+            ]
+        )
+
+    def layers_with_maps(self) -> list[str]:
+        return [layer.name for layer in self.model.layers[1:] if self._side(layer) > 1]
+
+    def find_layer(self, name: str | None) -> str:
+        if name is not None and name not in (choices := self.layers_with_maps()):
+            raise UserError(
+                f"The network has no layer '{name}' with a map to show. {did_you_mean(name, choices)} "
+                "`tfcyto gradcam --list-layers` lists them all."
+            )
+        return name or GRADCAM_LAYER
+
+    def _side(self, layer: keras.Layer) -> int:
+        """The side of the grid that the layer's output covers, or 0 if it covers none."""
+        shape = layer.output.shape
+        patches = next((each for each in self.model.layers if each.name == PATCH_LAYER), None)
+        if patches is None or layer is patches:
+            return shape[1] if len(shape) == 4 else 0
+        side = patches.output.shape[1]
+        return side if len(shape) == 3 and shape[1] >= side**2 else 0
+
+    def _make_explainer(self, name: str) -> Callable[..., Any]:
+        model, layer = self.model, self.model.get_layer(name)
+        side = self._side(layer)
+        before = keras.Model(model.input, layer.output)
+        try:
+            after = keras.Model([layer.output], model.output)
+        except ValueError:  # a skip connection passes the layer by, so the rest needs the images too
+            after = keras.Model([layer.output, model.input], model.output)
+
+        def on_grid(values: Any) -> Any:
+            # A transformer's class and register tokens come before its patches.
+            values = values[:, -(side**2) :] if len(values.shape) == 3 else values
+            return ops.reshape(values, (-1, side, side, values.shape[-1]))
+
+        def maps(images: Any, classes: Any) -> Any:
+            def evidence(activations: Any) -> tuple[Any, None]:
+                logits = after([activations, images] if len(after.inputs) == 2 else [activations])
+                # What all the logits share has no effect on any probability, and training leaves it random.
+                logits = logits - ops.mean(logits, axis=1, keepdims=True)
+                return ops.sum(logits * ops.one_hot(classes, logits.shape[1])), None
+
+            activations = before(images)
+            gradients, _ = backend.gradient_and_extras(evidence, activations)
+            importance = ops.mean(on_grid(gradients), axis=(1, 2), keepdims=True)
+            return ops.relu(ops.sum(importance * on_grid(activations), axis=-1))
+
+        # TensorFlow would take longer to trace this than to run it; JAX is slow unless it is compiled.
+        explain = self._with_weights(maps)
+        return backend.compiled(explain, True) if backend.IS_JAX else explain
+
+    def _with_weights(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(weights: Weights, *arguments: Any) -> Any:
+            with keras.StatelessScope(list(zip(self.model.weights, weights, strict=True))):
+                return function(*arguments)
+
+        return call
+
+
+class Engines:
+    """Opens saved models as they are needed."""
+
+    def __init__(self) -> None:
+        self._by_architecture: dict[str, Engine] = {}
+        self._opened: dict[Path, tuple[Engine, Weights]] = {}
+        self._kept_bytes = 0
+
+    def open(self, path: Path) -> tuple[Engine, Weights]:
+        if path in self._opened:
+            return self._opened[path]
+        architecture = architecture_of(path)
+        if engine := self._by_architecture.get(architecture):
+            load_weights(engine.model, path)
+        else:
+            engine = self._by_architecture[architecture] = Engine(load_model(path).model)
+        opened = engine, engine.present_weights()
+        if self._kept_bytes < KEPT_BYTES:
+            self._opened[path] = opened
+            self._kept_bytes += path.stat().st_size
+        return opened
+
+
+def _batches(values: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (values[start : start + size] for start in range(0, len(values), size))
+
+
+def _tensor(images: np.ndarray) -> Any:
+    return ops.convert_to_tensor(images.astype(np.float32))

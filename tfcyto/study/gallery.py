@@ -1,0 +1,46 @@
+"""Grad-CAM maps for the report's gallery, each from the model that was tested on the image."""
+
+import numpy as np
+
+from tfcyto import console
+from tfcyto.data.images import pixel_hash, preprocess, read_image
+from tfcyto.errors import UserError, count
+from tfcyto.folder.record import FitKey
+from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.inference.engine import Engines
+from tfcyto.report.gallery import choose_examples
+
+
+def write_gallery_maps(folder: StudyFolder) -> None:
+    """Maps of the predicted class. Those already stored are kept, since a finished fit never changes."""
+    examples, stored, models = choose_examples(folder), folder.gallery_maps(), folder.models()
+    shown = set(zip(examples["arm"], examples["path"], strict=True))
+    maps = {key: raw_map for key, raw_map in stored.items() if key in shown}
+    hashes = folder.images.set_index("path")["pixel_hash"]
+    engines, lost = Engines(), 0
+    keys = [name for name in FitKey.model_fields if name in examples]
+    for values, rows in examples.groupby(keys, sort=False):
+        key = FitKey(**dict(zip(keys, values, strict=True)))
+        images, classes = {}, []
+        for path, called, file in zip(
+            rows["path"], rows["prediction"], folder.image_files(rows["path"]), strict=True
+        ):
+            if key not in models or (key.arm, path) in maps:
+                continue
+            try:
+                pixels = read_image(file)
+            except UserError:
+                pixels = None
+            if pixels is None or pixel_hash(pixels) != hashes[path]:
+                lost += 1
+                continue
+            images[key.arm, path] = preprocess(pixels, folder.record.arms[key.arm].data)
+            classes.append(folder.record.classes.index(called))
+        if images:
+            engine, weights = engines.open(models[key])
+            found = engine.gradcam(weights, np.stack(list(images.values())), np.array(classes), None)
+            maps |= dict(zip(images, found, strict=True))
+    if lost:
+        console.warn(f"The report has no Grad-CAM map for {count(lost, 'image')} that moved or changed.")
+    if maps.keys() != stored.keys():
+        folder.write_gallery_maps(maps)
