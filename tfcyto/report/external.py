@@ -1,7 +1,5 @@
 """The report's section on an external study: the train × test matrix, as tables and a heat map."""
 
-import textwrap
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
@@ -12,7 +10,7 @@ from tfcyto.analysis.intervals import metric_range
 from tfcyto.analysis.scoring import LOWER_IS_BETTER
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.page import Section
-from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style
+from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
 from tfcyto.report.table import Table
 
 ARMS_IN_A_FIGURE = 6
@@ -56,7 +54,7 @@ def _heat_map(matrix: Matrix, arms: list[str], limits: tuple[float, float], numb
         panels = figure.subplots(rows, columns, squeeze=False, sharey=True).ravel()
         for axes, arm in zip(panels, arms, strict=False):
             image = _panel(axes, matrix, [cell for cell in matrix.cells if cell.arm == arm], limits)
-            axes.set_title(textwrap.fill(arm, int(width * 16)))
+            axes.set_title(wrap(arm, int(width * 16)))
         for axes in panels[len(arms) :]:
             axes.set_axis_off()
         figure.supxlabel("tested on", fontsize=8)
@@ -85,8 +83,8 @@ def _panel(axes: Axes, matrix: Matrix, cells: list[Cell], limits: tuple[float, f
             axes.add_patch(
                 Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, linewidth=1.5, clip_on=False)
             )
-    axes.set_xticks(range(shape[1]), [textwrap.fill(name, 13) for name in matrix.test_sets])
-    axes.set_yticks(range(shape[0]), [textwrap.fill(name, 13) for name in matrix.train_sets])
+    axes.set_xticks(range(shape[1]), [wrap(name, 13) for name in matrix.test_sets])
+    axes.set_yticks(range(shape[0]), [wrap(name, 13) for name in matrix.train_sets])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return image

@@ -1,0 +1,56 @@
+"""`tfcyto severity`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.option(
+    "--model", "models", required=True, multiple=True, type=PATH, help="A model or study. Repeatable."
+)
+@click.option(
+    "--data", required=True, type=PATH, help="A table of graded images, or a folder for each grade."
+)
+@click.option("--strata", required=True, metavar="COLUMN", help="The grade's column; `label` for folders.")
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="A new folder.")
+@click.option("--arm", "arms", multiple=True, metavar="NAME", help="Only this arm. Repeatable.")
+@click.option(
+    "--train-set", "train_sets", multiple=True, metavar="NAME", help="Only this set's models. Repeatable."
+)
+@click.option(
+    "--minmax", nargs=2, metavar="A B", help="Add the min-max ensemble of these two arms or curves."
+)
+@click.option(
+    "--order", default="", metavar="A,B,C", help="The strata, mildest first, if their names do not say."
+)
+@click.option("--group", metavar="COLUMN", help="The patient's column, or none.  [default: patient]")
+@click.option(
+    "--positive", metavar="CLASS", help="The class whose probability is shown.  [default: the model's]"
+)
+@click.option(
+    "--same-patients", is_flag=True, help="Leave out patients whose id is in the training data too."
+)
+def command(out: Path, order: str, **options: Any) -> None:
+    """See whether models' probabilities rise with the grade of disease.
+
+    There is a curve for each saved model, and for each arm and training set of a study.
+    """
+    from tfcyto.console import note, say, show_table
+    from tfcyto.files import require_new
+    from tfcyto.inference.severity import score_severity
+    from tfcyto.report.severity import write_severity
+
+    require_new(out)
+    severity = score_severity(order=[name.strip() for name in order.split(",") if name.strip()], **options)
+    page = write_severity(out, severity)
+    for text in severity.notes:
+        note(text)
+    shown = severity.shown()
+    show_table(list(shown), shown.itertuples(index=False), severity.caption)
+    for sentence in severity.sentences():
+        say(sentence)
+    note(f"Next: open {page}")

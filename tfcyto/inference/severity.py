@@ -1,0 +1,241 @@
+"""`tfcyto severity`: models' probabilities on a graded data set, and whether they rise with the grade."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfcyto import console
+from tfcyto.analysis.trend import Severity, order_strata, summarise
+from tfcyto.config.schema import DataSettings, Preprocessing
+from tfcyto.data.cache import CachedImages, ImageCache
+from tfcyto.data.manifest import Manifest, likely_group_columns, load_manifest
+from tfcyto.data.sources import PATIENT_HEADINGS, read_source
+from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.inference.members import Identity, open_models
+from tfcyto.inference.predictor import Predictor
+from tfcyto.tables import find_column, fold, require_column, unify_spellings
+
+IMAGES_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    predictor: Predictor
+    arm: str = ""
+    where: tuple[Path, str] | None = None  # its study and training set
+
+
+def score_severity(
+    models: Sequence[Path],
+    data: Path,
+    strata: str,
+    *,
+    arms: Sequence[str] = (),
+    train_sets: Sequence[str] = (),
+    minmax: Sequence[str] | None = None,
+    order: Sequence[str] = (),
+    group: str | None = None,
+    positive: str | None = None,
+    same_patients: bool = False,
+) -> Severity:
+    """A curve for each saved model, and for each arm and training set of a study, or for those named.
+
+    `minmax` names two arms or curves. With `same_patients`, an id that a study also has is the same person.
+    """
+    curves = _curves(models, arms, train_sets)
+    positive = _positive(curves, positive)
+    ensembles = _ensembles(curves, minmax) if minmax else {}
+    manifest = _graded_images(data, strata, order, group)
+    notes = manifest.notes + _window_notes(curves, manifest)
+    notes += [f"Left out: {why} ({n:,})." for why, n in manifest.excluded["reason"].value_counts().items()]
+    forms = [member.card.preprocessing for curve in curves for member in curve.predictor.members]
+    with ImageCache() as cache:
+        facts, pixels = cache.load(manifest.files, forms)
+        ids = manifest.table["group"] if manifest.grouped_by else [""] * len(facts)
+        images = list(map(Identity, facts["pixel_hash"], facts["blank"], manifest.files, ids))
+        trained_on = _trained_on(curves, images, manifest, same_patients, notes)
+        kept = np.flatnonzero(~trained_on)
+        table = manifest.table.iloc[kept][["path", "group", "label"]].rename(columns={"label": "stratum"})
+        if table["stratum"].nunique() < 2:
+            raise UserError(
+                f"The models were trained on the patients of {trained_on.sum():,} of the {len(images):,} images in "
+                f"{manifest.source}, which leaves fewer than two strata. Give a graded set of new patients."
+            )
+        answers = {}
+        for curve in curves:
+            curve.predictor.engines = curves[0].predictor.engines  # one trace for each architecture
+            answers[curve.name] = _probabilities(curve, images, kept, pixels)
+    # The ensemble is made of the two models' answers alone: it never sees a stratum.
+    answers |= {
+        name: minmax_ensemble(answers[a], answers[b], fold(positive)) for name, (a, b) in ensembles.items()
+    }
+    scores = pd.DataFrame(
+        {name: each[fold(positive)].to_numpy() for name, each in answers.items()}, table.index
+    )
+    seen = manifest.table[["path"]][trained_on].assign(reason="a model was trained on this patient")
+    excluded = pd.concat([manifest.excluded, seen], ignore_index=True)
+    return summarise(table, scores, manifest.classes, positive, excluded, notes)
+
+
+def minmax_ensemble(first: pd.DataFrame, second: pd.DataFrame, positive: str) -> pd.DataFrame:
+    """The higher probability of the positive class and the lower of each other class, scaled to sum to 1."""
+    extremes = first.combine(second, np.minimum)
+    extremes[positive] = np.maximum(first[positive], second[positive])
+    return extremes.div(extremes.sum(axis=1), axis=0)
+
+
+def _curves(models: Sequence[Path], arms: Sequence[str], train_sets: Sequence[str]) -> list[Curve]:
+    if (arms or train_sets) and not any(path.is_dir() for path in models):
+        raise UserError("--arm and --train-set choose within a study folder, but --model names no folder.")
+    models = list({path.resolve(): path for path in models}.values())
+    short = len({path.resolve().stem for path in models}) == len(models)
+    curves = []
+    for path in models:
+        source = path.resolve().stem if short else str(path)
+        if not path.is_dir():
+            curves.append(Curve(source, Predictor([open_models(path)])))
+            continue
+        record = StudyFolder(path).record
+        if train_sets and len(models) == 1 and record.design != "external":
+            raise UserError(f"--train-set is for a study of `tfcyto external`, and {path} is not one.")
+        for wanted_set, wanted_arm in itertools.product(train_sets or record.train_sets, arms or record.arms):
+            opened = open_models(path, wanted_arm, wanted_set)
+            key = opened.members[0].key
+            assert key
+            name = (
+                f"{source}: " * (len(models) > 1)
+                + key.arm
+                + f", trained on {key.train_set}" * bool(key.train_set)
+            )
+            curves.append(Curve(name, Predictor([opened]), key.arm, (path, key.train_set)))
+    return list({curve.name: curve for curve in curves}.values())
+
+
+def _positive(curves: list[Curve], chosen: str | None) -> str:
+    first = curves[0].predictor
+    positive = chosen or first.positive
+    if positive is None:
+        raise UserError(
+            f"{curves[0].name} has no positive class. Give --positive: {some_of(first.classes, 30)}."
+        )
+    for curve in curves:
+        classes = curve.predictor.classes
+        if not chosen and fold(curve.predictor.positive or "") != fold(positive):
+            raise UserError(
+                f"The positive class is '{positive}' for {curves[0].name} and '{curve.predictor.positive}' for "
+                f"{curve.name}. Give --positive, or score them in separate runs."
+            )
+        if fold(positive) not in map(fold, classes):
+            raise UserError(
+                f"--positive: '{positive}' is no class of {curve.name}. {did_you_mean(positive, classes)}"
+            )
+    return positive
+
+
+def _ensembles(curves: list[Curve], names: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Two curves, or two arms within each study and training set."""
+    firsts, seconds = ([c for c in curves if fold(name) in (fold(c.name), fold(c.arm))] for name in names)
+    for name, found in zip(names, (firsts, seconds), strict=True):
+        if not found:
+            raise UserError(
+                f"--minmax: there is no curve '{name}'. {did_you_mean(name, [c.name for c in curves])}"
+            )
+    alone = len(firsts) == len(seconds) == 1
+    pairs = [(a, b) for a in firsts for b in seconds if a is not b and (alone or a.where == b.where)]
+    if not pairs:
+        raise UserError(f"--minmax needs two different arms or curves, and got {some_of(map(repr, names))}.")
+    for a, b in pairs:
+        if set(map(fold, a.predictor.classes)) != set(map(fold, b.predictor.classes)):
+            raise UserError(f"--minmax needs the same classes in {a.name} and {b.name}.")
+    return {
+        f"min-max of {a.arm if a.arm and a.where == b.where else a.name} and {b.name}": (a.name, b.name)
+        for a, b in pairs
+    }
+
+
+def _graded_images(data: Path, strata: str, order: Sequence[str], group: str | None) -> Manifest:
+    """A manifest whose classes are the strata, mildest first."""
+    source = read_source(data, strata)
+    grades = unify_spellings(source.rows[require_column(source.rows, strata, source.path)])
+    names = order_strata(sorted(set(grades) - {""}), order)
+    if len(names) < 2:
+        raise UserError(
+            f"{source.path}: a trend needs two or more strata, and '{strata}' has {some_of(names) or 'none'}."
+        )
+    if not group and not find_column(source.rows, *PATIENT_HEADINGS):
+        likely = likely_group_columns(source.rows)
+        raise UserError(
+            f"{source.path} does not say which patient each image is from, and the intervals are over patients. "
+            f"Give --group {likely[0] if likely else 'COLUMN'}, or --group none if each patient gave one image."
+        )
+    classes: dict[str, list[str]] = {name: [] for name in names}
+    manifest = load_manifest(
+        DataSettings(path=str(data), label=strata, group=group, classes=classes, positive=names[-1])
+    )
+    grouping = (
+        f"grouped by the column '{manifest.grouped_by}'"
+        if manifest.grouped_by
+        else "each a different patient"
+    )
+    manifest.notes[:] = [
+        f"Images are {grouping}.",
+        *(n for n in manifest.notes if not n.startswith("Images are")),
+    ]
+    manifest.excluded["reason"] = (
+        manifest.excluded["reason"]
+        .str.replace("label", "stratum", n=1)
+        .str.replace("data.classes", "--order")
+    )
+    return manifest
+
+
+def _window_notes(curves: list[Curve], manifest: Manifest) -> list[str]:
+    heading = find_column(manifest.table, "window")
+    windows = set(manifest.table[heading]) - {""} if heading else set()
+    return [
+        f"{curve.name} was trained on the CT window {window}, but these slices have {some_of(sorted(windows))}."
+        for curve in curves
+        if (window := curve.predictor.card.window) and windows - {window}
+    ]
+
+
+def _trained_on(
+    curves: list[Curve], images: list[Identity], manifest: Manifest, same_patients: bool, notes: list[str]
+) -> np.ndarray:
+    """The images of patients that any model learned from. All curves then share the same patients."""
+
+    def seen(these: list[Identity]) -> pd.Series:
+        found = [any(curve.predictor.route(image).seen for curve in curves) for image in these]
+        return pd.Series(found).groupby(manifest.table["group"]).transform("any")
+
+    by_id = seen(images)
+    left_out = by_id if same_patients else seen([Identity(i.pixel_hash, i.blank, i.file) for i in images])
+    if left_out.any():
+        patients = count(manifest.table["group"][left_out].nunique(), "patient")
+        notes.append(
+            f"Left out, because a model was trained on them: {patients}, with {count(left_out.sum(), 'image')}."
+        )
+    if reused := manifest.table["group"][by_id & ~left_out].nunique():
+        notes.append(
+            f"The training data also has {count(reused, 'patient id')} of this set, with other images. They are "
+            "taken to be different people. If they are the same, add --same-patients."
+        )
+    return left_out.to_numpy()
+
+
+def _probabilities(
+    curve: Curve, images: list[Identity], rows: np.ndarray, pixels: dict[Preprocessing, CachedImages]
+) -> pd.DataFrame:
+    def answer(batch: np.ndarray) -> np.ndarray:
+        routes = [curve.predictor.route(images[row]) for row in batch]
+        return curve.predictor.probabilities_by_route(routes, lambda form, at: pixels[form][batch[at]])
+
+    batches = np.split(rows, range(IMAGES_AT_ONCE, len(rows), IMAGES_AT_ONCE))
+    answers = [answer(batch) for batch in console.track(batches, f"Scoring {curve.name}")]
+    return pd.DataFrame(np.concatenate(answers), columns=[fold(name) for name in curve.predictor.classes])
