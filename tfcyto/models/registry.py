@@ -42,6 +42,10 @@ class ModelInfo:
     # For a network whose shape is read from its checkpoint: gives the full description.
     from_checkpoint: Callable[["ModelInfo", ModelSettings], "ModelInfo"] | None = None
 
+    def nearest_size(self, size: int) -> int:
+        step = self.patch_size or 1
+        return max(self.smallest_size, (size + step // 2) // step * step)
+
 
 _MODELS: dict[str, ModelInfo] = {}
 
@@ -125,10 +129,8 @@ def check_model(settings: ModelSettings, image_size: int) -> None:
 
 
 def _check_size(info: ModelInfo, size: int) -> None:
-    step = info.patch_size or 1
-    nearest = max(info.smallest_size, (size + step // 2) // step * step)
-    if nearest != size:
-        rule = f"a multiple of {step} px, and " if info.patch_size else ""
+    if (nearest := info.nearest_size(size)) != size:
+        rule = f"a multiple of {info.patch_size} px, and " if info.patch_size else ""
         raise UserError(
             f"data.image_size is {size}, but {info.name} needs {rule}at least {info.smallest_size} px. "
             f"The nearest size that works is {nearest}."

@@ -12,6 +12,7 @@ import keras
 
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
+from tfcyto.models import transformer  # noqa: F401  (Keras can load only the layers that are registered)
 from tfcyto.models.card import CARD_FILE, ModelCard, read_card
 from tfcyto.models.network import Network
 

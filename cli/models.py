@@ -1,0 +1,42 @@
+"""`tfcyto models`."""
+
+import click
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+@click.option("--profile", is_flag=True, help="Also measure prediction time and memory on this machine.")
+@click.option(
+    "--size", type=click.IntRange(16, 2048), default=224, show_default=True, help="The image size to profile."
+)
+def command(names: tuple[str, ...], profile: bool, size: int) -> None:
+    """List the networks, with their size and the licence of their weights.
+
+    Give NAMES to see only those, with the stages that model.freeze can name.
+    """
+    from tfcyto.config.schema import ModelSettings
+    from tfcyto.console import note, say, show_table, track
+    from tfcyto.models.profile import BATCH, profile_model
+    from tfcyto.models.registry import all_models, describe
+
+    chosen = [describe(ModelSettings(name=name)) for name in names] or list(all_models().values())
+    header = ["model.name", "Network", "Parameters", "Weights", "Licence"]
+    rows, device = [], ""
+    for info in track(chosen, "Measuring") if profile else chosen:
+        is_known = info.from_checkpoint is None
+        parameters = f"{info.parameters / 1e6:.2f} M" if is_known else "–"
+        row = [info.name, info.summary, parameters, info.hub_id or "–", info.licence]
+        if profile and is_known:
+            note(f"Measuring {info.name}.")
+            side = info.nearest_size(size)
+            found = profile_model(info.name, side)
+            memory = f"{found.peak_bytes / 1e6:,.0f} MB" if found.peak_bytes else "–"
+            row += [f"{side} px", f"{1000 * found.seconds_per_image:.1f} ms", memory]
+            device = found.device
+        rows.append(row)
+    show_table(header + ["Size", "Time an image", "Peak memory"] * profile, rows)
+    if device:
+        say(f"Measured on {device}, in float32 batches of {BATCH}. Memory is the process's, not a GPU's.")
+    for info in chosen if names else ():
+        say(f"Stages of {info.name}: {', '.join(info.stages)}")
+    note("Next: choose one with model.name in the study file, or with --set model.name=NAME.")

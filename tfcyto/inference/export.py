@@ -1,0 +1,160 @@
+"""Writing a model as ONNX or a TensorFlow SavedModel, and checking that the file gives the same answers."""
+
+import importlib.util
+import json
+import logging
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from tfcyto import __version__
+from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
+from tfcyto.device import start_keras
+from tfcyto.errors import UserError, count
+from tfcyto.files import PARTIAL_PREFIX, require_new, write_text
+from tfcyto.inference.members import Identity
+from tfcyto.inference.predictor import Predictor
+from tfcyto.models.card import CARD_FILE
+
+INPUT, OUTPUT = "images", "probabilities"
+OPSET = 17
+MAX_ONNX_BYTES = 2 * 1000**3  # protobuf's limit
+LOG_TOLERANCE = 0.005
+
+Run = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path
+    description: Path
+    largest_difference: float  # in a probability, between the file and tfcyto
+
+
+def export_model(predictor: Predictor, out: Path, format: str | None = None) -> Exported:
+    """`format` is onnx or savedmodel; unset, it is onnx if `out` ends in .onnx. Several models are averaged."""
+    is_onnx = format == "onnx" if format else out.suffix.lower() == ".onnx"
+    if not format and out.suffix.lower() in (".keras", ".h5", ".tflite", ".pb", ".pt"):
+        raise UserError(f"--out is {out}. Expected a file ending in .onnx, or a folder for a SavedModel.")
+    sidecar = out.with_name(f"{out.name}.json") if is_onnx else out / CARD_FILE
+    for path in (out, sidecar):
+        require_new(path)
+    _check(predictor, is_onnx)
+    description = json.dumps(_describe(predictor), indent=2, ensure_ascii=False) + "\n"
+
+    size = predictor.card.preprocessing.image_size
+    images = _test_images(size)
+    routes = [predictor.route(Identity(""))] * len(images)
+    expected = predictor.probabilities_by_route(routes, lambda _, rows: images[rows])
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=out.parent) as folder:
+        partial = Path(folder, "model")
+        run = (_write_onnx if is_onnx else _write_saved_model)(
+            *_serving_function(predictor), partial, description
+        )
+        found = run(images.astype(np.float32))
+        # On a log scale, since any two confident answers look alike as probabilities.
+        logs = [np.log(np.maximum(each, 1e-30, dtype=float)) for each in (found, expected)]
+        difference = float(np.abs(found - expected).max())
+        if not np.allclose(*logs, atol=LOG_TOLERANCE, rtol=LOG_TOLERANCE):
+            raise UserError(
+                f"The exported model's probabilities differ from tfcyto's, by up to {difference:.2g}, so {out} "
+                "was not written. Try the other format, or the versions in constraints.txt."
+            )
+        if out.is_dir():
+            out.rmdir()
+        partial.rename(out)
+    write_text(sidecar, description)
+    return Exported(out, sidecar, difference)
+
+
+def _check(predictor: Predictor, is_onnx: bool) -> None:
+    if len({(member.card.preprocessing, *member.card.classes) for member in predictor.members}) > 1:
+        raise UserError(
+            "One exported file takes one kind of input, but these models differ in image size, equalisation or "
+            "order of classes. Export each on its own."
+        )
+    if predictor.tta or predictor.ensemble != "mean":
+        raise UserError("An exported model is the plain mean of its models, without flips and turns.")
+    if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "tf2onnx"))):
+        raise UserError('ONNX needs three more packages. In tfcyto\'s folder: pip install ".[onnx]"')
+    if is_onnx and sum(member.path.stat().st_size for member in predictor.members) > MAX_ONNX_BYTES:
+        raise UserError(
+            f"An ONNX file holds at most 2 GB, too little for {count(len(predictor.members), 'model')} of this "
+            "size. Export a SavedModel, or one model from `tfcyto train --final`."
+        )
+    if start_keras().backend != "tensorflow":
+        raise UserError(
+            "Exporting needs TensorFlow, whichever back end trained the model. Unset KERAS_BACKEND."
+        )
+
+
+def _describe(predictor: Predictor) -> dict[str, Any]:
+    card, size = predictor.card, predictor.card.preprocessing.image_size
+    clahe = f"cv2.createCLAHE({CLAHE_CLIP_LIMIT}, {CLAHE_GRID})"
+    equalizer = {"histogram": "cv2.equalizeHist", "clahe": clahe}.get(card.preprocessing.equalize)
+    return {
+        "tfcyto": __version__,
+        "input": f"{INPUT}: float32, N × {size} × {size} × 3, RGB from 0 to 255",
+        "prepare": f"Resize to {size} × {size} with cv2.INTER_AREA, or cv2.INTER_LINEAR to enlarge."
+        + (f" Then apply {equalizer} to the Y of YCrCb." if equalizer else ""),
+        "output": f"{OUTPUT}: float32, N × {len(card.classes)}, in the order of classes",
+        "models": len(predictor.members),
+        **card.model_dump(mode="json", exclude={"training_hashes", "format"}),
+    }
+
+
+def _test_images(size: int) -> np.ndarray:
+    """Random blobs of three sizes: the file must also work with more than one image at a time."""
+    random = np.random.default_rng(0)
+    return np.stack(
+        [cv2.resize(random.integers(0, 256, (side, side, 3), np.uint8), (size, size)) for side in (3, 9, 27)]
+    )
+
+
+def _serving_function(predictor: Predictor) -> tuple[Any, list[Any]]:
+    """A tf.function from images to probabilities, and the Keras models that it calls."""
+    import tensorflow as tf
+
+    from tfcyto.models.saved import load_model
+
+    models, shares = [], []
+    for source in predictor.sources:
+        models += [load_model(member.path).model for member in source.members]
+        shares += [1 / len(predictor.sources) / len(source.members)] * len(source.members)
+
+    def serve(images: Any) -> dict[str, Any]:
+        votes = [share * tf.nn.softmax(model(images)) for model, share in zip(models, shares, strict=True)]
+        return {OUTPUT: tf.add_n(votes)}
+
+    signature = [tf.TensorSpec(models[0].input_shape, tf.float32, name=INPUT)]
+    return tf.function(serve, input_signature=signature, autograph=False), models
+
+
+def _write_onnx(serve: Any, _models: list[Any], path: Path, description: str) -> Run:
+    import onnx
+    import onnxruntime
+    import tf2onnx
+
+    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    graph, _ = tf2onnx.convert.from_function(serve, serve.input_signature, opset=OPSET)
+    onnx.helper.set_model_props(graph, {"tfcyto": description})
+    path.write_bytes(graph.SerializeToString())
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda images: session.run([OUTPUT], {INPUT: images})[0]
+
+
+def _write_saved_model(serve: Any, models: list[Any], path: Path, _description: str) -> Run:
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.serve = serve
+    module.weights = [variable.value for model in models for variable in model.variables]
+    tf.saved_model.save(module, str(path), signatures=serve)
+    loaded = tf.saved_model.load(str(path))
+    return lambda images: loaded.signatures["serving_default"](**{INPUT: tf.constant(images)})[OUTPUT].numpy()

@@ -1,0 +1,109 @@
+"""Scoring predictions against labels, but never on images or patients that the model was trained on."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tfcyto import console
+from tfcyto.analysis.evidence import Numbering, Tested, fits_of
+from tfcyto.analysis.intervals import Estimate, estimate
+from tfcyto.analysis.metrics import metrics_table
+from tfcyto.analysis.scoring import METRICS
+from tfcyto.errors import UserError, count, some_of
+from tfcyto.inference.inputs import Inputs
+from tfcyto.inference.predictor import Predictor
+
+SCORING = ("all", "unseen", "none")
+SHOWN = ("auc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "mcc")
+
+
+def rows_to_score(table: pd.DataFrame, seen: np.ndarray, classes: list[str], score: str) -> np.ndarray:
+    if score not in SCORING:
+        raise UserError(f"score is '{score}'. Expected one of {some_of(SCORING)}.")
+    if score == "none" or (table["given_label"] == "").all():
+        return np.zeros(len(table), bool)
+    scored = (table["label"] != "").to_numpy()
+    if not scored.all():
+        labels = table["given_label"][~scored].replace("", "no label").value_counts()
+        console.warn(
+            f"{count(int((~scored).sum()), 'image')} will not be scored, having a label or folder that is none of "
+            f"the classes ({some_of(classes)}): {some_of(f'{name} ({n:,})' for name, n in labels.items())}."
+        )
+    if score == "all" and (leaked := scored & seen).any():
+        raise UserError(
+            f"The model was trained on {leaked.sum():,} of these {count(int(scored.sum()), 'labelled image')}, or "
+            f"on their patients ({some_of(table['path'][leaked], 3)}). Scores that include them would be too "
+            "good. Add one of:\n"
+            "  --score unseen   predict every image, and score only the others\n"
+            "  --score none     predict without scoring"
+            + "\n  --new-patients   if equal ids here and in the study are different people"
+            * bool((table["group"][leaked] != "").any())
+        )
+    # One image that the model knows gives its whole patient away.
+    return scored & ~seen & ~table["group"].isin(set(table["group"][seen]) - {""}).to_numpy()
+
+
+def score_predictions(
+    predictor: Predictor, table: pd.DataFrame, inputs: Inputs, rows: np.ndarray
+) -> tuple[pd.DataFrame, str]:
+    known, routes = inputs.table.iloc[rows], [inputs.routes[row] for row in rows]
+    grouped = bool((known["group"] != "").any())
+    # Without a patient an image stands alone, together with its exact copies.
+    alone = "\0" + known["pixel_hash"].mask(known["pixel_hash"] == "", known["path"])
+    table = table.iloc[rows].assign(
+        group=known["group"].mask(known["group"] == "", alone), arm="", repeat=1, fold=0
+    )
+    by_fold = all(route.held_out for route in routes) and len(predictor.sources) == 1
+    by_fold = by_fold and len(set(routes)) > 1 and all(len(route.choices[0].members) == 1 for route in routes)
+    if by_fold:
+        table["fold"] = pd.factorize(pd.Series(routes))[0]
+    thresholds = table[["arm", "repeat", "fold"]].assign(threshold=[route.threshold for route in routes])
+    thresholds = (
+        thresholds.astype({"threshold": float}).groupby(["arm", "repeat", "fold"], as_index=False).mean()
+    )
+    classes, positive, aggregate = predictor.classes, predictor.positive, predictor.card.aggregate
+    metrics = metrics_table(table, classes, positive, aggregate, thresholds)
+
+    scores = []
+    for level in ("image", "group") if grouped else ("image",):
+        fits = metrics[metrics["level"] == level]
+        for metric in METRICS:
+            has_interval = not by_fold and metric in SHOWN
+            found = (
+                _interval(table, predictor, metric, level, thresholds["threshold"].iloc[0])
+                if has_interval
+                else Estimate()
+            )
+            scores.append([level, metric, fits[metric].mean(), found.low, found.high, fits["n"].sum()])
+    if by_fold:
+        remark = "Each figure is the mean over folds, as in the study's report, which has the intervals."
+    elif grouped:
+        remark = "In brackets: the 95% interval over patients."
+    else:
+        remark = (
+            "In brackets: the 95% interval, if each image is from a different patient. If not, give --group."
+        )
+    return pd.DataFrame(scores, columns=["level", "metric", "value", "low", "high", "n"]), remark
+
+
+def _interval(
+    table: pd.DataFrame, predictor: Predictor, metric: str, level: str, threshold: float
+) -> Estimate:
+    fit = replace(fits_of(table, predictor.classes, predictor.positive, Numbering())[0], threshold=threshold)
+    return estimate(Tested([fit], test_share=1.0).at(level, predictor.card.aggregate), metric)
+
+
+def print_scores(scores: pd.DataFrame, remark: str) -> None:
+    sizes = scores.groupby("level", sort=False)["n"].first()
+    scores = scores.set_index(["level", "metric"])
+
+    def cell(level: str, metric: str) -> str:
+        value, low, high = scores.loc[(level, metric), ["value", "low", "high"]]
+        return str(Estimate(value, low, high)).removesuffix(" (no interval)")
+
+    header = ["Metric", *(f"By {level} ({size:,})" for level, size in sizes.items())]
+    console.show_table(
+        header, [[METRICS[name], *(cell(level, name) for level in sizes.index)] for name in SHOWN]
+    )
+    console.say(remark)
