@@ -179,6 +179,10 @@ def _decoder_complaints() -> Iterator[None]:
         os.dup2(log.fileno(), 2)
         try:
             yield
+        except RuntimeError:
+            raise ValueError(
+                "its pixels are damaged, or compressed in a way that GDCM does not read"
+            ) from None
         finally:
             os.dup2(standard_error, 2)
             os.close(standard_error)

@@ -150,7 +150,8 @@ def _describe(
     for name in table:
         values = table[name].map(fold)
         words = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-        is_ids = values.isin(known_ids).all() and not values.str.fullmatch(r"\d{1,2}").all()
+        # A grade or an age may equal a short id by chance.
+        is_ids = values[values.str.len() > 2].isin([*known_ids, *names]).any()
         if _IDENTIFYING_WORDS.search(words) or is_ids or values.str.contains(_DATE).any():
             raise UserError(
                 f"{labels}: the column '{name}' looks like names, dates or ids, which are never written beside "

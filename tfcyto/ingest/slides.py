@@ -93,6 +93,13 @@ def is_slide(path: Path) -> bool:
         return suffix in TIFF_SUFFIXES
 
 
+def holds_slides(source: Path) -> bool:
+    """Whether a file is a slide, or a folder with no manifest has one in it."""
+    if source.is_dir():
+        return not (source / "manifest.csv").exists() and any(map(is_slide, list_files(source)))
+    return is_slide(source)
+
+
 def find_slides(sources: Sequence[Path]) -> list[Path]:
     """The named files, and the slides under the named folders. A slide's name is its file's."""
     found: list[Path] = []

@@ -78,6 +78,6 @@ def _glass(darkest: np.ndarray, brightest: np.ndarray) -> tuple[float, float]:
     flat = spread <= FLAT_RANGE
     # Pure white is mostly the filling of unscanned areas, so it counts as glass only if nothing else does.
     for bare in (flat & (level >= 200) & (level < 253), flat & (level >= 150)):
-        if bare.sum() >= 3:
+        if bare.sum() >= min(3, bare.size / 20):
             return float(np.median(level[bare])) - MIN_STAIN, 4 + 1.5 * float(np.quantile(spread[bare], 0.25))
     return max(float(np.quantile(brightest, 0.9)), 215) - MIN_STAIN, 4

@@ -15,9 +15,9 @@ from tfcyto.console import note, warn
 from tfcyto.errors import UserError, count
 from tfcyto.files import safe_name, write_text
 from tfcyto.ingest.annotations import Annotation, match_annotations, read_annotations
+from tfcyto.ingest.encoding import encode_jpeg, encode_png
 from tfcyto.ingest.grid import Tiling
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, SlideTable, check_kept_names, check_known, read_slide_table
-from tfcyto.ingest.encoding import encode_jpeg, encode_png
 from tfcyto.ingest.output import MANIFEST, PREVIEWS, OwnTables, read_record, resumable_folder
 from tfcyto.ingest.pictures import write_overview, write_preview
 from tfcyto.ingest.scale import MeasuredSlide, choose_mpp, measure_slides, same_scale, too_coarse
