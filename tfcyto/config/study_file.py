@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -68,7 +69,10 @@ def read_study_file(
     }
     arms = _named_arms(tree.pop("arms", ""), origin, folder)
     base = list(flatten((), tree, origin, folder))
+    times_given = Counter(assignment.key for assignment in base)
     for assignment in base:
+        if times_given[assignment.key] > 1:
+            raise UserError(f"{origin}: {assignment.name} is given twice. Keep one.")
         if assignment.key[0] == "datasets" and ("data", *assignment.key[2:]) in ARM_DATA_KEYS:
             raise UserError(
                 f"{origin}: {assignment.name} must be the same for all data sets. Set it under data."

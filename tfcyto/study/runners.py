@@ -8,6 +8,7 @@ from typing import Protocol
 from tfcyto import console
 from tfcyto.device import start_keras, unused_gpu_warning
 from tfcyto.errors import UserError
+from tfcyto.study.private_ray import keep_ray_on_this_machine
 from tfcyto.study.task import Outcome, StudyData, Task
 
 
@@ -37,6 +38,8 @@ class LocalRunner:
 def start_runner(data: StudyData, workers: int | None, ray: str | None) -> AbstractContextManager[Runner]:
     if ray is None and workers in (None, 1):
         return nullcontext(LocalRunner(data))
+    if ray is None:
+        keep_ray_on_this_machine()
     try:
         from tfcyto.study.ray_runner import RayRunner
     except ImportError:

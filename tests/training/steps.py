@@ -1,0 +1,58 @@
+"""Small models and single steps, shared by the tests here. As a script: a SAM step on this back end."""
+
+import sys
+
+import numpy as np
+
+from tfcyto.device import start_keras
+
+start_keras()
+
+import keras  # noqa: E402
+
+from tfcyto.config.schema import ModelSettings, TrainSettings  # noqa: E402
+from tfcyto.models.network import build_network  # noqa: E402
+from tfcyto.training import backend  # noqa: E402
+from tfcyto.training.epochs import draw_transforms  # noqa: E402
+from tfcyto.training.step import Batch, PureModel, StepSettings, Trainer  # noqa: E402
+
+RNG = np.random.default_rng(0)
+INPUTS = RNG.normal(size=(8, 5)).astype(np.float32)
+IMAGES = RNG.integers(0, 256, (8, 32, 32, 3), np.uint8)
+LABELS = np.arange(8, dtype=np.int32) % 3
+WEIGHTS = RNG.uniform(0.5, 2, 8).astype(np.float32)
+
+
+def small_model(*middle):
+    keras.utils.set_random_seed(0)
+    return keras.Sequential([keras.Input((5,)), *middle, keras.layers.Dense(3)])
+
+
+def take_steps(model, steps=1, inputs=INPUTS, precision="float32", xla=False, warp=False, **settings):
+    """Train `model` in place, and give the last state."""
+    train = TrainSettings(**{"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 8} | settings)
+    trainer = Trainer(PureModel(model, xla), StepSettings.of(train, warp, precision))
+    state, transforms = trainer.start(), draw_transforms(8, train.augment, np.random.default_rng(0))
+    for step in range(steps):
+        scalars = (
+            np.float32(train.learning_rate),
+            np.float32(train.sam_rho),
+            np.array(step % train.sam_every == 0),
+        )
+        state = trainer.step(state, backend.to_device(Batch(inputs, LABELS, WEIGHTS, transforms, *scalars)))
+    trainer.model.write(state.weights)
+    return backend.to_host(state)
+
+
+def tiny_sam_update(precision="float32", xla=False):
+    """How far two steps, SAM and then LookSAM, move the tiny network: all as on a GPU but for precision."""
+    model = build_network(ModelSettings(name="tiny"), 32, 3, precision).model
+    before = PureModel(model, xla).read().trainable
+    state = take_steps(
+        model, 2, IMAGES, precision, xla, warp=True, sam_rho=0.05, sam_every=2, learning_rate=0.01
+    )
+    return state.weights.trainable - before
+
+
+if __name__ == "__main__":
+    np.save(sys.argv[1], tiny_sam_update())

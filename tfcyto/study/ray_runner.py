@@ -1,0 +1,166 @@
+"""Running fits on Ray's workers, on this machine or on a cluster that shares its storage."""
+
+import logging
+import math
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import ray
+
+from tfcyto import __version__, console
+from tfcyto.device import backend_name, start_keras, unused_gpu_warning, usable_cores
+from tfcyto.errors import UserError, count
+from tfcyto.study.private_ray import without_api_server
+from tfcyto.study.task import Outcome, StudyData, Task
+
+MAX_LOSSES = 3
+WAIT_NOTE_SECONDS = 120
+PASSED_ON = ("TFCYTO_CACHE", "HF_HOME", "HF_HUB_CACHE")
+
+
+class RemoteWorker:
+    """Lives for the whole study, and so keeps its traces from one fit to the next."""
+
+    def __init__(self, data: StudyData) -> None:
+        self.data = data
+        self.worker: Any = None
+
+    def start(self, version: str) -> tuple[str, str | None]:
+        if version != __version__:
+            raise UserError(
+                f"A Ray node has tfcyto {__version__} and this machine {version}. Install one on all."
+            )
+        device = start_keras()
+        from tfcyto.study.worker import Worker
+
+        self.worker = self.worker or Worker(self.data, device)
+        return str(device), unused_gpu_warning(device)
+
+    def run(self, task: Task) -> Outcome:
+        study = next(folder for folder in task.folder.parents if folder.name == "fits")
+        for path in (study, *(pixels.shards[0] for pixels in self.data.pixels.values())):
+            if not path.exists():
+                raise UserError(
+                    f"A Ray node cannot see {path}. Put --out and TFCYTO_CACHE on storage that every node "
+                    "has at the same path."
+                )
+        self.start(__version__)
+        return self.worker.run(task)
+
+
+class RayRunner:
+    def __init__(self, data: StudyData, workers: int | None, address: str | None) -> None:
+        self._data, self._address, self._asked = data, address, workers
+        self._actors: list[Any] = []
+
+    def __enter__(self) -> "RayRunner":
+        self._owns_connection = not ray.is_initialized()
+        try:
+            if self._owns_connection:
+                self._connect()
+            self._start_workers()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for actor in self._actors:
+            ray.kill(actor)
+        if self._owns_connection:
+            ray.shutdown()
+
+    def run(self, tasks: list[Task], on_step: Callable[[Task, int], None]) -> Iterator[tuple[Task, Outcome]]:
+        waiting, losses = deque(tasks), Counter[object]()
+        running: dict[Any, tuple[Any, Task | None]] = {}
+        idle: list[Any] = []
+
+        def await_start(actor: Any) -> None:
+            # A worker gets a fit only once it is up, so that none waits on a node that has gone.
+            running[actor.start.remote(__version__)] = (actor, None)
+
+        for actor in self._actors:
+            await_start(actor)
+        while waiting or any(task for _, task in running.values()):
+            while waiting and idle:
+                actor, next_task = idle.pop(), waiting.popleft()
+                running[actor.run.remote(next_task)] = (actor, next_task)
+            ended = self._next_to_end(running, any(task for _, task in running.values()))
+            actor, task = running.pop(ended)
+            try:
+                outcome = _get(ended)
+            except ray.exceptions.RayError as error:
+                if isinstance(error, ray.exceptions.RayTaskError):
+                    raise
+                what = task.key if task else "starting a worker"
+                losses[what] += 1
+                if losses[what] > MAX_LOSSES * (1 if task else self.workers):
+                    raise UserError(
+                        f"{what}: {losses[what]} workers were lost on it, perhaps for lack of memory. Finished "
+                        "fits are safe: run the same command again with fewer --workers."
+                    ) from None
+                if task:
+                    console.warn(f"{what}: its worker was lost. Another will go on from its checkpoint.")
+                    waiting.appendleft(task)
+                await_start(self._replace(actor))
+                continue
+            idle.append(actor)
+            if task:
+                yield task, outcome
+
+    def _connect(self) -> None:
+        quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+        if self._address is None:
+            with without_api_server():
+                ray.init("local", include_dashboard=False, object_store_memory=512 * 1024**2, **quiet)
+            return
+        try:
+            ray.init(self._address, **quiet)
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise UserError(
+                f"--ray {self._address}: cannot connect ({error}). Check it with `ray status`."
+            ) from None
+
+    def _start_workers(self) -> None:
+        gpus = int(ray.cluster_resources().get("GPU", 0))
+        nodes = sum(node["Alive"] for node in ray.nodes())
+        self.workers = self._asked or gpus or nodes
+        environment = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+        environment["KERAS_BACKEND"] = backend_name()
+        if self._address is None and not gpus:
+            environment["TF_NUM_INTRAOP_THREADS"] = str(max(1, usable_cores() // self.workers))
+        self._actor_class = ray.remote(RemoteWorker).options(
+            num_cpus=0,
+            num_gpus=math.floor(1000 / math.ceil(self.workers / gpus)) / 1000 if gpus else 0,
+            scheduling_strategy="SPREAD",
+            runtime_env={"env_vars": environment},
+        )
+        self._stored_data = ray.put(self._data)
+        self._actors = [self._actor_class.remote(self._stored_data) for _ in range(self.workers)]
+        first = self._next_to_end([actor.start.remote(__version__) for actor in self._actors], busy=False)
+        device, warning = _get(first)
+        self.device = f"{count(self.workers, 'Ray worker')}: {device}"
+        if warning:
+            console.warn(warning)
+
+    def _replace(self, actor: Any) -> Any:
+        ray.kill(actor)
+        self._actors[self._actors.index(actor)] = replacement = self._actor_class.remote(self._stored_data)
+        return replacement
+
+    def _next_to_end(self, calls: Any, busy: bool) -> Any:
+        while not (ended := ray.wait(list(calls), timeout=WAIT_NOTE_SECONDS)[0]):
+            if not busy:
+                console.note("Waiting for Ray to find room for a worker. `ray status` shows what is in use.")
+        return ended[0]
+
+
+def _get(call: Any) -> Any:
+    try:
+        return ray.get(call)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, UserError | OSError):
+            raise error.cause from None
+        raise
