@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 
 from tfcyto.data.images import preprocess
+from tfcyto.data.overlay import is_empty, overlay
 
 if TYPE_CHECKING:
     from tfcyto.models.saved import SavedModel
 
-OPACITY = 0.55
+__all__ = ["gradcam", "is_empty", "overlay"]
 
 
 def gradcam(
@@ -28,18 +28,3 @@ def gradcam(
     return engine.gradcam(
         engine.present_weights(), prepared, np.broadcast_to(class_index, len(images)), layer
     )
-
-
-def is_empty(raw_map: np.ndarray) -> bool:
-    """Whether nothing in the image speaks for the class. Scaling such a map up would only show noise."""
-    return not raw_map.max() > 1e-12
-
-
-def overlay(image: np.ndarray, raw_map: np.ndarray) -> np.ndarray:
-    """The map over the image, at the image's size, scaled to its own peak. Where it is 0 the image is clear."""
-    if is_empty(raw_map):
-        return image
-    heat = cv2.resize((raw_map / raw_map.max()).astype(np.float32), image.shape[1::-1])
-    colours = cv2.applyColorMap(cv2.convertScaleAbs(heat, alpha=255), cv2.COLORMAP_TURBO)
-    share = OPACITY * np.minimum(1, 3 * heat)
-    return cv2.blendLinear(cv2.cvtColor(colours, cv2.COLOR_BGR2RGB), image, share, 1 - share)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from tfcyto.analysis.metrics import class_indices
 from tfcyto.data.images import read_image
+from tfcyto.data.overlay import is_empty, overlay
 from tfcyto.errors import UserError, count
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.page import Gallery, Picture, Section, image_uri
@@ -56,7 +57,7 @@ def gallery_section(folder: StudyFolder) -> Section | None:
     blocks: list[object] = []
     if maps:
         blocks.append(
-            "Beside each image is its Grad-CAM map, from the model that was tested on it: the brighter a place, the "
+            "Beside each image is its Grad-CAM map, from the model that was tested on it: the redder a place, the "
             "more it raised the predicted class. A map shows where a model looked, not why."
         )
     lost = 0
@@ -95,14 +96,8 @@ def _picture(row: dict, pixels: np.ndarray, heat: np.ndarray | None) -> Picture:
     if row.get("train_set"):
         lines.append(f"Trained on {row['train_set']}")
     shown = [pixels]
-    if heat is not None and heat.max() > 0:
+    if heat is not None and not is_empty(heat):
         shown.append(overlay(pixels, heat))
     elif heat is not None:
         lines.append("Its Grad-CAM map is empty.")
     return Picture([image_uri(each) for each in shown], lines)
-
-
-def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    stretched = cv2.resize(heat.astype(np.float32) / heat.max(), pixels.shape[1::-1]).clip(0, 1)
-    colours = cv2.applyColorMap((stretched * 255).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
-    return cv2.addWeighted(pixels, 0.5, np.ascontiguousarray(colours), 0.5, 0)

@@ -1,0 +1,21 @@
+"""Drawing a Grad-CAM map over its image, for `gradcam`, screening and the report alike."""
+
+import cv2
+import numpy as np
+
+OPACITY = 0.55
+
+
+def is_empty(raw_map: np.ndarray) -> bool:
+    """Whether nothing in the image speaks for the class. Scaling such a map up would only show noise."""
+    return not raw_map.max() > 1e-12
+
+
+def overlay(image: np.ndarray, raw_map: np.ndarray) -> np.ndarray:
+    """The map over the image, at the image's size, scaled to its own peak. Where it is 0 the image is clear."""
+    if is_empty(raw_map):
+        return image
+    heat = cv2.resize((raw_map / raw_map.max()).astype(np.float32), image.shape[1::-1])
+    colours = cv2.applyColorMap(cv2.convertScaleAbs(heat, alpha=255), cv2.COLORMAP_TURBO)
+    share = OPACITY * np.minimum(1, 3 * heat)
+    return cv2.blendLinear(cv2.cvtColor(colours, cv2.COLOR_BGR2RGB), image, share, 1 - share)
