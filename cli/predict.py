@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ._models import model_options, reading_options
+from ._screening import screen_if_slides, slide_options
 
 
 @click.command()
@@ -31,6 +32,7 @@ from ._models import model_options, reading_options
     help="Which labelled images to score. `all` refuses if the model was trained on any.",
 )
 @reading_options
+@slide_options
 def command(
     models: tuple[Path, ...],
     arms: tuple[str, ...],
@@ -43,9 +45,10 @@ def command(
     score: str,
     **reading: Any,
 ) -> None:
-    """Classify images with a saved model, a study's models or an ensemble.
+    """Classify images, or screen whole slides, with a saved model, a study's models or an ensemble.
 
     Each INPUT is an image, a folder of images or a manifest. Images with labels are also scored.
+    Or each is a whole slide or a folder of them, and the result is a work list with a page for each.
     """
     from tfcyto.console import note, say
     from tfcyto.errors import count, some_of
@@ -55,6 +58,8 @@ def command(
     from tfcyto.inference.scores import print_scores
 
     predictor = load_predictor(models, arms, ensemble, tta, train_sets, threshold)
+    if screen_if_slides(predictor, inputs, out, reading):
+        return
     output_files(out)
     predictions = predict_images(predictor, inputs, Reading(**reading), score)
     files = write_predictions(predictions, out)

@@ -90,7 +90,7 @@ class Predictor:
 
     def probabilities(self, images: Sequence[np.ndarray], groups: Sequence[str] | None = None) -> np.ndarray:
         """Images × classes, for RGB uint8 images of any size. `groups` are their patients, if known."""
-        return self.probabilities_by_route(self._routes_of(images, groups), _preprocessor(images))
+        return self.probabilities_by_route(self._routes_of(images, groups), preprocessor(images))
 
     def gradcam(
         self,
@@ -101,7 +101,7 @@ class Predictor:
     ) -> list[np.ndarray]:
         """A raw map for each image: the mean over the models that answer for it."""
         classes = np.broadcast_to(class_index, len(images))
-        return self.gradcam_by_route(self._routes_of(images, groups), _preprocessor(images), classes, layer)
+        return self.gradcam_by_route(self._routes_of(images, groups), preprocessor(images), classes, layer)
 
     def route(self, image: Identity) -> Route:
         choices = tuple(source.choose(image) for source in self.sources)
@@ -235,7 +235,7 @@ def _meaning(card: ModelCard) -> tuple[list[str], str]:
     return sorted(map(fold, card.classes)), fold(card.positive or "")
 
 
-def _preprocessor(images: Sequence[np.ndarray]) -> Pixels:
+def preprocessor(images: Sequence[np.ndarray]) -> Pixels:
     prepared = functools.cache(lambda form, row: preprocess(images[row], form))
     return lambda form, rows: np.stack([prepared(form, row) for row in rows])
 

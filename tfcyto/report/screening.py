@@ -1,0 +1,143 @@
+"""What screening writes: a work list, and for each slide a page, a heat map, a table and GeoJSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageDraw, ImageFont
+
+from tfcyto.files import atomic, write_text
+from tfcyto.ingest.grid import Tiling
+from tfcyto.ingest.pictures import paint_tiles, write_overview
+from tfcyto.ingest.scan import Scan
+from tfcyto.report.page import Gallery, Picture, data_uri, image_uri, write_page
+from tfcyto.report.screening_accuracy import Accuracy
+from tfcyto.report.table import cell_text, write_safe_csv
+
+SUSPICIOUS, INADEQUATE, FAILED, NEGATIVE = "suspicious", "inadequate", "failed", "negative"
+HEAT = np.array([(0, 114, 178), (240, 228, 66), (200, 20, 20)])  # at the scores 0, 0.5 and 1
+LEGEND_HEIGHT = 40
+
+
+@dataclass(frozen=True)
+class Suspect:
+    x: int
+    y: int
+    score: float
+    pixels: np.ndarray
+    explained: np.ndarray | None  # with Grad-CAM over it, unless the map is empty
+
+
+@dataclass(frozen=True)
+class Method:
+    classes: list[str]  # a tile's score is their summed probability
+    tiling: Tiling
+    top: int | None  # a slide's score is the mean of so many tiles; None is all
+    min_tiles: int
+    models: int
+
+
+def write_slide(
+    folder: Path,
+    row: dict[str, Any],
+    scan: Scan,
+    tiles: pd.DataFrame,
+    suspects: Sequence[Suspect],
+    method: Method,
+) -> None:
+    write_safe_csv(tiles.assign(extent=scan.grid.extent).round(6), folder / "tiles.csv")
+    write_text(folder / "tiles.geojson", _geojson(scan, tiles, len(suspects), row["threshold"]))
+    write_overview(scan, folder / "overview.jpg")
+    with atomic(folder / "heatmap.jpg") as partial:
+        _heat_map(scan, tiles, suspects).save(partial, quality=88, subsampling=0)
+    pictures = [
+        Picture(
+            [
+                image_uri(each.pixels, 384),
+                *([] if each.explained is None else [image_uri(each.explained, 384)]),
+            ],
+            [
+                f"{rank}. Score {each.score:.3f} at x {each.x}, y {each.y}",
+                *(["Its Grad-CAM map is empty."] if each.explained is None else []),
+            ],
+        )
+        for rank, each in enumerate(suspects, 1)
+    ]
+    caption = (
+        "Each tile beside its Grad-CAM map. Positions are top left corners, in the slide's full-size pixels."
+    )
+    write_page(
+        folder / "slide.html",
+        "screening.html",
+        f"Slide {row['slide']}",
+        slide=row,
+        slides=None,
+        heat_map=data_uri((folder / "heatmap.jpg").read_bytes(), "image/jpeg"),
+        gallery=Gallery(caption, pictures),
+        method=method,
+    )
+
+
+def write_worklist(out: Path, worklist: pd.DataFrame, accuracy: Accuracy | None, method: Method) -> Path:
+    write_safe_csv(worklist.round(6), out / "worklist.csv")
+    if accuracy:
+        accuracy.table.save(out)
+    slides = worklist.astype(object).map(cell_text).to_dict("records")
+    return write_page(
+        out / "worklist.html",
+        "screening.html",
+        "Work list",
+        slide=None,
+        slides=slides,
+        accuracy=accuracy,
+        method=method,
+    )
+
+
+def _colours(scores: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.interp(scores, (0, 0.5, 1), channel) for channel in HEAT.T]).astype(np.uint8)
+
+
+def _heat_map(scan: Scan, tiles: pd.DataFrame, suspects: Sequence[Suspect]) -> Image.Image:
+    scores, corners = tiles["score"].to_numpy(float)[::-1], tiles[["x", "y"]].to_numpy(int)[::-1]
+    painted = paint_tiles(scan, corners, _colours(scores), 0.25 + 0.35 * scores)
+    page = Image.new("RGB", (max(painted.width, 480), painted.height + LEGEND_HEIGHT), "white")
+    page.paste(painted, (0, LEGEND_HEIGHT))
+    bar = cv2.resize(_colours(np.linspace(0, 1, 256))[None], (256, 20))
+    page.paste(Image.fromarray(bar), (130, 10))
+    draw, font = ImageDraw.Draw(page), ImageFont.load_default(20)
+    draw.text((122, 20), "Tile score  0", "black", font, "rm")
+    draw.text((394, 20), "1", "black", font, "lm")
+    for rank, each in reversed(list(enumerate(suspects, 1))):
+        x, y = np.subtract((each.x, each.y), scan.grid.slide.bounds[:2]) * scan.survey.thumbnail_scale
+        place = min(x + 6, page.width - 28), min(y + 4 + LEGEND_HEIGHT, page.height - 26)
+        draw.text(place, str(rank), "black", font, stroke_width=2, stroke_fill="white")
+    return page
+
+
+def _geojson(scan: Scan, tiles: pd.DataFrame, named: int, threshold: float) -> str:
+    """Every tile as a detection, and the gallery's as annotations too, counted from the bounds as QuPath does."""
+    square = (
+        scan.grid.extent * np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]) - scan.grid.slide.bounds[:2]
+    )
+    features = []
+    for rank, (x, y, score) in enumerate(tiles[["x", "y", "score"]].itertuples(index=False), 1):
+        name, colour = (SUSPICIOUS, HEAT[2]) if score >= threshold else ("not suspicious", HEAT[0])
+        geometry = {"type": "Polygon", "coordinates": [np.add(square, (x, y)).tolist()]}
+        shared = {
+            "classification": {"name": name, "color": colour.tolist()},
+            "measurements": {"score": round(score, 6)},
+        }
+        kinds = [{"objectType": "detection"}]
+        if rank <= named:
+            kinds.append({"objectType": "annotation", "name": f"{rank}: {score:.3f}"})
+        features += [
+            json.dumps({"type": "Feature", "geometry": geometry, "properties": kind | shared})
+            for kind in kinds
+        ]
+    return '{"type": "FeatureCollection", "features": [\n' + ",\n".join(features) + "\n]}\n"
