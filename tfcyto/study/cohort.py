@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array, csgraph
 
-from tfcyto.audit.duplicates import find_duplicates
+from tfcyto.audit.duplicates import find_duplicates, join_groups
 from tfcyto.config.schema import DataSettings, Preprocessing
 from tfcyto.data.cache import THUMBNAIL, CachedImages, ImageCache
 from tfcyto.data.manifest import Manifest, load_manifest
@@ -102,7 +101,7 @@ def load_cohort(manifests: dict[str, Manifest], cache: ImageCache, forms: Sequen
     duplicates = find_duplicates(facts, pixels[THUMBNAIL])
     # Two data sets cut from one table share its patients.
     patients = pd.concat([f"{each.source.resolve()}/" + each.table["group"] for each in manifests.values()])
-    table.insert(3, "block", table["group"].groupby(_join(patients, duplicates)).transform("min"))
+    table.insert(3, "block", table["group"].groupby(join_groups(patients, duplicates)).transform("min"))
     table.insert(4, "pixel_hash", facts["pixel_hash"])
     for name, manifest in manifests.items():
         if manifest.grouped_by is None:
@@ -125,14 +124,6 @@ def _named(table: pd.DataFrame, dataset: str) -> pd.DataFrame:
         return table
     prefixed = {column: f"{dataset}/" + table[column] for column in ("path", "group") if column in table}
     return table.assign(**prefixed, dataset=dataset)
-
-
-def _join(patients: pd.Series, duplicates: list[np.ndarray]) -> np.ndarray:
-    """A number for each image's block: patients that copies link, directly or through others."""
-    patient_of, names = pd.factorize(patients)
-    links = np.array([(copies[0], copy) for copies in duplicates for copy in copies[1:]], int).reshape(-1, 2)
-    graph = coo_array((np.ones(len(links)), tuple(patient_of[links].T)), shape=(len(names), len(names)))
-    return csgraph.connected_components(graph, directed=False)[1][patient_of]
 
 
 def _cautions(manifests: dict[str, Manifest], facts: pd.DataFrame, duplicates: list[np.ndarray]) -> list[str]:
