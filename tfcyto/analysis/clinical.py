@@ -23,9 +23,7 @@ NOT_GIVEN = "(not given)"
 
 
 def _interval_note(comparison: Comparison) -> str:
-    return (
-        f"In brackets: the 95% interval over {comparison.unit}, which needs at least {LEAST_GROUPS} of them."
-    )
+    return f"With 95% intervals over {comparison.unit}, where a figure rests on {LEAST_GROUPS} or more."
 
 
 def _listing(
@@ -63,7 +61,7 @@ def clinical(comparison: Comparison, panel: Panel) -> Iterator[Listing]:
     levels = {"image": "By image."}
     if several and (evidence.positive or len(evidence.classes) > 2):
         levels["group"] = (
-            f"By patient, whose score is the {aggregate_words(evidence.aggregate)} and whose label is the worst."
+            f"By patient, whose score is the {aggregate_words(evidence.aggregate)}, and whose label is their worst."
         )
     for level, title in levels.items():
         rows = {(name,): arm.at(level, evidence.aggregate) for name, arm in evidence.arms.items()}
@@ -73,11 +71,11 @@ def clinical(comparison: Comparison, panel: Panel) -> Iterator[Listing]:
 
 def aggregate_words(aggregate: str) -> str:
     if aggregate == "mean":
-        return "mean of their images'"
+        return "mean over their images"
     return (
-        "most suspicious image's"
+        "score of their most suspicious image"
         if aggregate == "max"
-        else f"mean of their {aggregate[3:]} most suspicious images'"
+        else f"mean over their {aggregate[3:]} most suspicious images"
     )
 
 

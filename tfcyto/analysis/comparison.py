@@ -12,7 +12,7 @@ from tfcyto.analysis.evidence import Evidence, Fit, Tested
 from tfcyto.analysis.intervals import JACKKNIFE, Estimate, estimate
 from tfcyto.analysis.scoring import LOWER_IS_BETTER, METRICS
 from tfcyto.analysis.sources import Results
-from tfcyto.analysis.verdict import UNGROUPED, Pair, adjust, arm_pairs, compare_pair
+from tfcyto.analysis.verdict import UNGROUPED, Pair, adjust, arm_pairs, compare_pair, named
 from tfcyto.errors import count, some_of
 
 MOST_SENTENCES = 6
@@ -188,15 +188,31 @@ class Comparison:
         )
         if len(answered) < len(self.pairs):
             lead += f", and {len(self.pairs) - len(answered)} cannot be answered"
-        leading = [pair for panel in self.panels for pair in self.leading_pairs(panel)]
-        leading.sort(key=lambda pair: np.nan_to_num(pair.difference.p, nan=2))
-        sentences = [
-            pair.sentence(self.measure) for pair in leading[: MOST_SENTENCES // 2 if answered else 1]
-        ]
-        return [f"{lead}. The table of differences has them all; these are the clearest.", *sentences]
+        sentences = [f"{lead}. The table of differences has them all."]
+        if not answered:
+            return [*sentences, self.pairs[0].sentence(self.measure)]
+        return [*sentences, *(self._leader(panel) for panel in self.panels if len(panel.ranked) > 1)]
+
+    def _leader(self, panel: Panel) -> str:
+        """How the baseline, or else the best arm, stands against the others."""
+        arm = self.baseline or panel.ranked[0]
+        pairs = [pair for pair in panel.pairs if arm in (pair.a, pair.b)]
+        outcomes = {
+            "it beats {}": sum(pair.better == arm for pair in pairs),
+            "it is beaten by {}": sum(pair.better not in (arm, None) for pair in pairs),
+            "no difference is shown from {}": sum(
+                not pair.significant and not pair.difference.reason for pair in pairs
+            ),
+            "there is no answer for {}": sum(bool(pair.difference.reason) for pair in pairs),
+        }
+        standing = "; ".join(words.format(times) for words, times in outcomes.items() if times)
+        role = "is the baseline" if self.baseline else f"has the best mean {self.measure}"
+        where = f"{panel.title}: " if panel.title else ""
+        return f"{where}{named(arm)} {role}. Of the {count(len(pairs), 'other arm')}, {standing}."
 
     def _alone(self, panel: Panel) -> str:
-        name, found = next(iter(panel.estimates.items()))
+        arm, found = next(iter(panel.estimates.items()))
+        name = named(arm)
         where = f"{panel.title}: " if panel.title else ""
         if np.isnan(found.value):
             return f"{where}{name} has no score: {found.reason}."
@@ -243,11 +259,7 @@ class Comparison:
             if (sizes == arm.folds).sum() > len(repeats):
                 copied.append(name)
             partitions = {frozenset(fit.part for fit in fits) for fits in repeats.values()}
-            if (
-                len(partitions) < len(repeats)
-                and len({fit.part for fit in arm.fits}) > 1
-                and arm.test_share != 1
-            ):
+            if len(partitions) < len(repeats) and len({fit.part for fit in arm.fits}) > 1 and not arm.fixed:
                 reused.append(f"{len(repeats)} repeats use only {count(len(partitions), 'division')}")
         if copied:
             yield f"Some repeats of {some_of(copied)} have the very same predictions, and count as one."

@@ -11,6 +11,8 @@ import pandas as pd
 from tfcyto.analysis.metrics import by_group, cases_of
 from tfcyto.analysis.scoring import Cases, score
 
+FIXED_FROM_SHARE = 0.8
+
 
 def digest(*arrays: np.ndarray) -> bytes:
     return hashlib.sha1(b"".join(array.tobytes() for array in arrays), usedforsecurity=False).digest()
@@ -74,12 +76,16 @@ class Tested:
     """An arm's fits, and what is known of how it was tested."""
 
     fits: list[Fit]
-    # The share of the cohort in a test part; 1 for a fixed test set. None: judge by the fits themselves.
-    test_share: float | None = None
+    test_share: float = 1.0  # of the cohort's images, in one test part
     folds: int = 1  # in a whole repeat
     cohort: bytes = b""  # equal for arms whose test parts were drawn from the same images and groups
     grouped: bool = True
     split_groups: int = 0  # groups that a test part holds only some images of
+
+    @property
+    def fixed(self) -> bool:
+        """Whether every fit was tested on one test set, give or take a few images."""
+        return self.test_share >= FIXED_FROM_SHARE
 
     def having(self, fits: list[Fit]) -> "Tested":
         return replace(self, fits=fits)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
+from tfcyto.analysis.cohort_size import cohort_size
 from tfcyto.analysis.evidence import Fit, Numbering, Tested, fits_of
 from tfcyto.analysis.scoring import METRICS, leave_one_out
 from tfcyto.errors import count
@@ -19,7 +20,8 @@ ALPHA = 0.05
 # With five groups, even all five favouring one arm has a two-sided chance of 1 in 16.
 LEAST_GROUPS = 6
 GROUPS_PER_DEGREE = 4
-FIXED_FROM_SHARE = 0.8
+# Patients move a result by being trained on as well as tested on. The size is from benchmarks/error_rates.py.
+TRAINING_ALLOWANCE = 1.2
 MOST_PR_REPLICATES = 50
 NOISE = 1e-9
 CORRECTED_T, JACKKNIFE = "corrected resampled t", "jackknife over groups"
@@ -63,7 +65,7 @@ def estimate_from_table(
     metric: str,
     level: str = "image",
     aggregate: str = "mean",
-    test_share: float | None = 1.0,
+    test_share: float = 1.0,
 ) -> Estimate:
     """One arm's score on a fixed or external test set, with its interval over patients.
 
@@ -154,7 +156,8 @@ def _spread(tested: Tested, minus: Tested | None, metric: str) -> Estimate:
     fits, scores = [tested.fits[index] for index in defined], scores[defined]
     part_of = pd.factorize(np.array([fit.part for fit in fits], object))[0]
     parts = [fits[index] for index in np.unique(part_of, return_index=True)[1]]
-    blocks, support = _support(parts, metric)
+    size = cohort_size(parts, metric, difference=minus is not None)
+    blocks, support = size.blocks, size.support
     found = Estimate(
         float(scores.mean()),
         fits=len(fits),
@@ -166,47 +169,23 @@ def _spread(tested: Tested, minus: Tested | None, metric: str) -> Estimate:
         leak = f"{count(split, 'group')} had some images in a test part and others outside it"
         return replace(found, reason=f"{leak}, so the models were not tested on new patients")
     if support < LEAST_GROUPS - NOISE:
-        few = count(len(blocks), "group")
-        few = f"only {few}" if len(blocks) < LEAST_GROUPS else f"too few of one class among the {few}"
-        return replace(
-            found, reason=f"{METRICS[metric]} rests on {few}, and at least {LEAST_GROUPS} are needed"
-        )
-    share = tested.test_share or _share_tested(tested.fits)
-    if len(parts) > 1 and share < FIXED_FROM_SHARE:
+        few, need = count(len(blocks), "group"), f"{METRICS[metric]} needs at least {LEAST_GROUPS} patients"
+        if len(blocks) < LEAST_GROUPS:
+            return replace(found, reason=f"{need}, and only {few} could be scored")
+        return replace(found, reason=f"too few of the {few} have the class that {METRICS[metric]} depends on")
+    share = tested.test_share
+    if len(parts) > 1 and not tested.fixed:
         # A test part that comes up again adds a seed, but no new look at the patients.
         means = np.bincount(part_of, scores) / np.bincount(part_of)
-        variance = (1 / len(means) + share / (1 - share)) * means.var(ddof=1)
-        degrees = min(len(means) - 1, support / GROUPS_PER_DEGREE)
+        variance = TRAINING_ALLOWANCE * (1 / len(means) + share / (1 - share)) * means.var(ddof=1)
+        degrees = max(1, min(len(means) - 1, size.scarcest - 1, size.effective / GROUPS_PER_DEGREE))
         return replace(found, variance=float(variance), degrees=float(degrees), method=CORRECTED_T)
     shifts = _shifts(fits, blocks, metric)
     if minus:
         shifts = shifts - _shifts([minus.fits[index] for index in defined], blocks, metric, fits)
     if np.isnan(shifts).any():
         return replace(found, reason=f"{METRICS[metric]} is undefined without one of the groups")
-    return _jackknife(found, shifts, scores)
-
-
-def _share_tested(fits: list[Fit]) -> float:
-    """Groups that were never tested are unknown here, which overstates the share and widens the interval."""
-    tested = [np.unique(fit.blocks) for fit in fits]
-    return float(np.mean([len(blocks) for blocks in tested]) / len(np.unique(np.concatenate(tested))))
-
-
-def _support(fits: list[Fit], metric: str) -> tuple[np.ndarray, float]:
-    """The blocks that were tested, and how many the metric rests on: a rare class limits all that need it."""
-    classes, positive = fits[0].cases.classes, fits[0].cases.positive
-    present = np.zeros((max(fit.blocks.max() for fit in fits) + 1, classes), bool)
-    for fit in fits:
-        present[fit.blocks, fit.cases.labels] = True
-    blocks, having = np.flatnonzero(present.any(axis=1)), present.sum(axis=0)
-    if metric in ("accuracy", "brier", "ppv", "npv"):
-        return blocks, len(blocks)
-    if positive is not None and metric == "sensitivity":
-        return blocks, int(having[positive])
-    if positive is not None and metric == "specificity":
-        return blocks, int(np.delete(present, positive, axis=1).any(axis=1).sum())
-    having = having[having > 0]
-    return blocks, float(min(len(blocks), len(having) ** 2 / (1 / having).sum()))
+    return _jackknife(found, shifts, scores, size.scarcest)
 
 
 def _shifts(fits: list[Fit], blocks: np.ndarray, metric: str, like: list[Fit] | None = None) -> np.ndarray:
@@ -221,11 +200,11 @@ def _shifts(fits: list[Fit], blocks: np.ndarray, metric: str, like: list[Fit] | 
     return shifts / len(fits)
 
 
-def _jackknife(found: Estimate, shifts: np.ndarray, runs: np.ndarray) -> Estimate:
+def _jackknife(found: Estimate, shifts: np.ndarray, runs: np.ndarray, scarcest: int) -> Estimate:
     squares = (shifts - shifts.mean()) ** 2 * (1 - 1 / len(shifts))
     between_runs = runs.var(ddof=1) / len(runs) if len(runs) > 1 else 0.0
     variance = squares.sum() + between_runs
     # Satterthwaite's rule, each group counting as one degree: where a few make the variance, it is unsure.
     doubt = (squares**2).sum() + between_runs**2 / max(len(runs) - 1, 1)
-    degrees = variance**2 / doubt if variance > NOISE**2 else found.support - 1
+    degrees = max(1, min(variance**2 / doubt if variance > NOISE**2 else np.inf, scarcest - 1))
     return replace(found, variance=float(variance), degrees=float(degrees), method=JACKKNIFE)

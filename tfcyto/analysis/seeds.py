@@ -121,10 +121,10 @@ class Ranking:
 
 
 def rank_arms(scores: pd.DataFrame, lower_is_better: bool = False) -> Ranking | None:
-    """On the repeats that every arm has. None with fewer than three arms or two such repeats."""
+    """On the repeats that every arm has. None with fewer than three arms or three such repeats."""
     scores = scores.dropna(axis=1, how="all").dropna().round(DECIMALS)
     repeats, arms = scores.shape
-    if arms < 3 or repeats < 2:
+    if min(arms, repeats) < 3:
         return None
     import pingouin
     import scikit_posthocs

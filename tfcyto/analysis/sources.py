@@ -162,11 +162,11 @@ def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], pre
                 for key, fit in read(table, arm, train_set).items()
             ]
             dataset = record.datasets[test_set]
-            blocks = (images[images["dataset"] == test_set] if sets else images)["block"].nunique()
+            size = (images["dataset"] == test_set).sum() if sets else len(images)
             if not own or record.design == "given" or dataset.given_split or train_set != test_set:
                 share = 1.0
             else:
-                share = float(np.mean([len(np.unique(fit.blocks)) for fit in own]) / blocks)
+                share = _mean_size(own) / size
             results.add(sets, name, Tested(own, share, record.folds, cohort, dataset.grouped_by is not None))
     results.training = pd.concat(
         [results.training, fits.assign(arm=fits["arm"].map(names))], ignore_index=True
@@ -218,10 +218,14 @@ def _add_table(results: Results, source: Predictions, names: dict[str, str], pat
                 grouped,
             )
             if len(set(sets)) < 2:
-                tested = replace(
-                    tested, test_share=None, split_groups=_split_groups(fits, np.bincount(groups))
-                )
+                # Images that were never tested are unknown here, which overstates the share and widens intervals.
+                share, split = _mean_size(fits) / len(numbers), _split_groups(fits, np.bincount(groups))
+                tested = replace(tested, test_share=share, split_groups=split)
             results.add(sets, names[arm], tested)
+
+
+def _mean_size(fits: list[Fit]) -> float:
+    return float(np.mean([len(fit.images) for fit in fits]))
 
 
 def _split_groups(fits: list[Fit], sizes: np.ndarray) -> int:

@@ -66,7 +66,7 @@ class Pair:
         return where + self._claim(measure) + caveat
 
     def _claim(self, measure: str) -> str:
-        a, b, found = self.a, self.b, self.difference
+        a, b, found = named(self.a), named(self.b), self.difference
         on = "on new patients" if self.grouped else "on new images, with no regard to patients"
         if self.identical:
             return f"{a} and {b} gave identical predictions, so there is no difference to test."
@@ -76,7 +76,7 @@ class Pair:
         if self.better:
             near, far = sorted([abs(found.low), abs(found.high)])
             return (
-                f"{self.better} beats {a if self.better == b else b} {on}: its {measure} is "
+                f"{named(self.better)} beats {a if self.better == self.b else b} {on}: its {measure} is "
                 f"{'lower' if self.metric in LOWER_IS_BETTER else 'higher'} by {number(abs(found.value))} "
                 f"(95% CI {number(near)} to {number(far)}; {p})."
             )
@@ -88,6 +88,11 @@ class Pair:
                 f"{figures}. For this pair alone, {allowed}."
             )
         return f"No difference shown between {a} and {b} {on}: {allowed} {figures}."
+
+
+def named(arm: str) -> str:
+    """An arm in a sentence. A grid's arms have commas and spaces in their names."""
+    return f"“{arm}”" if " " in arm else arm
 
 
 def _gap(difference: float) -> str:

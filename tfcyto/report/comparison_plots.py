@@ -72,7 +72,7 @@ def box_plots(scores: pd.DataFrame, measure: str) -> Plot:
         showfliers=False, medianprops={"color": COLOURS[1]},
     )  # fmt: skip
     rows = np.concatenate([row + np.linspace(-0.15, 0.15, len(own)) for row, own in enumerate(runs)])
-    axes.plot(np.concatenate(runs), rows, ".", color=COLOURS[0], markersize=3.5, alpha=0.7)
+    axes.plot(np.concatenate(runs), rows, ".", color=COLOURS[0], markersize=4.5, alpha=0.8, zorder=3)
     axes.set_xlabel(measure)
     return finish(
         figure,
@@ -86,7 +86,7 @@ def nemenyi_map(ranking: Ranking) -> Plot:
     values = ranking.nemenyi.loc[arms, arms].to_numpy(copy=True)
     np.fill_diagonal(values, np.nan)
     figure, axes = _rows(
-        [wrap(f"{arm} ({place})", LABEL_LETTERS) for place, arm in enumerate(arms, 1)], right=1.0
+        [wrap(f"{place}. {arm}", LABEL_LETTERS - 8) for place, arm in enumerate(arms, 1)], right=1.0
     )
     colours = ListedColormap(["#08468b", "#3787c0", "#9ecae1", "#eceff2"])
     edges, bounds = np.arange(len(arms) + 1) - 0.5, [0, 0.001, 0.01, ALPHA, 1.001]

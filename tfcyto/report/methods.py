@@ -6,7 +6,7 @@ import pandas as pd
 
 from tfcyto.analysis.clinical import aggregate_words
 from tfcyto.analysis.comparison import Comparison
-from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE
+from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE, TRAINING_ALLOWANCE
 from tfcyto.config.schema import Arm, TrainSettings
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
 from tfcyto.errors import count
@@ -24,7 +24,7 @@ BALANCED = {
 }
 INTERVALS = {
     CORRECTED_T: "the corrected resampled t method (Nadeau and Bengio) on the scores of the test parts, with "
-    "tfcyto's allowances for small cohorts",
+    f"its variance multiplied by {TRAINING_ALLOWANCE} and its degrees of freedom capped by the size of the cohort",
     JACKKNIFE: "a jackknife over the test set's groups, with the variation between runs added",
 }
 MOST_DESCRIBED_ARMS = 6
@@ -63,9 +63,7 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
     done = fits[fits["status"] == "done"]
     times = count(done["repeat"].nunique(), "repeat")
     tested = [arm for panel in comparison.panels for arm in panel.arms.values() if arm.fits]
-    share = (
-        f" of {tested[0].test_share or 0:.0%} of the groups" if tested and record.design == "holdout" else ""
-    )
+    share = f" of {tested[0].test_share:.0%} of the images" if tested and record.design == "holdout" else ""
     yield {
         "kfold": f"We ran {times} of stratified {record.folds}-fold cross-validation.",
         "holdout": f"We ran {times} of a stratified hold-out, with a test part{share}.",
@@ -88,7 +86,11 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
 def _arms(folder: StudyFolder, fits: pd.DataFrame) -> Iterator[str]:
     """What the arms share is said once, and then what each has of its own."""
     ran = set(fits["arm"]) | {result.arm for result in folder.results(final=True)}
-    recipes = {name: _recipe(arm) for name, arm in folder.record.arms.items() if name in ran}
+    recipes = {
+        name: _recipe(arm, name in folder.record.weights)
+        for name, arm in folder.record.arms.items()
+        if name in ran
+    }
     if not recipes:
         return
     aspects = list(zip(*recipes.values(), strict=True))
@@ -103,11 +105,10 @@ def _arms(folder: StudyFolder, fits: pd.DataFrame) -> Iterator[str]:
             yield f"The arm '{name}' used {'; '.join(recipe[index] for index in varied)}."
 
 
-def _recipe(arm: Arm) -> list[str]:
+def _recipe(arm: Arm, pretrained: bool) -> list[str]:
     model, train = arm.model, arm.train
-    start = {"pretrained": "pretrained weights", "none": "random weights"}.get(
-        model.weights, "weights in a local file"
-    )
+    source = "pretrained weights" if model.weights == "pretrained" else "weights in a local file"
+    start = source if pretrained else "random weights"
     extras = [
         *(["a learnable Gabor first layer"] if model.gabor else []),
         *(["three dense layers as its head"] if model.head == "classic" else []),

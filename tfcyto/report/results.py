@@ -9,6 +9,8 @@ import pandas as pd
 from tfcyto.analysis import display
 from tfcyto.analysis.comparison import Comparison, Panel
 from tfcyto.analysis.summary import NO_SEEDS, Details, details
+from tfcyto.analysis.verdict import named
+from tfcyto.errors import some_of
 from tfcyto.files import safe_name
 from tfcyto.report import comparison_plots, performance_plots
 from tfcyto.report.page import Section
@@ -16,8 +18,9 @@ from tfcyto.report.plots import COLOURS, Plot
 from tfcyto.report.table import Table
 
 MOST_COLOURED = 4
-MOST_OPEN_ROWS = 25
-ALWAYS_FOLDED = ("calibration", "nemenyi", "subgroups")
+MOST_OPEN_ROWS = 12
+ALWAYS_OPEN = ("results", "clinical_by_image", "seeds")
+ALWAYS_FOLDED = ("calibration", "nemenyi")
 
 
 def result_sections(comparison: Comparison, by: Sequence[str]) -> list[Section]:
@@ -46,16 +49,15 @@ def _as_one(panel: Panel, sections: list[Section]) -> Section:
 
 
 def _table(listing: display.Listing) -> Table:
-    return Table(
-        *listing, folded=len(listing.shown) > MOST_OPEN_ROWS or listing.name.startswith(ALWAYS_FOLDED)
-    )
+    long = len(listing.shown) > MOST_OPEN_ROWS and listing.name not in ALWAYS_OPEN
+    return Table(*listing, folded=long or listing.name.startswith(ALWAYS_FOLDED))
 
 
 def _headline(comparison: Comparison, panel: Panel) -> Iterator[object]:
     yield _table(display.results(comparison, panel))
     if panel.picked:
-        times = [f"{arm} in {folds}" for arm, folds in panel.picked.times.items()]
-        yield f"Of {sum(panel.picked.times.values())} validation parts, the best arm was {'; '.join(times)}."
+        times = some_of([f"{named(arm)} in {folds}" for arm, folds in panel.picked.times.items()], 3)
+        yield f"In {sum(panel.picked.times.values())} folds, validation picked {times}."
     if panel.pairs:
         yield _table(display.differences(comparison, panel))
     if answered := [pair for pair in comparison.leading_pairs(panel) if not pair.difference.reason]:
@@ -118,4 +120,4 @@ def _seeds(comparison: Comparison, panel: Panel, further: Details) -> Iterator[o
             yield comparison_plots.critical_difference(further.ranking)
             yield comparison_plots.nemenyi_map(further.ranking)
     if further.varied and len(panel.ranked) > 1 and not further.ranking:
-        yield "Friedman's and Nemenyi's tests need three arms or more, and two repeats that all of them finished."
+        yield "Friedman's and Nemenyi's tests need three arms or more, and three repeats that all of them finished."

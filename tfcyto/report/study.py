@@ -131,7 +131,9 @@ def _cohort(study: StudyFolder, images: bool) -> Iterator[object]:
             groups = part["group"].nunique() if dataset.grouped_by else "not given"
             rows.append([name, label, len(part), f"{len(part) / len(own):.1%}", groups])
     table = pd.DataFrame(rows, columns=["Data set", "Class", "Images", "Share", "Patients or groups"])
-    caption = "The cohort. A patient with images of several classes counts under each."
+    caption = (
+        "The cohort. Each group is taken to be one patient, who counts under every class that they have."
+    )
     yield Table(
         "cohort", caption, table if study.record.design == "external" else table.drop(columns="Data set")
     )
@@ -199,6 +201,11 @@ def _provenance(study: StudyFolder, comparison: Comparison, images: bool) -> Ite
     record, fits = study.record, comparison.results.training
     facts = [("Report written", datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"))]
     facts += [(f"Data {name}".strip(), dataset.source) for name, dataset in record.datasets.items() if images]
+    facts += [
+        (f"Grouping {name}".strip(), dataset.grouped_by or "none")
+        for name, dataset in record.datasets.items()
+        if images
+    ]
     facts += [("Fingerprint of the data", record.fingerprint), ("Seed", str(record.settings.split.seed))]
     facts.append(
         (

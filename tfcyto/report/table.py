@@ -10,6 +10,8 @@ from tfcyto.files import write_text
 from tfcyto.tables import write_csv
 
 MISSING = "–"
+MOST_NARROW_COLUMNS = 5
+_WITH_SPREAD = re.compile(r"(−?[\d.]+) (± [\d.]+|\(−?[\d.]+ to −?[\d.]+\)|\(no interval\))")
 # What starts a formula in a spreadsheet, unless the cell is only a number.
 _FORMULA = re.compile(r"\s*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
@@ -19,7 +21,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
     | {"−": "$-$", "±": r"$\pm$", "×": r"$\times$", "→": r"$\to$", "–": "--", "ρ": r"$\rho$", "χ": r"$\chi$"}
-    | {"≥": r"$\geq$", "≤": r"$\leq$", "²": "$^2$", "α": r"$\alpha$", "µ": r"$\mu$"}
+    | {"≥": r"$\geq$", "≤": r"$\leq$", "²": "$^2$", "α": r"$\alpha$", "µ": r"$\mu$", "“": "``", "”": "''"}
 )
 
 
@@ -43,28 +45,34 @@ class Table:
     def rows(self) -> list[list[str]]:
         return [[cell_text(cell) for cell in row] for row in self.shown.itertuples(index=False)]
 
+    @property
+    def cells(self) -> list[list[tuple[str, str]]]:
+        """Each cell's text. In a wide table an interval or SD is split off, to go on a line of its own."""
+        wide = len(self.header) > MOST_NARROW_COLUMNS
+
+        def split(text: str) -> tuple[str, str]:
+            found = _WITH_SPREAD.fullmatch(text) if wide else None
+            return (found[1], found[2].strip("()")) if found else (text, "")
+
+        return [list(map(split, row)) for row in self.rows]
+
     def save(self, folder: Path) -> None:
         write_safe_csv(self.shown if self.exact is None else self.exact, folder / f"{self.name}.csv")
         write_text(folder / f"{self.name}.tex", self.latex())
 
     def latex(self) -> str:
         header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in [self.header, *self.rows])
-        lines = [r"% Needs \usepackage{booktabs}", r"\begin{table}", r"\centering\small"]
-        lines += [
+        lines = [
+            r"% Needs \usepackage{booktabs, adjustbox}",
+            r"\begin{table}",
+            r"\centering",
             rf"\caption{{{latex_text(self.caption)}}}",
+            r"\begin{adjustbox}{max width=\linewidth}",
             rf"\begin{{tabular}}{{{'l' * len(self.header)}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            *(rf"\end{{{name}}}" for name in ("tabular", "adjustbox", "table")),
         ]
-        lines += [
-            r"\toprule",
-            header,
-            r"\midrule",
-            *rows,
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table}",
-            "",
-        ]
-        return "\n".join(lines)
+        return "\n".join(lines) + "\n"
 
 
 def cell_text(cell: object) -> str:

@@ -1,0 +1,135 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+from statsmodels.stats.multitest import multipletests
+
+from benchmarks.error_rates import BETTER_SHIFT, COHORTS, simulate
+from tests.studies import TWO, cohort, predictions
+from tfcyto.analysis import evidence
+from tfcyto.analysis.intervals import estimate, estimate_from_table, metric_range, paired_difference
+from tfcyto.analysis.scoring import METRICS
+from tfcyto.analysis.verdict import holm
+
+
+def arms_of(table, share):
+    numbering = evidence.Numbering()
+    return [
+        evidence.Tested(evidence.fits_of(rows, TWO, "abnormal", numbering), share)
+        for _, rows in table.groupby("arm")
+    ]
+
+
+def one_test_set(chances, labels, groups=None):
+    groups = np.arange(len(labels)) if groups is None else groups
+    columns = {"p_abnormal": chances, "p_normal": 1 - chances, "label": np.array(TWO)[labels]}
+    return pd.DataFrame(columns | {"group": groups.astype(str)})
+
+
+def test_the_corrected_t_follows_its_formula():
+    table = predictions(cohort(40), {"a": 0.8, "b": 1.2}, repeats=5)
+    folds = table.groupby(["repeat", "fold", "arm"]).apply(
+        lambda rows: roc_auc_score(rows["label"] == "abnormal", rows["p_abnormal"])
+    )
+    gaps = folds.unstack().eval("b - a")
+    error, degrees = np.sqrt(1.2 * (1 / 20 + 1 / 3) * gaps.var()), 40 / 4
+    found = paired_difference(*arms_of(table, 0.25), "auc")
+    assert found.value == pytest.approx(gaps.mean())
+    assert found.p == pytest.approx(2 * stats.t.sf(abs(gaps.mean()) / error, degrees))
+    assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, degrees, gaps.mean(), error))
+
+
+def test_one_partition_repeated_adds_no_certainty():
+    once = predictions(cohort(40), {"a": 0.8, "b": 1.2}, repeats=1)
+    often = pd.concat(once.assign(repeat=repeat) for repeat in range(1, 31))
+    first, second = (paired_difference(*arms_of(table, 0.25), "auc") for table in (once, often))
+    assert (second.low, second.p) == pytest.approx((first.low, first.p))
+
+
+def test_on_independent_images_the_jackknife_gives_delongs_variance():
+    rng = np.random.default_rng(0)
+    labels = np.arange(400) % 2
+    chances = stats.norm.cdf(rng.normal(labels - 0.5))
+    wins = chances[labels == 1][:, None] > chances[labels == 0]
+    delong = (wins.mean(axis=0).var(ddof=1) + wins.mean(axis=1).var(ddof=1)) / 200
+    found = estimate_from_table(one_test_set(chances, labels), TWO, "abnormal", "auc")
+    assert found.variance == pytest.approx(delong, rel=0.01)
+
+
+def test_more_images_of_the_same_patients_do_not_narrow_the_interval():
+    labels, chances = np.arange(30) % 2, np.random.default_rng(0).random(30)
+    few = one_test_set(chances, labels)
+    first, second = (
+        estimate_from_table(each, TWO, "abnormal", "accuracy")
+        for each in (few, pd.concat([few] * 50, ignore_index=True))
+    )
+    assert (second.low, second.high) == pytest.approx((first.low, first.high))
+
+
+def test_runs_that_disagree_add_their_variance():
+    labels = np.arange(200) % 2
+    right, wrong = (
+        one_test_set(0.1 + 0.8 * each, labels).assign(path=np.arange(200).astype(str))
+        for each in (labels, 1 - labels)
+    )
+    runs = pd.concat(
+        [right.assign(repeat=1), right.assign(repeat=2), wrong.assign(repeat=3)], ignore_index=True
+    )
+    assert estimate_from_table(runs, TWO, "abnormal", "accuracy").variance == pytest.approx(
+        stats.sem([1, 1, 0]) ** 2
+    )
+
+
+def test_a_perfect_score_gets_clopper_and_pearsons_interval():
+    labels = np.arange(40) % 2
+    found = estimate_from_table(one_test_set(0.1 + 0.8 * labels, labels), TWO, "abnormal", "sensitivity")
+    assert (found.low, found.high) == pytest.approx(tuple(stats.binomtest(20, 20).proportion_ci()))
+
+
+def test_five_patients_give_a_score_and_no_interval():
+    labels = np.arange(500) % 2
+    found = estimate_from_table(
+        one_test_set(0.1 + 0.8 * labels, labels, np.arange(500) % 5), TWO, "abnormal", "auc"
+    )
+    assert str(found) == "1.000 (no interval)"
+    assert "only 5 groups" in found.reason
+
+
+@given(st.integers(4, 14), st.floats(0, 8), st.sampled_from(list(METRICS)), st.sampled_from([0.5, 1.0]))
+def test_intervals_hold_their_estimate_and_differences_are_symmetric(patients, skill, metric, share):
+    table = predictions(cohort(patients, 2), {"a": skill, "b": 1}, repeats=1, folds=2)
+    a, b = arms_of(table if share < 1 else table.assign(fold=1), share)
+    alone, forth, back = estimate(a, metric), paired_difference(a, b, metric), paired_difference(b, a, metric)
+    least, most = metric_range(metric, 2)
+    assert alone.reason or least <= alone.low <= alone.value + 1e-9 <= alone.high + 2e-9 <= most + 2e-9
+    assert alone.reason or alone.low < alone.high
+    if not forth.reason and metric not in ("ppv", "npv"):
+        assert (forth.low, forth.p) == pytest.approx((-back.high, back.p))
+        assert (forth.p < 0.05) == (not forth.low <= 0 <= forth.high)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
+def test_holm_matches_statsmodels_and_passes_over_what_was_not_tested(p_values):
+    adjusted = holm([np.nan, *p_values])
+    assert np.isnan(adjusted[0])
+    assert adjusted[1:] == pytest.approx(multipletests(p_values, method="holm")[1])
+
+
+@pytest.mark.parametrize(
+    ("design", "kind", "patients"),
+    [("k-fold", 3, 100), ("hold-out", 1, 24), ("fixed", 4, 100), ("fixed", 0, 24)],
+)
+def test_simulated_equal_learners_seldom_give_a_winner(design, kind, patients):
+    for rates in simulate(COHORTS[kind], patients, design, trials=150, seed=1).values():
+        assert rates["answered"] == 1
+        assert rates["winner"] <= 0.07
+        assert rates["covered"] >= 0.9
+
+
+def test_a_simulated_better_learner_is_found():
+    rates = simulate(COHORTS[0], 100, "k-fold", trials=150, seed=1, shift=BETTER_SHIFT)
+    # 70%, less the chance variation of so few trials.
+    assert min(each["second"] for each in rates.values()) >= 0.65
