@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfcyto.synthetic.slides import draw_cell, random_stain, write_pyramid
+from tfcyto.synthetic.slides import CELL_PIXELS, draw_cell, random_stain, write_pyramid
 
 CELLS_PER_TILE = 6
 DEEPZOOM_LOOP = """
@@ -30,7 +30,7 @@ def write_dense_slide(path: Path, side: int) -> None:
     rng = np.random.default_rng(0)
     stain = random_stain(rng)
     cells = [draw_cell(rng, stain, abnormal=number % 5 == 0) for number in range(200)]
-    places = rng.integers(0, side - 128, (CELLS_PER_TILE * (side // 256) ** 2, 2)).tolist()
+    places = rng.integers(0, side - CELL_PIXELS, (CELLS_PER_TILE * (side // 256) ** 2, 2)).tolist()
     write_pyramid(
         path, (side, side), [(x, y, cells[n % 200]) for n, (x, y) in enumerate(places)], stain.glass
     )

@@ -16,7 +16,7 @@ from tfcyto.files import atomic, write_text
 from tfcyto.tables import write_csv
 
 MPP = 0.5
-CELL_PIXELS = 128
+CELL_PIXELS = 160
 STORED_TILE = 256
 DOWNSAMPLES = (1, 4, 16, 64)
 COHORT_SLIDE_SIZE = (3072, 2560)
@@ -51,7 +51,7 @@ def random_stain(rng: np.random.Generator) -> Stain:
     blue, pink = np.array([0.66, 0.84, 0.90]), np.array([0.93, 0.72, 0.80])
     mix, depth = rng.uniform(), rng.uniform(0.85, 1.15)
     return Stain(
-        glass=rng.uniform(0.93, 0.96) + rng.uniform(-0.008, 0.008, 3),
+        glass=rng.uniform(0.942, 0.948) + rng.uniform(-0.002, 0.002, 3),  # scanners balance their white
         cytoplasm=(mix * blue + (1 - mix) * pink) ** depth,
         nucleus=(np.array([0.47, 0.37, 0.60]) + rng.uniform(-0.04, 0.04, 3)) ** depth,
     )
