@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from tfcyto.analysis import display, seeds
+from tfcyto.analysis import seed_tables, seeds
 
 # Ascencio-Cabral and Reyes-Aldasoro (2022): each experiment's MCC and its SD (Table 7), and its rank (Table 10).
 MCC = [97.52, 97.84, 97.52, 97.66, 98.51, 98.35, 98.04, 98.17, 98.22, 98.20]
@@ -61,7 +61,7 @@ def test_the_signed_rank_test_sees_ties_through_floating_point_noise(steps):
 
 def test_five_repeats_are_said_to_be_too_few_for_wilcoxon():
     scores = pd.DataFrame({"a": np.arange(5) / 10, "b": np.arange(5) / 5 + 1})
-    assert "cannot give a p under 0.0625" in display.seed_pairs(scores, [("a", "b")], paired=True).caption
+    assert "cannot give a p under 0.0625" in seed_tables.seed_pairs(scores, [("a", "b")], paired=True).caption
 
 
 def test_identical_arms_give_no_nan():

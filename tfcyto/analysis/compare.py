@@ -40,7 +40,7 @@ def compare(
     if scores:
         return _compare_scores(scores, metric, level, baseline)
     try:
-        aggregate = aggregate and DataSettings(aggregate=aggregate).aggregate
+        aggregate = aggregate and DataSettings.model_validate({"aggregate": aggregate}).aggregate
     except ValidationError:
         raise UserError(
             f"--aggregate is '{aggregate}'. Give mean, max, or a top-k mean such as top5."
@@ -85,7 +85,8 @@ def choose(option: str, given: str, choices: Sequence[str]) -> str:
 def _compare_scores(
     sources: dict[Path, Scores], metric: str | None, level: str | None, baseline: str | None
 ) -> Comparison:
-    results, tables, spelling = Results([], None), [], {}
+    results, tables = Results([], None), []
+    spelling: dict[str, str] = {}
     names = arm_names({path: list(source.table["arm"].unique()) for path, source in sources.items()})
     for path, source in sources.items():
         table = source.table.assign(arm=source.table["arm"].map(names[path]))

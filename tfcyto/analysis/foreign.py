@@ -8,7 +8,7 @@ import pandas as pd
 
 from tfcyto.data.labels import natural_order
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import column_key, find_column, fold, read_table, require_column, unify_spellings
+from tfcyto.tables import find_column, fold, read_table, require_column, unify_spellings
 
 HEADINGS = ["arm", "repeat", "fold", "path", "group", "label"]
 SETS = ["train_set", "test_set"]
@@ -28,7 +28,7 @@ class Predictions:
 class Scores:
     table: pd.DataFrame  # arm, repeat, fold; perhaps level and SETS; then a column of numbers for each metric
     metrics: list[str]
-    others: pd.DataFrame
+    others: pd.DataFrame  # every column but the keys, as text: a number may be a setting too
 
 
 def read_results(path: Path) -> Predictions | Scores:
@@ -105,9 +105,9 @@ def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
     chances = pd.DataFrame({name: _numbers(table[heading]) for name, heading in headings.items()})
     for name, heading in headings.items():
         _refuse_rows(~chances[name].between(0, 1), table[heading], path, "not a probability from 0 to 1.")
-    # A heading may have lost its case or spaces, so a class is spelt as its label is.
-    spelling = {column_key(text): text for text in found["label"].unique()}
-    chances.columns = [spelling.get(column_key(name), name) for name in chances]
+    # A heading may have lost its case, so a class is spelt as its label is.
+    spelling = {fold(text): text for text in found["label"].unique()}
+    chances.columns = [spelling.get(fold(name), name) for name in chances]
     rest = [text for text in spelling.values() if text not in chances]
     if len(headings) == 1 and len(rest) == 1:
         chances.insert(0, rest[0], 1 - chances.iloc[:, 0])
@@ -115,9 +115,9 @@ def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
     if heading := find_column(table, "prediction"):
         found["prediction"] = _names(table, heading, path)
         used.append(heading)
-    class_of = {column_key(name): name for name in classes}
+    class_of = {fold(name): name for name in classes}
     for name in sorted({"label", "prediction"} & {*found}):
-        known = found[name].map({text: class_of.get(column_key(text)) for text in found[name].unique()})
+        known = found[name].map({text: class_of.get(fold(text)) for text in found[name].unique()})
         _refuse_rows(
             known.isna(),
             found[name],
@@ -150,4 +150,4 @@ def _scores(table: pd.DataFrame, path: Path) -> Scores:
             f"{path} has {count(len(table), 'row')} and no column of scores. A table of scores has arm, repeat "
             "and a column for each metric; one of predictions has arm, repeat, fold, path, group, label, p_<class>."
         )
-    return Scores(found.assign(**metrics), list(metrics), table.drop(columns=list(metrics)))
+    return Scores(found.assign(**metrics), list(metrics), table)

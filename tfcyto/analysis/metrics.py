@@ -7,8 +7,6 @@ import pandas as pd
 
 from tfcyto.analysis.scoring import METRICS, Cases, score_all
 
-Labels = Sequence[str] | np.ndarray | pd.Series
-
 
 def decide(
     probabilities: np.ndarray, classes: Sequence[str], positive: str | None, threshold: float | None
@@ -22,7 +20,7 @@ def decide(
     return chances.argmax(axis=1)
 
 
-def class_indices(names: Labels, classes: Sequence[str]) -> np.ndarray:
+def class_indices(names: Sequence[str] | np.ndarray | pd.Series, classes: Sequence[str]) -> np.ndarray:
     indices = pd.Index(classes).get_indexer(names)
     if (indices < 0).any():
         raise ValueError(f"'{np.asarray(names)[indices < 0][0]}' is not one of the classes {list(classes)}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfcyto import console
-from tfcyto.analysis import clinical, display, seeds
+from tfcyto.analysis import clinical, display, seed_tables, seeds
 from tfcyto.analysis.compare import choose, compare_results
 from tfcyto.analysis.comparison import MOST_SENTENCES, Comparison, Panel
 from tfcyto.analysis.display import Listing
@@ -40,14 +40,14 @@ def details(comparison: Comparison, panel: Panel, by: Sequence[str] = ()) -> Det
     if panel.evidence:
         figures = [*clinical.clinical(comparison, panel), clinical.per_class(comparison, panel)]
         figures.append(clinical.calibration(comparison, panel))
-    tests, ranking = display.seed_tables(comparison, panel)
-    papers = [display.every_metric(comparison, panel) if tests else None, *tests]
+    tests, ranking = seed_tables.seed_tests(comparison, panel)
+    papers = [seed_tables.every_metric(comparison, panel) if tests else None, *tests]
     for name in dict.fromkeys(choose("--by", each, list(dict.fromkeys(factors + columns))) for each in by):
         if name in columns:
             figures.append(_by(clinical.subgroups(comparison, panel, name), name))
         else:
-            papers += [_by(table, name) for table in display.seed_tables(comparison, panel, name)[0]]
-    papers.append(display.training(comparison, panel))
+            papers += [_by(table, name) for table in seed_tables.seed_tests(comparison, panel, name)[0]]
+    papers.append(seed_tables.training(comparison, panel))
     return Details(
         [each for each in figures if each], [each for each in papers if each], ranking, bool(tests)
     )
@@ -79,12 +79,11 @@ def _show_verdict(comparison: Comparison) -> None:
         console.say(f"Note: {note}")
 
 
-def print_results(folder: StudyFolder) -> Comparison:
-    """The table and the verdict that end a run. `write_report` can reuse what it returns."""
+def print_results(folder: StudyFolder) -> None:
+    """The table and the verdict that end a run."""
     comparison = compare_results(gather({folder.path: folder}))
     _show_results(comparison, every_pair=False)
     _show_verdict(comparison)
-    return comparison
 
 
 def print_comparison(comparison: Comparison, by: Sequence[str] = ()) -> None:
@@ -100,7 +99,7 @@ def print_comparison(comparison: Comparison, by: Sequence[str] = ()) -> None:
             _show(tables.clinical)
         if panel.ranked:
             console.say(f"OVER TRAINING SEEDS, ON THESE IMAGES{where}\n")
-            console.say(f"{display.SEEDS_CAUTION if tables.varied else NO_SEEDS}\n")
+            console.say(f"{seed_tables.SEEDS_CAUTION if tables.varied else NO_SEEDS}\n")
             _show(tables.papers)
 
 

@@ -1,6 +1,7 @@
 """Figures of how the models learnt and what they answered. Call them inside `plot_style`."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ def _grid(
     rows = -(-count // columns)
     step = np.add(size, gaps)
     whole = step * (columns, rows) + edge
-    figure = new_figure(*whole, layout=None)
+    figure = new_figure(whole[0], whole[1], layout=None)
     corners = [step * (index % columns, rows - 1 - index // columns) + edge for index in range(count)]
     return figure, [figure.add_axes((*(corner / whole), *(size / whole))) for corner in corners]
 
@@ -120,7 +121,7 @@ def curves(
     figure, panels = _grid(2 if bands is None else 3, 3, (1.72, 1.72), (0.5, 0.25), (0.55, 0.42 + legend))
     handles = {}
     for each, line in lines.items():
-        style = {"color": GREY, "linewidth": 0.6, "zorder": 1}
+        style: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "zorder": 1}
         if each in coloured:
             style = {"color": COLOURS[coloured.index(each)], "zorder": 3}
         if line is not None:
@@ -178,7 +179,7 @@ def confusion(counts: Mapping[str, np.ndarray], classes: Sequence[str], caption:
                     size=7,
                 )
         first, last, ticks = index % columns == 0, index + columns >= len(panels), range(len(classes))
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if turned else {}
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if turned else {}
         axes.set_xticks(ticks if last else [], names if last else [], size=size, **slant)
         axes.set_yticks(ticks if first else [], names if first else [], size=size)
         axes.set(xlabel="predicted" * last, ylabel="true" * first, ylim=(edges[-1], edges[0]))

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import matplotlib as mpl
 import numpy as np
@@ -28,7 +29,7 @@ PAGE_WIDTH = 7.2  # inches
 PIXELS_PER_INCH_ON_SCREEN = 125
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a user's text is a dollar sign
     "text.usetex": False,
     "font.size": 8,
@@ -37,7 +38,7 @@ STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
     "lines.linewidth": 1.2,
     "legend.frameon": False,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
@@ -77,7 +78,7 @@ def wrap(text: str, letters: int, lines: int = 5) -> str:
     return textwrap.fill(text, letters, max_lines=lines, placeholder="…", break_on_hyphens=False)
 
 
-def new_figure(width: float, height: float, layout: str | None = "constrained") -> Figure:
+def new_figure(width: float, height: float, layout: Literal["constrained"] | None = "constrained") -> Figure:
     """Sizes are in inches. With `layout=None` the caller places the axes, which draws twice as fast."""
     return Figure((width, height), dpi=DPI, layout=layout)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis import display
+from tfcyto.analysis import display, seed_tables
 from tfcyto.analysis.comparison import Comparison, Panel
 from tfcyto.analysis.summary import NO_SEEDS, Details, details
 from tfcyto.analysis.verdict import named
@@ -111,7 +111,7 @@ def _clinical(comparison: Comparison, panel: Panel, further: Details) -> Iterato
 
 
 def _seeds(comparison: Comparison, panel: Panel, further: Details) -> Iterator[object]:
-    yield display.SEEDS_CAUTION if further.varied else NO_SEEDS
+    yield seed_tables.SEEDS_CAUTION if further.varied else NO_SEEDS
     if further.varied:
         yield comparison_plots.box_plots(panel.by_repeat().dropna(axis=1, how="all"), comparison.measure)
     for listing in further.papers:

@@ -35,17 +35,16 @@ def write_report(
     images: bool = True,
     out: Path | None = None,
     by: Sequence[str] = (),
-    comparison: Comparison | None = None,
 ) -> Path:
     """Write the report of a finished or running study, and give the page's path.
 
     Without `images` it holds no picture, path or id of a patient. `by` adds tables by a setting or a manifest
-    column. `comparison` saves reading the study again.
+    column.
     """
     study, page = StudyFolder(Path(folder)), _page(Path(folder), out and Path(out))
     files = page.with_suffix("")
     earlier = _earlier_files(page, files)
-    comparison = comparison or compare_results(gather({study.path: study}))
+    comparison = compare_results(gather({study.path: study}))
     methods = methods_paragraph(study, comparison)
     with plot_style():
         candidates = [
