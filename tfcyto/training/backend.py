@@ -1,6 +1,7 @@
 """The little that differs between TensorFlow and JAX: gradients, compiling, and moving arrays."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import keras
@@ -31,6 +32,15 @@ def compiled(function: Callable[..., Any], xla: bool, consumes_first: bool = Fal
     import tensorflow as tf
 
     return tf.function(function, jit_compile=xla, autograph=False)
+
+
+def fastest_kernels(model: keras.Model, xla: bool) -> AbstractContextManager[None]:
+    """XLA fuses and chooses kernels itself."""
+    if xla or IS_JAX:
+        return nullcontext()
+    from tfcyto.training.cpu_kernels import standing_in
+
+    return standing_in(model)
 
 
 def to_device(arrays: Any) -> Any:

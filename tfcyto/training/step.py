@@ -90,9 +90,10 @@ class PureModel:
         part_of = dict(zip(map(id, self._in_vector), self._parts(weights.trainable), strict=True))
         trainable = [part_of[id(variable)] for variable in self.model.trainable_variables]
         inputs = ops.cast(inputs, "float32")
-        return self.model.stateless_call(
-            trainable, weights.others, inputs, training=training, return_losses=True
-        )
+        with backend.fastest_kernels(self.model, self.xla):
+            return self.model.stateless_call(
+                trainable, weights.others, inputs, training=training, return_losses=True
+            )
 
     def read(self) -> Weights:
         """What the Keras model holds now."""
