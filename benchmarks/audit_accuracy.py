@@ -5,6 +5,7 @@ TFCYTO_TEST_DATA=FOLDER python benchmarks/audit_accuracy.py
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,8 +41,9 @@ def share_found(files, folder, rng):
 
 
 def false_flags(rows, files, rng, most_groups=None):
-    """The share of audits with any flag, when each group is given another group's label."""
+    """The number of audits with any flag, when each group is given another group's label."""
     facts, pixels = ImageCache().load(files, [THUMBNAIL])
+    whole = measure(pixels[THUMBNAIL], np.arange(len(files)), np.full(len(files), -1), 0)
     labels, flagged = rows.groupby("block")["label"].first(), []
     for _ in range(SHUFFLES):
         shuffled = pd.Series(rng.permutation(labels), labels.index)
@@ -50,7 +52,7 @@ def false_flags(rows, files, rng, most_groups=None):
         )
         at = np.flatnonzero(rows["block"].isin(kept.index))
         table = rows.iloc[at][["block"]].assign(label=rows["block"].iloc[at].map(kept))
-        appearance = measure(pixels[THUMBNAIL], at, np.full(len(at), -1), 0)
+        appearance = replace(whole, border=whole.border[at], brightness=whole.brightness[at])
         flagged.append(any(probe.flagged for probe in run_probes("", table, facts.iloc[at], appearance)))
     return sum(flagged)
 

@@ -39,6 +39,7 @@ def command(out: Path, order: str, **options: Any) -> None:
 
     There is a curve for each saved model, and for each arm and training set of a study.
     """
+    from tfcyto.analysis.intervals import Estimate
     from tfcyto.console import note, say, show_table
     from tfcyto.files import require_new
     from tfcyto.inference.severity import score_severity
@@ -49,8 +50,9 @@ def command(out: Path, order: str, **options: Any) -> None:
     page = write_severity(out, severity)
     for text in severity.notes:
         note(text)
-    shown = severity.shown()
-    show_table(list(shown), shown.itertuples(index=False), severity.caption)
+    rows = severity.exact().itertuples(index=False)
+    cells = [(row.curve, row.stratum, row.patients, Estimate(row.mean, row.low, row.high)) for row in rows]
+    show_table(["curve", "stratum", "patients", "probability"], cells, severity.caption)
     for sentence in severity.sentences():
         say(sentence)
     note(f"Next: open {page}")

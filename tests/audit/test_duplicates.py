@@ -9,6 +9,7 @@ from tfcyto.audit import duplicates
 from tfcyto.audit.candidates import likely_pairs
 from tfcyto.audit.likeness import orient
 from tfcyto.data.cache import THUMBNAIL, ImageCache
+from tfcyto.synthetic.cells import write_cells
 from tfcyto.synthetic.scans import draw_slice
 
 
@@ -63,6 +64,12 @@ def test_blank_images_and_lone_round_cells_join_nothing(tmp_path):
         glass = cv2.circle(np.full((64, 64), 230.0), (32, 32), 4, 80, -1)
         cells.append((glass + rng.normal(0, 1, glass.shape)).astype(np.uint8))
     assert sets_in(tmp_path, [np.full((64, 64), 255, np.uint8)] * 3 + cells) == []
+
+
+def test_smooth_cells_that_could_be_stretched_to_fit_are_not_copies(tmp_path):
+    write_cells(tmp_path, patients=20, cells=20, size=32)
+    cells = [np.array(Image.open(file)) for file in sorted(tmp_path.glob("cells/*.png"))]
+    assert sets_in(tmp_path, [*cells, cv2.resize(np.rot90(cells[7]), (80, 80))]) == [[7, 400]]
 
 
 def test_the_answer_is_cached_whatever_the_order(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from tfcyto.data.cache import CachedImages, cache_root
 from tfcyto.files import atomic
 
 # Changes whenever the search does, so that its stored answers are not used again.
-VERSION = 3
+VERSION = 5
 # An image whose likeliest partners were no copies of it is not tried further.
 MOST_MISSES = 2
 BATCH = 1024

@@ -16,6 +16,10 @@ MOST_DIFFERENCE = 0.02
 MOST_LOCAL_DIFFERENCE = 0.15
 # One round cell on empty glass is like any other, so detail must agree in this many of the 36 blocks.
 LEAST_BLOCKS = 9
+# The quietest share of a picture, the correlation that texture needs there, and two levels of its energy.
+QUIET_SHARE, LEAST_TEXTURE, FAINT_TEXTURE, FLAT = 0.4, 0.3, 0.1, 0.02
+# For pictures with no texture to compare: the noise allowed, and the difference in mean grey level.
+PLAIN_NOISE, PLAIN_BRIGHTNESS = 0.2, 0.5
 MOST_SHIFT = 4.0  # in thumbnail pixels, at any corner
 
 
@@ -33,13 +37,13 @@ def orient(picture: np.ndarray, orientation: int) -> np.ndarray:
 
 def same_picture(first: np.ndarray, second: np.ndarray) -> bool:
     """For two grey thumbnails that are the same way up."""
-    if _agree(first, second):
+    if _agree(first, second, aligned=False):
         return True
     aligned = _align(first, second)
-    return aligned is not None and _agree(first, aligned)
+    return aligned is not None and _agree(first, aligned, aligned=True)
 
 
-def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+def _agree(first: np.ndarray, second: np.ndarray, aligned: bool) -> bool:
     # The rim is left out: alignment has nothing to fill it with.
     inner = [picture[2:-2, 2:-2] for picture in (first, second)]
     spreads = [cv2.meanStdDev(part)[1].item() for part in inner]
@@ -50,12 +54,32 @@ def _agree(first: np.ndarray, second: np.ndarray) -> bool:
     if np.count_nonzero((shared > 0.1) & (shared > 0.5 * energy)) < LEAST_BLOCKS:
         return bool(np.abs(inner[0] - inner[1]).max() <= 1)
     difference = energy - shared - COMPRESSION_NOISE
-    return bool(
-        shared.sum() >= LEAST_DETAIL_CORRELATION * energy.sum()
-        and difference.sum() <= MOST_DIFFERENCE * energy.sum()
+    if (
+        shared.sum() < LEAST_DETAIL_CORRELATION * energy.sum()
+        or difference.sum() > MOST_DIFFERENCE * energy.sum()
         # One block may differ: an arrow, a letter.
-        and np.count_nonzero(difference > MOST_LOCAL_DIFFERENCE * energy) <= 1
+        or np.count_nonzero(difference > MOST_LOCAL_DIFFERENCE * energy) > 1
+    ):
+        return False
+    textures, shared_texture = _quiet_parts(one, other)
+    if shared_texture >= LEAST_TEXTURE * (np.mean(textures) + FAINT_TEXTURE):
+        return True
+    if min(textures) > FLAT and shared_texture < LEAST_TEXTURE * np.sqrt(np.prod(textures)):
+        return False  # each has a grain of its own
+    # Any two smooth outlines can be stretched to fit, so these must match as they lie, and closely.
+    return bool(
+        not aligned
+        and abs(first.mean() - second.mean()) <= PLAIN_BRIGHTNESS
+        and (energy - shared - PLAIN_NOISE).sum() <= MOST_DIFFERENCE * energy.sum()
     )
+
+
+def _quiet_parts(one: np.ndarray, other: np.ndarray) -> tuple[list[float], float]:
+    """Away from any outline: the energy of each picture's detail, and how much of it they share."""
+    around = cv2.GaussianBlur(one * one + other * other, (0, 0), 2)
+    quiet = around <= np.quantile(around, QUIET_SHARE)
+    one, other = one[quiet], other[quiet]
+    return [float(np.mean(each * each)) for each in (one, other)], float(np.mean(one * other))
 
 
 def _matched_details(first: np.ndarray, second: np.ndarray, contrast: float) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ FOLDS = 5
 MOST_IMAGES = 20_000
 MOST_CATEGORIES = 100
 STEPS = (0.1, 0.3, 0.5, 0.7, 0.9)
-LEAST_FLAGGED, NEARLY_PERFECT = 0.6, 0.9
+LEAST_FLAGGED, NOT_RULED_OUT, NEARLY_PERFECT = 0.6, 0.7, 0.9
 SITE_WORDS = frozenset(
     {"site", "hospital", "centre", "center", "clinic", "institution", "lab", "laboratory", "batch", "dataset"}
     | {"scanner", "manufacturer", "vendor", "device", "microscope", "camera", "kernel", "stain", "mpp"}
@@ -186,10 +186,12 @@ def _judge(
     who = f"The class '{label}'" if several else "The label"
     if flagged:
         finding = f"{who} can be {'' if auc >= NEARLY_PERFECT else 'partly '}told from {what} alone"
-    elif auc >= LEAST_FLAGGED or high >= 0.75:
-        finding = f"There are too few patients to say whether the label can be told from {what}"
+    elif low > 0.5 and auc >= LEAST_FLAGGED:
+        finding = f"{who} may be partly told from {what}, but the evidence is weak"
     elif low > 0.5:
         finding = f"{who} can hardly be told from {what}"
+    elif high >= NOT_RULED_OUT:
+        finding = f"There are too few patients to say whether the label can be told from {what}"
     else:
         finding = f"The label cannot be told from {what}"
     sentence = f"{finding} (AUC {auc:.2f}, 95% CI {low:.2f} to {high:.2f})."

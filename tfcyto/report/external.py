@@ -13,8 +13,7 @@ from tfcyto.report.page import Section
 from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
 from tfcyto.report.table import Table
 
-ARMS_IN_A_FIGURE = 6
-CELL_WIDTH, CELL_HEIGHT, MARGIN = 0.85, 0.65, 1.1  # inches
+CELL_WIDTH, CELL_HEIGHT, MARGIN, MOST_HEIGHT = 0.85, 0.65, 1.0, 9.0  # inches
 
 
 def external_section(folder: StudyFolder) -> Section | None:
@@ -22,9 +21,10 @@ def external_section(folder: StudyFolder) -> Section | None:
         return None
     matrix = external_matrix(folder)
     arms, limits = list(folder.record.arms), metric_range(matrix.metric, len(folder.record.classes))
+    columns, rows = _panels_that_fit(matrix)
+    starts = range(0, len(arms), columns * rows)
     maps = [
-        _heat_map(matrix, arms[start : start + ARMS_IN_A_FIGURE], limits, start // ARMS_IN_A_FIGURE)
-        for start in range(0, len(arms), ARMS_IN_A_FIGURE)
+        _heat_map(matrix, arms[at : at + columns * rows], limits, number) for number, at in enumerate(starts)
     ]
     by_class = matrix.by_class()
     drop = f"The drop in {matrix.measure}: how much worse a model does on another set than on its own held-out part."
@@ -45,12 +45,22 @@ def external_section(folder: StudyFolder) -> Section | None:
     )
 
 
+def _panel_size(matrix: Matrix) -> tuple[float, float]:
+    return CELL_WIDTH * len(matrix.test_sets), CELL_HEIGHT * len(matrix.train_sets) + 0.45
+
+
+def _panels_that_fit(matrix: Matrix) -> tuple[int, int]:
+    """Across and down a printed page."""
+    width, height = _panel_size(matrix)
+    return max(1, int((PAGE_WIDTH - 2 * MARGIN) // width)), max(1, int(MOST_HEIGHT // height))
+
+
 def _heat_map(matrix: Matrix, arms: list[str], limits: tuple[float, float], number: int) -> Plot:
-    width, height = CELL_WIDTH * len(matrix.test_sets), CELL_HEIGHT * len(matrix.train_sets) + 0.45
-    columns = int(np.clip((PAGE_WIDTH - 2 * MARGIN) // width, 1, len(arms)))
+    width, height = _panel_size(matrix)
+    columns = min(_panels_that_fit(matrix)[0], len(arms))
     rows = -(-len(arms) // columns)
     with plot_style():
-        figure = new_figure(columns * (width + 0.1) + 1.7 * MARGIN, rows * height + 0.45)
+        figure = new_figure(columns * (width + 0.1) + 2 * MARGIN, rows * height + 0.45)
         panels = figure.subplots(rows, columns, squeeze=False, sharey=True).ravel()
         for axes, arm in zip(panels, arms, strict=False):
             image = _panel(axes, matrix, [cell for cell in matrix.cells if cell.arm == arm], limits)
@@ -75,7 +85,7 @@ def _panel(axes: Axes, matrix: Matrix, cells: list[Cell], limits: tuple[float, f
             *([] if np.isnan(score.low) else [f"{score.low:.2f} to {score.high:.2f}"]),
             *([f"drop {cell.drop.value:.2f}"] if cell.drop and not np.isnan(cell.drop.value) else []),
         ]
-        ink = "white" if abs(image.norm(score.value) - 0.5) > 0.28 else "black"
+        ink = "white" if abs(np.interp(score.value, limits, (-1, 1))) > 0.56 else "black"
         value = "–" if np.isnan(score.value) else f"{score.value:.2f}"
         axes.text(column, row - 0.02, value, color=ink, ha="center", va="bottom", fontsize=10)
         axes.text(column, row + 0.03, "\n".join(lines), color=ink, ha="center", va="top", fontsize=6)

@@ -24,7 +24,7 @@ def write_severity(out: Path, severity: Severity) -> Path:
     )
     blocks: list[Plot | Table] = [
         _plot(severity),
-        Table("severity", severity.caption, severity.shown(), severity.exact()),
+        Table("severity", f"{severity.caption} n counts them.", severity.shown(), severity.exact()),
         Table("trend", caption, shown, tests),
     ]
     for block in blocks:
@@ -60,5 +60,5 @@ def _plot(severity: Severity) -> Plot:
             xlabel="stratum, and its patients",
             ylabel=wrap(f"mean probability of {severity.positive}", 50),
         )
-        figure.legend(drawn, names, loc="outside right upper")
+        figure.legend(drawn, names, loc="outside right upper")  # type: ignore[call-overload]
         return finish(figure, "severity", severity.caption)
