@@ -52,7 +52,8 @@ def test_three_formats_give_one_shape_and_only_qupath_counts_from_the_bounds(tmp
         f'<Coordinate Order="{n}" X="{outer[n][0]},0" Y="{outer[n][1]}"/>' for n in (0, 2, 1, 3)
     )
     (tmp_path / "a.XML").write_text(
-        f'<ASAP_Annotations><Annotations><Annotation Type="Polygon" PartOfGroup="a">{corners}</Annotation></Annotations></ASAP_Annotations>'
+        f'<ASAP_Annotations><Annotations><Annotation Type="Polygon" PartOfGroup="a">{corners}</Annotation>'
+        "</Annotations></ASAP_Annotations>"
     )
     holed = shapely.Polygon(outer, [hole])
     for name, expected in (("q.geojson", holed), ("i.xml", holed), ("a.XML", shapely.Polygon(outer))):
@@ -66,8 +67,9 @@ def test_three_formats_give_one_shape_and_only_qupath_counts_from_the_bounds(tmp
 
 def test_an_imagescope_ellipse_is_its_two_corners(tmp_path):
     (tmp_path / "e.xml").write_text(
-        '<Annotations><Annotation><Regions><Region Type="2" Text="b"><Vertex X="0" Y="0"/><Vertex X="40" Y="20"/></Region>'
-        '<Region Type="4"><Vertex X="0" Y="0"/><Vertex X="9" Y="9"/></Region></Regions></Annotation></Annotations>'
+        '<Annotations><Annotation><Regions><Region Type="2" Text="b"><Vertex X="0" Y="0"/><Vertex X="40" Y="20"/>'
+        '</Region><Region Type="4"><Vertex X="0" Y="0"/><Vertex X="9" Y="9"/></Region></Regions>'
+        "</Annotation></Annotations>"
     )
     (found,) = read_annotations(tmp_path / "e.xml")
     assert found.label == "b" and found.geometry.area == pytest.approx(np.pi * 20 * 10, rel=0.01)

@@ -176,6 +176,11 @@ def test_damaged_slides_are_reported_the_rest_go_on_and_a_second_run_resumes(tfc
     written = (tmp_path / "out" / before.path[0]).stat().st_mtime_ns
     tfcyto("tile", two_slides[0], "--out", tmp_path / "out")
     assert (tmp_path / "out" / before.path[0]).stat().st_mtime_ns == written
+    (tmp_path / "out" / before.path[0]).unlink()
+    assert (
+        "007: " in tfcyto("tile", two_slides[0], "--out", tmp_path / "out").stderr.split(", cut earlier")[0]
+    )
+    assert (tmp_path / "out" / before.path[0]).exists()
     tfcyto("tile", two_slides[0], "--out", tmp_path / "fresh", "--workers", 1)
     assert (tmp_path / "out/manifest.csv").read_text() == (tmp_path / "fresh/manifest.csv").read_text()
 

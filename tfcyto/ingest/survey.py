@@ -37,7 +37,7 @@ def survey(grid: Grid, workers: int | None) -> Survey:
     step = grid.extent * (1 - grid.tiling.overlap / grid.tiling.size)
     span = max(1, int(BLOCK_PIXELS * downsample / step))
 
-    def look(block: tuple[slice, slice]) -> None:
+    def look(block: tuple[slice, ...]) -> None:
         ys, xs = grid.ys[block[0]], grid.xs[block[1]]
         size = [math.ceil((each[-1] - each[0] + grid.extent) / downsample) for each in (xs, ys)]
         pixels, dark = grid.slide.read(level, int(xs[0]), int(ys[0]), *size)

@@ -218,8 +218,13 @@ def _label(record: dict[str, Any], drawn: list[Annotation], table: SlideTable, r
     name, tiles, counts = record["slide"], record["tiles"], record["counts"]
     corners = np.column_stack([tiles["x"], tiles["y"]])
     labels, missed = label_tiles(corners, record["extent"], drawn, table.label(name), rule)
+    columns = table.rows.get(name, {})
+    if (any(tiles.get("label", ())) and not any(labels["label"])) or (record.get("columns") and not columns):
+        warn(
+            f"{name} no longer has the labels or patient of the last run. Give --annotations and --slides again."
+        )
     tiles.update(labels.to_dict("list"))
-    record["columns"] = table.rows.get(name, {})
+    record["columns"] = columns
     if not counts["kept"]:
         warn(
             f"{name} gave no tiles: {counts['empty']:,} are empty and {counts['blurred']:,} blurred. "

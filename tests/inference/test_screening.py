@@ -1,0 +1,154 @@
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from tests.ingest.builders import read_csv, spoil_last_tiles, write_leica
+from tfcyto.data.images import read_image
+from tfcyto.errors import UserError
+from tfcyto.inference.predictor import load_predictor
+from tfcyto.inference.screening import screen_slides
+from tfcyto.ingest.annotations import read_annotations
+from tfcyto.ingest.tiling import tile_slides
+from tfcyto.synthetic.slides import write_cohort, write_slide
+
+STUDY = """
+data: {path: tiles/manifest.csv, image_size: 48}
+model: {name: tiny, weights: none}
+train: {epochs: 8, batch_size: 16, learning_rate: 0.003}
+split: {folds: 2, repeats: 1, validation: 0}
+"""
+SMALL = (1536, 1280)
+
+
+@pytest.fixture(scope="module")
+def folder(tfcyto, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("screening")
+    cohort = write_cohort(folder, slides=10, seed=0)
+    tile_slides([cohort.slides], folder / "tiles", annotations=cohort.annotations, slides_table=cohort.table)
+    (folder / "study.yaml").write_text(STUDY)
+    tfcyto("kfold", "--config", folder / "study.yaml", "--out", folder / "study")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def predictor(folder):
+    return load_predictor([folder / "study"])
+
+
+def test_planted_abnormal_cells_head_the_gallery_of_an_unseen_slide(tfcyto, folder, tmp_path):
+    cells = write_slide(tmp_path / "new.svs", seed=0, normal=60, abnormal=5)
+    result = tfcyto("predict", "--model", folder / "study", tmp_path / "new.svs", "--out", tmp_path / "out")
+    tiles = read_csv(tmp_path / "out/slides/new/tiles.csv")
+    corners = tiles[["x", "y"]].to_numpy()
+    # A nucleus is up to 25 px in radius, so it can show in the next tile too.
+    offsets = np.array([(c.x, c.y) for c in cells if c.label == "abnormal"])[:, None] - corners
+    shows = ((offsets > -25) & (offsets < 281)).all(axis=2)
+    assert shows[:, :4].any(axis=0).all() and shows[:, :8].any(axis=1).all()
+    page = (tmp_path / "out/slides/new/slide.html").read_text()
+    assert f"at x {tiles.x[0]}, y {tiles.y[0]}" in page and "not for diagnosis" in page
+    assert page.count("<img") > 1 + 24, "tiles come with Grad-CAM"
+    assert "suspicious" in result.stdout and not list(tmp_path.rglob("*.png"))
+    assert read_csv(tmp_path / "out/worklist.csv").score[0] == pytest.approx(tiles.score[:5].mean(), abs=1e-5)
+
+
+def test_scores_are_those_of_the_same_tiles_as_files_and_qupath_gets_them_from_the_bounds(
+    predictor, tmp_path
+):
+    pixels = np.full((1024, 2048, 3), 240, np.uint8)
+    for x, radius in ((200, 16), (900, 40), (1500, 26)):
+        cv2.circle(pixels, (x, 300), radius, (80, 50, 120), -1)
+    slide = write_leica(tmp_path / "s.scn", (4000, 3000), {(700, 900): pixels}, [(512, 256)])
+    screen_slides(predictor, [slide], tmp_path / "out")
+    screened = read_csv(tmp_path / "out/slides/s/tiles.csv")
+    both = tile_slides([slide], tmp_path / "tiles").tiles.merge(screened, on=["x", "y"], how="outer")
+    expected = predictor.probabilities([read_image(tmp_path / "tiles" / path) for path in both.path])
+    assert both.score.to_numpy() == pytest.approx(expected[:, predictor.classes.index("abnormal")], abs=1e-5)
+    geojson = tmp_path / "out/slides/s/tiles.geojson"
+    x, y = screened.x[0], screened.y[0]
+    assert read_annotations(geojson)[0].geometry.bounds == (x - 700, y - 900, x - 444, y - 644)
+    assert json.loads(geojson.read_text())["features"][0]["properties"]["measurements"] == {
+        "score": screened.score[0]
+    }
+
+
+def test_the_work_list_ranks_slides_and_never_calls_a_poor_one_negative(predictor, tmp_path, monkeypatch):
+    def by_nuclear_area(routes, pixels):
+        dark = (pixels(predictor.card.preprocessing, np.arange(len(routes)))[..., 1] < 120).mean(axis=(1, 2))
+        abnormal = np.clip(dark / 0.022, 0, 1) ** 2
+        return np.column_stack([abnormal, 1 - abnormal])
+
+    monkeypatch.setattr(predictor, "probabilities_by_route", by_nuclear_area)
+    slides = tmp_path / "slides"
+    plan = {
+        "n1": (15, 0),
+        "=<b>p1": (8, 8),
+        "p2": (8, 8),
+        "n2": (15, 0),
+        "few": (2, 0),
+        "bare": (0, 0),
+        "torn": (20, 0),
+    }
+    for seed, (name, cells) in enumerate(plan.items()):
+        write_slide(slides / f"{name}.svs", seed, *cells, SMALL)
+    spoil_last_tiles(slides / "torn.svs")
+    labels = ["normal", "abnormal", "Abnormal", "normal", "abnormal", "", "normal"]
+    pd.DataFrame({"slide": list(plan), "slide_label": labels}).to_csv(tmp_path / "t.csv", index=False)
+    screened = screen_slides(
+        predictor, [slides], tmp_path / "out", slides_table=tmp_path / "t.csv", min_tiles=10
+    )
+    worklist = screened.worklist
+    assert worklist.result.tolist() == ["suspicious"] * 2 + ["inadequate"] * 2 + ["failed"] + ["negative"] * 2
+    assert set(worklist.slide[:2]) == {"=<b>p1", "p2"} and worklist.score[2:5].isna().all()
+    scored = worklist.dropna(subset="score")
+    assert scored.score.is_monotonic_decreasing
+    metrics = read_csv(tmp_path / "out/metrics.csv").set_index("metric").value
+    assert metrics.auc == roc_auc_score(scored.slide_label != "normal", scored.score)
+    assert "2 slides inadequate or failed, 1 of them positive" in screened.accuracy.notes[0]
+    assert "<b>" not in screened.page.read_text() and "'=<b>p1" in (tmp_path / "out/worklist.csv").read_text()
+
+
+def test_a_slide_of_the_study_gets_its_held_out_scores_and_is_never_scored_by_a_model_that_saw_it(
+    folder, predictor, tmp_path
+):
+    slide = shutil.copy(folder / "slides/slide-01.svs", tmp_path / "renamed.svs")
+    assert "held it out" in screen_slides(predictor, [slide], tmp_path / "out").worklist.note[0]
+    tested = read_csv(folder / "study/predictions.csv").merge(
+        read_csv(folder / "tiles/manifest.csv"), on="path"
+    )
+    both = tested[tested.slide == "slide-01"].merge(
+        read_csv(tmp_path / "out/slides/renamed/tiles.csv"), on=["x", "y"]
+    )
+    assert len(both) > 40 and both.score.to_numpy() == pytest.approx(both.p_abnormal_x, abs=1e-3)
+
+    other_fold = next(member.path for member in predictor.members if member.key.fold != both.fold[0])
+    alone = load_predictor([shutil.copy(other_fold, tmp_path / "model.keras")])
+    (tmp_path / "t.csv").write_text("slide,slide_label\nrenamed,abnormal\n")
+    screened = screen_slides(alone, [slide], tmp_path / "seen", slides_table=tmp_path / "t.csv")
+    assert screened.worklist.trained_on[0] and screened.accuracy.table.exact.value.isna().all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--mpp", "1"], "screens at that scale only"),
+        (["--aggregate", "top0"], "Expected max, mean"),
+        (["--suspicious", "abnormel"], "Did you mean 'abnormal'"),
+        (["--slides", "t.csv"], "'cancer' is not a class"),
+        (["t.csv"], "apart from images"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(tfcyto, folder, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.csv").write_text("slide,label\nslide-01,cancer\n")
+    command = ("predict", "--model", folder / "study", folder / "slides/slide-01.svs", "--out", "out")
+    assert message in tfcyto(*command, *arguments, status=2).output and not (tmp_path / "out").exists()
+
+
+def test_a_full_folder_is_not_written_to(folder, predictor):
+    with pytest.raises(UserError, match="already exists"):
+        screen_slides(predictor, [folder / "slides"], folder)
