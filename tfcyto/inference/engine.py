@@ -32,6 +32,7 @@ class Engine:
         self._logits = backend.compiled(self._with_weights(model), start_keras().uses_xla)
         self._explainer = functools.cache(self._make_explainer)
         self._traced_size = 0
+        self._patches = next((layer for layer in model.layers if layer.name == PATCH_LAYER), None)
 
     def present_weights(self) -> Weights:
         return [ops.convert_to_tensor(variable.numpy()) for variable in self.model.weights]
@@ -60,7 +61,12 @@ class Engine:
         )
 
     def layers_with_maps(self) -> list[str]:
-        return [layer.name for layer in self.model.layers[1:] if self._side(layer) > 1]
+        layers = (
+            layer
+            for layer in self.model.layers[1:]
+            if not layer.name.endswith((".pad", ".repeat", ".resample"))
+        )
+        return [layer.name for layer in layers if self._side(layer) > 1]
 
     def find_layer(self, name: str | None) -> str:
         if name is not None and name not in (choices := self.layers_with_maps()):
@@ -68,15 +74,18 @@ class Engine:
                 f"The network has no layer '{name}' with a map to show. {did_you_mean(name, choices)} "
                 "`tfcyto gradcam --list-layers` lists them all."
             )
+        if name is None and self._side(self.model.get_layer(GRADCAM_LAYER)) == 1:
+            # With very small images the last map is one cell, so take the last stage that has more.
+            stages = (layer for layer in self.model.layers if isinstance(layer, keras.layers.Identity))
+            return next((layer.name for layer in list(stages)[::-1] if self._side(layer) > 1), GRADCAM_LAYER)
         return name or GRADCAM_LAYER
 
     def _side(self, layer: keras.Layer) -> int:
         """The side of the grid that the layer's output covers, or 0 if it covers none."""
         shape = layer.output.shape
-        patches = next((each for each in self.model.layers if each.name == PATCH_LAYER), None)
-        if patches is None or layer is patches:
+        if self._patches is None or layer is self._patches:
             return shape[1] if len(shape) == 4 else 0
-        side = patches.output.shape[1]
+        side = self._patches.output.shape[1]
         return side if len(shape) == 3 and shape[1] >= side**2 else 0
 
     def _make_explainer(self, name: str) -> Callable[..., Any]:

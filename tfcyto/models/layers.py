@@ -65,12 +65,11 @@ class Builder:
         *,
         bias: bool = False,
         depthwise: bool = False,
-        pad: bool = True,
     ) -> Tensor:
         """A convolution padded as PyTorch pads; at stride 2, Keras's `same` is a pixel off."""
-        if pad and stride > 1 and kernel > 1:
+        if stride > 1 and kernel > 1:
             x = self.apply("ZeroPadding2D", x, f"{name}.pad", padding=kernel // 2)
-        padding = "same" if pad and stride == 1 else "valid"
+        padding = "same" if stride == 1 else "valid"
         options = {"kernel_size": kernel, "strides": stride, "padding": padding, "use_bias": bias}
         if self._gabor_due:
             self._gabor_due = False

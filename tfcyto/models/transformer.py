@@ -113,9 +113,14 @@ class MlpActivation(keras.Layer):
 
 
 def patches(net: Builder, images: Tensor, width: int, size: int) -> Tensor:
-    x = net.conv(images, PATCH_LAYER, width, size, size, bias=True, pad=False)
-    net.starts[f"{PATCH_LAYER}/kernel"] = SMALL_RANDOM
-    return net.apply("Reshape", x, "patch_embed", target_shape=(x.shape[1] * x.shape[2], width))
+    """timm's convolution, as a dense layer: oneDNN has only a very slow kernel for a stride this long."""
+    side = images.shape[1] // size
+    x = net.apply("Reshape", images, "patch_embed.cut", target_shape=(side, size, side, 3 * size))
+    x = net.apply("Permute", x, "patch_embed.order", dims=(1, 3, 2, 4))
+    x = net.apply("Reshape", x, "patch_embed.flatten", target_shape=(side, side, 3 * size**2))
+    return net.apply(
+        "Reshape", linear(net, x, PATCH_LAYER, width), "patch_embed", target_shape=(side**2, width)
+    )
 
 
 def learned(net: Builder, x: Tensor, name: str, shape: tuple[int, ...], use: str, start: Start) -> Tensor:
