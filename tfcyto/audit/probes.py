@@ -15,6 +15,7 @@ from tfcyto.audit.appearance import Appearance
 from tfcyto.audit.findings import Probe
 from tfcyto.data.splits import Split, kfold_splits
 from tfcyto.errors import UserError
+from tfcyto.tables import unify_spellings
 
 FOLDS = 5
 MOST_IMAGES = 20_000
@@ -74,7 +75,7 @@ def run_probes(name: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: 
         _categories(facts["format"] + " " + facts["mode"]),
         _steps(appearance.border[rows]),
         _steps(appearance.brightness[rows]),
-        *(_categories(table[each]) for each in sites),
+        *(_categories(unify_spellings(table[each])) for each in sites),
     ]
     labels, classes = pd.factorize(table["label"], sort=True)
     groups = pd.factorize(table["block"])[0]
