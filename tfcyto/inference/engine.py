@@ -1,7 +1,7 @@
 """Running saved models. The folds of a study differ only in weights, so they share one network and trace."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from tfcyto.training import backend
 
 Weights = list[Any]
 
-MOST_IMAGES = 32
+# Given one image alone, TensorFlow's oneDNN convolutions take a path that is some 300 times slower.
+FEWEST_IMAGES, MOST_IMAGES = 2, 32
 BATCH_PIXELS = MOST_IMAGES * 224**2
 # Beyond this, an ensemble's further weights are read from disk each time that they are needed.
 KEPT_BYTES = 2 * 1024**3
@@ -28,7 +29,7 @@ class Engine:
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model
-        self.batch_size = int(np.clip(BATCH_PIXELS // model.input_shape[1] ** 2, 1, MOST_IMAGES))
+        self.batch_size = int(np.clip(BATCH_PIXELS // model.input_shape[1] ** 2, FEWEST_IMAGES, MOST_IMAGES))
         self._logits = backend.compiled(self._with_weights(model), start_keras().uses_xla)
         self._explainer = functools.cache(self._make_explainer)
         self._traced_size = 0
@@ -40,25 +41,18 @@ class Engine:
     def logits(self, weights: Weights, images: np.ndarray) -> np.ndarray:
         # Each new batch size costs a trace, so there are two at most: the first asked for, and the full one.
         if len(images) > self._traced_size:
-            self._traced_size = self.batch_size if self._traced_size else min(len(images), self.batch_size)
-        parts = []
-        for batch in _batches(images, self._traced_size):
-            padded = np.pad(batch, [(0, self._traced_size - len(batch)), (0, 0), (0, 0), (0, 0)])
-            parts.append(ops.convert_to_numpy(self._logits(weights, _tensor(padded)))[: len(batch)])
-        return np.concatenate(parts).astype(np.float64)
+            first_size = int(np.clip(len(images), FEWEST_IMAGES, self.batch_size))
+            self._traced_size = self.batch_size if self._traced_size else first_size
+        size = self._traced_size
+        return _in_batches(self._logits, weights, [images], size, size).astype(np.float64)
 
     def gradcam(
         self, weights: Weights, images: np.ndarray, classes: np.ndarray, layer: str | None
     ) -> np.ndarray:
         """Raw maps, on the layer's own grid."""
         explain = self._explainer(self.find_layer(layer))
-        size = max(1, self.batch_size // 2)
-        return np.concatenate(
-            [
-                ops.convert_to_numpy(explain(weights, _tensor(batch), ops.convert_to_tensor(wanted, "int32")))
-                for batch, wanted in zip(_batches(images, size), _batches(classes, size), strict=True)
-            ]
-        )
+        size = max(FEWEST_IMAGES, self.batch_size // 2)
+        return _in_batches(explain, weights, [images, classes], size, FEWEST_IMAGES)
 
     def layers_with_maps(self) -> list[str]:
         layers = (
@@ -107,7 +101,7 @@ class Engine:
                 logits = after([activations, images] if len(after.inputs) == 2 else [activations])
                 # What all the logits share has no effect on any probability, and training leaves it random.
                 logits = logits - ops.mean(logits, axis=1, keepdims=True)
-                return ops.sum(logits * ops.one_hot(classes, logits.shape[1])), None
+                return ops.sum(logits * ops.one_hot(ops.cast(classes, "int32"), logits.shape[1])), None
 
             activations = before(images)
             gradients, _ = backend.gradient_and_extras(evidence, activations)
@@ -149,9 +143,14 @@ class Engines:
         return opened
 
 
-def _batches(values: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    return (values[start : start + size] for start in range(0, len(values), size))
-
-
-def _tensor(images: np.ndarray) -> Any:
-    return ops.convert_to_tensor(images.astype(np.float32))
+def _in_batches(
+    function: Callable[..., Any], weights: Weights, arrays: list[np.ndarray], most: int, least: int
+) -> np.ndarray:
+    """Call `function` on `most` rows at a time, repeating rows to make up `least`."""
+    results = []
+    for start in range(0, len(arrays[0]), most):
+        rows = np.arange(start, min(start + most, len(arrays[0])))
+        padded = np.resize(rows, max(len(rows), least))
+        tensors = [ops.convert_to_tensor(array[padded].astype(np.float32)) for array in arrays]
+        results.append(ops.convert_to_numpy(function(weights, *tensors))[: len(rows)])
+    return np.concatenate(results)

@@ -53,9 +53,7 @@ def load_inputs(paths: Sequence[Path], predictor: Predictor, cache: ImageCache, 
     study = next((source.data for source in predictor.sources if source.data), DataSettings())
     tables = [_list(Path(path), len(paths) > 1, predictor, study, reading) for path in paths]
     table = pd.concat(tables, ignore_index=True).fillna("")
-    if (twice := table["file"].map(Path.resolve).duplicated()).any():
-        console.note(f"Listed more than once, and used once: {some_of(table['path'][twice])}.")
-        table = table[~twice].reset_index(drop=True)
+    table = _each_once(table)
     table["group"] = unify_spellings(table["group"])
     merged = {fold(label): fold(name) for name, labels in (study.classes or {}).items() for label in labels}
     class_of = {fold(name): name for name in predictor.classes}
@@ -111,6 +109,21 @@ def _list(
             "group": _groups(source, study, reading.group),
         }
     )
+
+
+def _each_once(table: pd.DataFrame) -> pd.DataFrame:
+    files = table["file"].map(lambda file: str(file.resolve()))
+    twice = files.duplicated()
+    if not twice.any():
+        return table
+    facts = table[["given_label", "group"]].map(fold).assign(file=files)
+    if (differs := twice & ~facts.duplicated()).any():
+        raise UserError(
+            f"Listed more than once, with different labels or patients: {some_of(table['path'][differs])}. "
+            "List each image once."
+        )
+    console.note(f"Listed more than once, and used once: {some_of(table['path'][twice])}.")
+    return table[~twice].reset_index(drop=True)
 
 
 def _loose_files(source: Source) -> list[str]:

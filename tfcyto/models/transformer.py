@@ -113,7 +113,7 @@ class MlpActivation(keras.Layer):
 
 
 def patches(net: Builder, images: Tensor, width: int, size: int) -> Tensor:
-    """timm's convolution, as a dense layer: oneDNN has only a very slow kernel for a stride this long."""
+    """Patches do not overlap, so timm's convolution is a dense layer on each."""
     side = images.shape[1] // size
     x = net.apply("Reshape", images, "patch_embed.cut", target_shape=(side, size, side, 3 * size))
     x = net.apply("Permute", x, "patch_embed.order", dims=(1, 3, 2, 4))

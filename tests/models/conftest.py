@@ -1,0 +1,3 @@
+from tfcyto.device import start_keras
+
+start_keras()
