@@ -25,7 +25,7 @@ METRICS = ("accuracy", "auc")
 DESIGNS = ("k-fold", "hold-out", "fixed")
 HOLDOUT_SHARE, FIXED_SHARE, VALIDATION = 0.2, 0.4, 0.1
 # Splitting is slow and never sees the features, so trials share this many cohort layouts and their splits.
-LAYOUTS = 40
+LAYOUTS = 20
 
 
 @dataclass(frozen=True)
@@ -85,12 +85,12 @@ def learn(
     features = rng.normal(0, TILE_SD, (len(labels), FEATURES)) + step * labels[:, None]
     features += rng.normal(0, PATIENT_SD, (groups.max() + 1, FEATURES))[groups]
     columns = np.column_stack([features, np.ones(len(labels)), 2 * labels - 1])
-    moments = np.array([(rows := columns[split.train]).T @ rows for split in splits])
+    moments = np.array([(rows := columns.take(split.train, axis=0)).T @ rows for split in splits])
     ridge = np.diag([PENALTY] * FEATURES + [0])
     weights = np.linalg.solve(moments[:, :-1, :-1] + ridge, moments[:, :-1, -1:])[..., 0]
     fits = []
     for split, fitted in zip(splits, weights, strict=True):
-        chance = expit(columns[split.test, :-1] @ fitted)
+        chance = expit(columns.take(split.test, axis=0)[:, :-1] @ fitted)
         cases = Cases(labels[split.test], np.array([1 - chance, chance]).T, (chance > 0.5).astype(int), 1)
         fits.append(Fit(split.repeat, split.fold, cases, split.test, groups[split.test], groups[split.test]))
     spread = np.linalg.norm(weights[:, :-1], axis=1) * np.hypot(PATIENT_SD, TILE_SD)

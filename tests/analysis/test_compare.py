@@ -256,6 +256,7 @@ MISTAKES = {
     "no column 'group'": lambda t: t.drop(columns="group"),
     "no probabilities": lambda t: t.drop(columns=["p_normal", "p_abnormal"]),
     "another label or group": lambda t: t.assign(label=t.label.where(t.repeat == 1, "normal")),
+    "repeat is 'Mean', a summary": lambda _: pd.DataFrame({"arm": "a", "repeat": [1, 2, "Mean"], "auc": 0.8}),
     "a header and no rows": lambda t: t[:0],
     "auc is 'about 0.9', not a number": lambda _: pd.DataFrame(
         {"arm": "a", "repeat": [1, 2, 3], "auc": [0.8, 0.7, "about 0.9"]}

@@ -22,8 +22,8 @@ MOST_SUBGROUPS = 50
 NOT_GIVEN = "(not given)"
 
 
-def _interval_note(comparison: Comparison) -> str:
-    return f"With 95% intervals over {comparison.unit}, where a figure rests on {LEAST_GROUPS} or more."
+def _interval_note(panel: Panel) -> str:
+    return f"With 95% intervals over {panel.unit}, where a figure rests on {LEAST_GROUPS} or more."
 
 
 def _listing(
@@ -40,7 +40,7 @@ def _listing(
     return Listing(name, caption, pd.DataFrame(shown, columns=header), pd.DataFrame(exact))
 
 
-def clinical(comparison: Comparison, panel: Panel) -> Iterator[Listing]:
+def clinical(panel: Panel) -> Iterator[Listing]:
     """By image, and by patient too where some patient has several images."""
     if not (evidence := panel.evidence):
         return
@@ -65,7 +65,7 @@ def clinical(comparison: Comparison, panel: Panel) -> Iterator[Listing]:
         )
     for level, title in levels.items():
         rows = {(name,): arm.at(level, evidence.aggregate) for name, arm in evidence.arms.items()}
-        caption = f"{title} {_interval_note(comparison)} {about if level == 'image' else ''}".strip()
+        caption = f"{title} {_interval_note(panel)} {about if level == 'image' else ''}".strip()
         yield _listing(f"clinical_by_{level}", caption, ["arm"], rows, metrics)
 
 
@@ -92,7 +92,7 @@ def per_class(comparison: Comparison, panel: Panel) -> Listing | None:
         for name, arm in panel.arms.items()
         for index, label in enumerate(classes)
     }
-    caption = f"Each class against the rest. {_interval_note(comparison)}"
+    caption = f"Each class against the rest. {_interval_note(panel)}"
     return _listing(
         "by_class", caption, ["arm", "class"], rows, ["auc", "sensitivity", "specificity", "ppv", "npv"]
     )
@@ -121,7 +121,7 @@ def subgroups(comparison: Comparison, panel: Panel, column: str) -> Listing:
                 images = len(np.unique(np.concatenate([fit.images for fit in part.fits])))
                 rows[value, name, images] = part.at(panel.level, panel.evidence.aggregate)
     caption = (
-        f"Results by {column}. {_interval_note(comparison)} A figure is undefined where a subgroup lacks a class "
+        f"Results by {column}. {_interval_note(panel)} A figure is undefined where a subgroup lacks a class "
         "that it needs. Gaps between subgroups are not tested."
     )
     metrics = list(dict.fromkeys([panel.metric, "accuracy", "sensitivity", "specificity"]))
@@ -170,7 +170,7 @@ def calibration(comparison: Comparison, panel: Panel) -> Listing:
     about = f"'{comparison.results.positive}'" if comparison.results.positive else "the likeliest class"
     return Listing(
         "calibration",
-        f"Calibration: the predicted probability of {about}, and how often it came true. {_interval_note(comparison)}",
+        f"Calibration: the predicted probability of {about}, and how often it came true. {_interval_note(panel)}",
         pd.DataFrame(shown, columns=["Arm", "Probability", "Share of cases", "Mean predicted", "Observed"]),
         pd.DataFrame(exact),
     )

@@ -49,6 +49,11 @@ class Panel:
     def title(self) -> str:
         return "Trained on {train_set}, tested on {test_set}".format(**self.sets) if self.sets else ""
 
+    @property
+    def unit(self) -> str:
+        """What the intervals are over."""
+        return "patients" if all(arm.grouped for arm in self.arms.values()) else "images"
+
     @functools.cached_property
     def arms(self) -> dict[str, Tested]:
         """At the level of the headline."""
@@ -152,8 +157,7 @@ class Comparison:
 
     @property
     def unit(self) -> str:
-        """What the intervals are over."""
-        return "patients" if self.grouped else "images" if len(self.panels) == 1 else "patients or images"
+        return " or ".join(dict.fromkeys(panel.unit for panel in self.panels)) or "patients"
 
     @property
     def measure(self) -> str:
@@ -219,10 +223,10 @@ class Comparison:
         if found.reason:
             return (
                 f"{where}{name} scored {found.value:.3f} ({self.measure}) on these images. What it would score on "
-                f"new {self.unit} cannot be answered: {found.reason}."
+                f"new {panel.unit} cannot be answered: {found.reason}."
             )
         return (
-            f"{where}On new {self.unit} like these, the {self.measure} of {name} is estimated at "
+            f"{where}On new {panel.unit} like these, the {self.measure} of {name} is estimated at "
             f"{found.value:.3f} (95% CI {found.low:.3f} to {found.high:.3f})."
         )
 

@@ -51,7 +51,7 @@ def results(comparison: Comparison, panel: Panel) -> Listing:
     runs, estimates = panel.by_repeat(), dict(panel.estimates)
     caption = (
         f"{heading(comparison.measure)}, as the mean over test parts. The interval allows for other "
-        f"{comparison.unit}; seed variation is the SD between repeats on these same images."
+        f"{panel.unit}; seed variation is the SD between repeats on these same images."
     )
     if panel.picked:
         estimates[PICKED] = panel.picked.estimate
@@ -68,7 +68,7 @@ def results(comparison: Comparison, panel: Panel) -> Listing:
     header = [
         "Arm",
         f"Mean {comparison.measure}",
-        f"95% interval over {comparison.unit}",
+        f"95% interval over {panel.unit}",
         "Seed variation (SD)",
         "Fits",
     ]
@@ -88,7 +88,7 @@ def differences(comparison: Comparison, panel: Panel) -> Listing:
         )
     return Listing(
         "differences",
-        f"Differences in {comparison.measure} on new {comparison.unit}. The p-values are adjusted for the number "
+        f"Differences in {comparison.measure} on new {panel.unit}. The p-values are adjusted for the number "
         "of comparisons; the intervals are not.",
         pd.DataFrame(shown, columns=["A", "B", "B − A", "95% CI", "Holm p", "Verdict"]),
         pd.DataFrame(

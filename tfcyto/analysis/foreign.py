@@ -13,6 +13,7 @@ from tfcyto.tables import find_column, fold, read_table, require_column, unify_s
 HEADINGS = ["arm", "repeat", "fold", "path", "group", "label"]
 SETS = ["train_set", "test_set"]
 NO_SCORE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–"}
+SUMMARIES = {"total", "sum", "mean", "average", "median", "sd", "std", "stdev"}
 # Probabilities printed to two decimals may miss a sum of 1 by this much for each class.
 ROUNDING = 0.006
 
@@ -54,7 +55,12 @@ def _numbers(cells: pd.Series) -> pd.Series:
     """NaN for what is no number. Scores have no thousands, so a comma is a decimal comma."""
     values = pd.to_numeric(cells, errors="coerce").astype(float)
     odd = cells[values.isna()]
-    plain = odd.str.replace(",", ".").str.replace("−", "-").str.removesuffix("%")
+    plain = (
+        odd.str.replace(r"\s", "", regex=True)
+        .str.replace(",", ".")
+        .str.replace("−", "-")
+        .str.removesuffix("%")
+    )
     values[odd.index] = pd.to_numeric(plain, errors="coerce") / np.where(odd.str.endswith("%"), 100, 1)
     return values.where(np.isfinite(values))
 
@@ -135,6 +141,11 @@ def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
 def _scores(table: pd.DataFrame, path: Path) -> Scores:
     for name in ("arm", "repeat"):
         require_column(table, name, path)
+    for heading in filter(None, (find_column(table, name) for name in ("arm", "repeat", "fold"))):
+        # An arm may well be called "mean", but then it has several runs.
+        lone = ~table[heading].duplicated(keep=False) | (fold(heading) != "arm")
+        summary = table[heading].str.casefold().isin(SUMMARIES) & lone
+        _refuse_rows(summary, table[heading], path, "a summary and not a run. Remove the row.")
     found = _keys(table, path, ["level", *SETS])
     _refuse_repeated(found, path)
     metrics = {}

@@ -152,9 +152,9 @@ def _below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
 def _auc(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     cases, controls = scores[is_case], scores[~is_case]
     wins = _below(cases, controls)
-    pairs = _total(is_case, groups) * _total(~is_case, groups)
     if groups is None:
-        return wins.sum() / pairs
+        return wins.sum(keepdims=True) / (len(cases) * len(controls))
+    pairs = _total(is_case, groups) * _total(~is_case, groups)
     # Leaving a group out removes its cases' wins and its controls' losses. A pair within it is among both.
     ranks = np.unique(scores, return_inverse=True)[1]
     keys, starts = groups * len(scores) + ranks, groups[is_case] * len(scores) - 0.5

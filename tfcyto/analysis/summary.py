@@ -38,7 +38,7 @@ def details(comparison: Comparison, panel: Panel, by: Sequence[str] = ()) -> Det
         raise UserError(f"--by: there is no '{by[0]}'. The table has no other column to group by.")
     figures: list[Listing | None] = []
     if panel.evidence:
-        figures = [*clinical.clinical(comparison, panel), clinical.per_class(comparison, panel)]
+        figures = [*clinical.clinical(panel), clinical.per_class(comparison, panel)]
         figures.append(clinical.calibration(comparison, panel))
     tests, ranking = seed_tables.seed_tests(comparison, panel)
     papers = [seed_tables.every_metric(comparison, panel) if tests else None, *tests]

@@ -19,7 +19,7 @@ from tfcyto.analysis.scoring import LOWER_IS_BETTER
 from tfcyto.errors import count
 
 UNGROUPED = (
-    "The images were declared independent (group: none). If any patient gave more than one, the same patients "
+    "Images were declared independent (group: none). If any patient gave more than one, the same patients "
     "were trained and tested on, and these results overstate how the models would do on new patients."
 )
 

@@ -61,6 +61,9 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
         yield "A final model was trained, with no test part."
         return
     done = fits[fits["status"] == "done"]
+    if done.empty:
+        yield "No fit has finished."
+        return
     times = count(done["repeat"].nunique(), "repeat")
     tested = [arm for panel in comparison.panels for arm in panel.arms.values() if arm.fits]
     share = f" of {tested[0].test_share:.0%} of the images" if tested and record.design == "holdout" else ""

@@ -61,7 +61,7 @@ def _headline(comparison: Comparison, panel: Panel) -> Iterator[object]:
     if panel.pairs:
         yield _table(display.differences(comparison, panel))
     if answered := [pair for pair in comparison.leading_pairs(panel) if not pair.difference.reason]:
-        yield comparison_plots.forest(answered, comparison.measure, comparison.unit)
+        yield comparison_plots.forest(answered, comparison.measure, panel.unit)
 
 
 def _clinical(comparison: Comparison, panel: Panel, further: Details) -> Iterator[object]:
@@ -76,7 +76,7 @@ def _clinical(comparison: Comparison, panel: Panel, further: Details) -> Iterato
     indices = [classes.index(positive)] if positive and len(classes) == 2 else range(len(classes))
     caption = (
         f"Curves for {cases}, averaged over test parts{' and classes' if len(indices) > 1 else ''}. Calibration "
-        f"is of {repr(positive) if positive else 'the likeliest class'}, with 95% intervals over {comparison.unit}."
+        f"is of {repr(positive) if positive else 'the likeliest class'}, with 95% intervals over {panel.unit}."
     ) + (f" In colour: {which}." if some else "")
     lines = {name: performance_plots.mean_curves(arm, indices) for name, arm in arms.items()}
     bands = next(table.exact for table in further.clinical if table.name == "calibration")
