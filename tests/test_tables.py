@@ -35,7 +35,13 @@ def test_tables_as_people_save_them(tmp_path, text):
 def test_a_workbook_with_a_title_and_a_sheet_of_notes(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         pd.DataFrame([["Read me"]]).to_excel(book, sheet_name="notes", header=False, index=False)
-        rows = [["Cohort"], [], ["path", "label", "patient"], ROWS[0], ["b, c.png", "None", 7]]
+        rows = [
+            ["Cohort", "", ""],
+            ["", "", ""],
+            ["path", "label", "patient"],
+            ROWS[0],
+            ["b, c.png", "None", 7],
+        ]
         pd.DataFrame(rows).to_excel(book, sheet_name="data", header=False, index=False)
     table = read_table(tmp_path / "t.xlsx", ["path"])
     assert table.to_numpy().tolist() == ROWS

@@ -25,14 +25,16 @@ def touch(root, *paths):
 
 
 def test_a_messy_table_is_the_clean_one(load):
-    messy = "File Name;LABEL;Patient ID\nb\\4.png;negative;P3\n./a/1.png;positive ;P1\na\\2.png;Negative;p1\nb/3.png;positive;P2"
+    messy = "File Name;LABEL;Patient ID\nb\\4.png;negative;P3\n"
+    messy += "./a/1.png;positive ;P1\na\\2.png;Negative;p1\nb/3.png;positive;P2"
     one, other = (load(text).table[["path", "label", "group"]].map(str.lower) for text in (CLEAN, messy))
     assert one.equals(other)
     assert load(messy).table["group"].nunique() == 3
 
 
 def test_every_row_is_used_or_reported(load):
-    extra = "c/5.png,,P4\nc/6.png,positive,\nc/7.png,odd,P5\nc/8 [x].png,positive,P6\n,positive,P7\na/1.png,positive,P1\n"
+    extra = "c/5.png,,P4\nc/6.png,positive,\nc/7.png,odd,P5\nc/8 [x].png,positive,P6\n"
+    extra += ",positive,P7\na/1.png,positive,P1\n"
     manifest = load(CLEAN + extra, classes=["negative", "positive"], exclude=["c/8 [x].png", "zzz*"])
     assert len(manifest.table) == 4
     assert dict(manifest.excluded.to_numpy()) == {

@@ -70,8 +70,9 @@ def test_the_folder_holds_what_the_manual_says(study):
     ]
     assert (splits.groupby(["fold", "group"])["role"].nunique() == 1).all()
     for (arm, fold), rows in predictions.groupby(["arm", "fold"]):
-        assert set(rows["path"]) == set(splits.query("fold == @fold and role == 'test'")["path"])
-        auc = metrics.query("arm == @arm and fold == @fold and level == 'image'")["auc"].item()
+        fit = f"fold == {fold}"
+        assert set(rows["path"]) == set(splits.query(f"{fit} and role == 'test'")["path"])
+        auc = metrics.query(f"arm == '{arm}' and {fit} and level == 'image'")["auc"].item()
         assert auc == pytest.approx(roc_auc_score(rows["label"] == "abnormal", rows["p_abnormal"]))
     assert len(StudyFolder(out).models()) == 4 and (out / "report.html").is_file()
     assert len(table(out / "history.csv")) == 4 * 3 and not list(out.rglob("checkpoint*"))
@@ -184,7 +185,7 @@ def test_patients_with_random_labels_are_learnt_only_when_they_leak(tmp_path, tf
     small = sets(
         "model.name=tiny",
         "data.image_size=32",
-        "train.epochs=10",
+        "train.epochs=20",
         "train.learning_rate=0.003",
         "train.augment=none",
         "split.repeats=1",
@@ -214,9 +215,8 @@ def test_jax_trains_with_sam_where_tensorflow_is_absent(study, config, tmp_path)
     command = ["kfold", "--config", config, "--out", tmp_path / "j", *sets("train.sam_rho=0.05")]
     done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True)
     assert done.returncode == 0 and "with JAX" in done.stderr, done.stderr
-    ours, theirs = (
-        table(tmp_path / "j/predictions.csv"),
-        table(study[0] / "predictions.csv").query("arm == 'sam_rho=0.05'"),
-    )
-    # Dropout's masks differ between the back ends.
-    assert np.corrcoef(ours["p_abnormal"], theirs["p_abnormal"])[0, 1] > 0.8
+    losses = table(tmp_path / "j/history.csv")["train_loss"]
+    expected = table(study[0] / "history.csv").query("arm == 'sam_rho=0.05'")["train_loss"]
+    # Not closer, as dropout's masks differ between the back ends.
+    assert list(losses) == pytest.approx(list(expected), rel=0.15)
+    assert (tmp_path / "j/report.html").is_file()

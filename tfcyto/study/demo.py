@@ -1,0 +1,90 @@
+"""The whole workflow on synthetic slides, offline: tile, run a two-arm study, screen a new slide."""
+
+import shlex
+from pathlib import Path
+
+from tfcyto import console, study
+from tfcyto.files import require_new, write_text
+from tfcyto.ingest.tiling import tile_slides
+from tfcyto.synthetic.slides import write_cohort, write_slide
+
+PATIENTS = 16
+
+STUDY_FILE = """\
+# The demo's study: does sharpness-aware minimisation help a small network on synthetic cells?
+
+data:
+  path: tiles/manifest.csv
+  image_size: 48
+
+model:
+  name: tiny
+
+train:
+  epochs: 12
+  batch_size: 16
+  learning_rate: 0.003
+
+split:
+  folds: 4
+  repeats: 2
+
+arms:
+  plain:
+    train.sam_rho: 0
+  sam:
+    train.sam_rho: 0.05
+"""
+
+
+def run_demo(out: Path) -> None:
+    require_new(out)
+
+    def step(number: int, what: str, *command: object) -> None:
+        console.note(f"\nStep {number} of 4: {what}")
+        if command:
+            console.note(f"$ tfcyto {shlex.join(map(str, command))}")
+
+    step(1, f"drawing synthetic slides of {PATIENTS} patients, with annotations, and one more to screen")
+    cohort, unseen = write_cohort(out, PATIENTS, seed=0), out / "new-patient.svs"
+    write_slide(unseen, seed=0)
+
+    tiles, config, results, screened = (out / name for name in ("tiles", "demo.yaml", "study", "screening"))
+    step(
+        2,
+        "cutting them into labelled tiles",
+        "tile",
+        cohort.slides,
+        "--slides",
+        cohort.table,
+        "--annotations",
+        cohort.annotations,
+        "--out",
+        tiles,
+    )
+    tile_slides([cohort.slides], tiles, slides_table=cohort.table, annotations=cohort.annotations)
+
+    step(3, "comparing two ways to train", "kfold", "--config", config, "--out", results)
+    write_text(config, STUDY_FILE)
+    study.kfold(config, out=results)
+
+    step(
+        4,
+        "screening the new slide",
+        "predict",
+        "--model",
+        results,
+        "--arm",
+        "plain",
+        unseen,
+        "--out",
+        screened,
+    )
+    from tfcyto.inference.predictor import load_predictor
+    from tfcyto.inference.screening import screen_slides
+
+    page = screen_slides(load_predictor([results], "plain"), [unseen], screened).page
+    console.say(f"\nOpen these in a browser:\n  {results / 'report.html'}\n  {page}")
+    console.note(
+        "Next, for your own images: tfcyto init DATA. For slides: tfcyto tile. For scans: tfcyto slices."
+    )
