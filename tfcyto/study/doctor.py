@@ -66,7 +66,9 @@ def check_statistics() -> str:
     import pingouin
     import scikit_posthocs
 
-    return f"pingouin {pingouin.__version__}, scikit-posthocs {scikit_posthocs.__version__} and matplotlib {matplotlib.__version__}"
+    return ", ".join(
+        f"{each.__name__} {each.__version__}" for each in (pingouin, scikit_posthocs, matplotlib)
+    )
 
 
 def check_cache() -> str:
