@@ -1,6 +1,6 @@
 """How often the headline test names a false winner, finds a true one, and how often an interval covers the truth.
 
-    python benchmarks/error_rates.py [--trials 1000] [--seed 0] [errors] [power]
+    python benchmarks/error_rates.py [--trials 1000] [--seed 2] [errors] [power]
 
 Each trial draws a synthetic cohort, splits it with tfcyto's splitter, trains two ridge classifiers, each on
 eight features of its own, and gives their predictions to the functions behind `tfcyto compare`.
@@ -124,7 +124,7 @@ def simulate(
             outcomes["answered"].append(not difference.reason)
             outcomes["winner"].append(difference.p < ALPHA)
             outcomes["second"].append(difference.p < ALPHA and difference.value > 0)
-            if not (alone := estimate(Tested(first, share), metric)).reason:
+            if shift == SHIFT and not (alone := estimate(Tested(first, share), metric)).reason:
                 outcomes["covered"].append(alone.low <= truth[metric] <= alone.high)
     return {
         metric: {name: float(np.mean(each)) for name, each in found.items()} for metric, found in seen.items()
@@ -167,7 +167,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*", help="errors, power or both (the default)")
     parser.add_argument("--trials", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=2)
     options = parser.parse_args()
     for table in options.tables or tables:
         tables[table](options.trials, options.seed)

@@ -22,7 +22,7 @@ LEAST_GROUPS = 6
 GROUPS_PER_DEGREE = 4
 # Patients move a result by being trained on as well as tested on. The size is from benchmarks/error_rates.py.
 TRAINING_ALLOWANCE = 1.2
-MOST_PR_REPLICATES = 50
+MOST_PR_REPLICATES, MOST_JACKKNIFED_PARTS = 50, 12
 NOISE = 1e-9
 CORRECTED_T, JACKKNIFE = "corrected resampled t", "jackknife over groups"
 
@@ -178,7 +178,14 @@ def _spread(tested: Tested, minus: Tested | None, metric: str) -> Estimate:
         # A test part that comes up again adds a seed, but no new look at the patients.
         means = np.bincount(part_of, scores) / np.bincount(part_of)
         variance = TRAINING_ALLOWANCE * (1 / len(means) + share / (1 - share)) * means.var(ddof=1)
-        degrees = max(1, min(len(means) - 1, size.scarcest - 1, size.effective / GROUPS_PER_DEGREE))
+        most = max(1, min(size.scarcest - 1, size.effective / GROUPS_PER_DEGREE))
+        degrees = min(len(means) - 1, most)
+        if not minus:
+            # Folds are drawn to be alike in their classes, so they can agree more than new cohorts would.
+            sample = parts[: max(MOST_JACKKNIFED_PARTS, tested.folds)]
+            within = np.nansum(_shifts(sample, blocks, metric) ** 2)
+            if _t(most) ** 2 * within > _t(degrees) ** 2 * variance:
+                variance, degrees = within, most
         return replace(found, variance=float(variance), degrees=float(degrees), method=CORRECTED_T)
     shifts = _shifts(fits, blocks, metric)
     if minus:
@@ -189,19 +196,23 @@ def _spread(tested: Tested, minus: Tested | None, metric: str) -> Estimate:
 
 
 def _shifts(fits: list[Fit], blocks: np.ndarray, metric: str, like: list[Fit] | None = None) -> np.ndarray:
-    """How the mean over runs moves when each block is left out. `like` lends its blocks to a paired arm."""
+    """How the mean over fits moves when each block is left out, scaled so that the squares sum to its variance.
+
+    `like` lends its blocks to a paired arm.
+    """
     unit_of = np.arange(len(blocks))
     if metric == "pr_auc":
         unit_of = np.random.default_rng(0).permutation(len(blocks)) % MOST_PR_REPLICATES
     shifts = np.zeros(unit_of.max() + 1)
     for fit, model in zip(fits, like or fits, strict=True):
         units, numbered = np.unique(unit_of[blocks.searchsorted(model.blocks)], return_inverse=True)
-        shifts[units] += leave_one_out(fit.cases, metric, numbered) - fit.score(metric)
+        moved = leave_one_out(fit.cases, metric, numbered) - fit.score(metric)
+        shifts[units] += moved * np.sqrt(1 - 1 / len(units))
     return shifts / len(fits)
 
 
 def _jackknife(found: Estimate, shifts: np.ndarray, runs: np.ndarray, scarcest: int) -> Estimate:
-    squares = (shifts - shifts.mean()) ** 2 * (1 - 1 / len(shifts))
+    squares = (shifts - shifts.mean()) ** 2
     between_runs = runs.var(ddof=1) / len(runs) if len(runs) > 1 else 0.0
     variance = squares.sum() + between_runs
     # Satterthwaite's rule, each group counting as one degree: where a few make the variance, it is unsure.

@@ -197,7 +197,7 @@ def _statistics(comparison: Comparison) -> Iterator[str]:
         yield "No interval over patients could be given."
         return
     tests = sum(not pair.difference.reason for pair in comparison.pairs)
-    methods = " or, on a fixed test set, ".join(used)
+    methods = "; on a fixed test set, from ".join(used)
     yield f"95% intervals{' and two-sided tests' if tests else ''} came from {methods}."
     if tests > 1:
         against = f" against {comparison.baseline}" if comparison.baseline else ""
