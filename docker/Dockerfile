@@ -15,7 +15,6 @@ COPY setup.cfg pyproject.toml README.md LICENSE ./
 COPY cli cli
 COPY configs configs
 COPY tfcyto tfcyto
-# hadolint ignore=DL3013
 RUN /opt/tfcyto/bin/pip install -c constraints.txt ".[ray,onnx]"
 
 # The volumes are open to any user, so that `--user "$(id -u)"` can own the results on the host.

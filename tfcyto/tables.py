@@ -20,8 +20,8 @@ SEPARATORS = ",;\t|"
 
 
 def fold(text: str) -> str:
-    """What two spellings of one label or id have in common: case and spacing are ignored."""
-    return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+    """What two spellings of one label or id have in common: case, spacing and width are ignored."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def column_key(name: str) -> str:

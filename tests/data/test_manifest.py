@@ -64,6 +64,7 @@ def test_groups_from_a_pattern_or_none(load):
     ("text", "settings", "message"),
     [
         (CLEAN.replace("patient", "slide"), {}, r"(?s)data\.group=slide.*group_pattern.*data\.group=none"),
+        (CLEAN + "c.png,negative.,P4\n", {}, "only by a full stop"),
         (CLEAN, {"group": "label"}, "only repeats the label"),
         (CLEAN, {"group": "patiant"}, "Did you mean 'patient'"),
         (CLEAN, {"group_pattern": "zzz"}, "matches no path"),

@@ -19,6 +19,14 @@ def class_of_labels(
     present = sorted(labels.unique(), key=natural_order)
     class_of = _merge(present, classes, source, notes) if classes else {label: label for label in present}
     names = set(class_of.values())
+    folded = set(map(fold, names))
+    if not classes and (
+        slips := [name for name in present if name.endswith(".") and fold(name[:-1]) in folded]
+    ):
+        raise UserError(
+            f"{source}: the label {some_of(map(repr, slips))} differs from another only by a full stop. "
+            "Correct it, or say which labels are which class in data.classes."
+        )
     if len(names) < 2:
         found = f"only {some_of(map(repr, names))}" if names else "no labelled image"
         raise UserError(f"{source}: a study needs two or more classes, and there is {found}.")
