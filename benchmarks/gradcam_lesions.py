@@ -16,6 +16,7 @@ from tfcyto.device import start_keras
 from tfcyto.inference.gradcam import is_empty
 
 SIZE, RADIUS, TRAINED_ON, TESTED_ON = 112, 16, 64, 32
+RANDOM_DRAWS = 8
 NETWORKS = ("mobilenetv3_large", "resnet18", "resnet50", "densenet121", "vgg16", "vit_small_dinov2")
 
 
@@ -50,12 +51,18 @@ def measure(name: str) -> None:
     network.model.get_layer("logits").set_weights([fitted.coef_.T * [0, 1], fitted.intercept_ * [0, 1]])
 
     images, centres = planted(random, np.ones(TESTED_ON))
-    engine, shares = Engine(network.model), []
-    for _ in range(2):
-        maps = engine.gradcam(engine.present_weights(), images, np.ones(TESTED_ON, int), None)
-        shares.append(share_found(maps, centres))
-        network.pretrained = {}
-        network.reset(0)
+    engine = Engine(network.model)
+
+    def explain(some: np.ndarray) -> np.ndarray:
+        return engine.gradcam(engine.present_weights(), some, np.ones(len(some), int), None)
+
+    trained, untrained = explain(images), []
+    # A dark disc stands out even to random filters, for or against the class, so one draw would say little.
+    network.pretrained = {}
+    for seed, some in enumerate(np.split(images, RANDOM_DRAWS)):
+        network.reset(seed)
+        untrained.append(explain(some))
+    shares = [share_found(maps, centres) for maps in (trained, np.concatenate(untrained))]
     print(f"{name}: {shares[0]:.0%} on the lesion, and {shares[1]:.0%} with random weights", flush=True)
 
 

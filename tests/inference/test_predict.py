@@ -215,7 +215,6 @@ def test_gradcam_peaks_on_the_lesion_but_not_with_random_weights(folds):
         network.reset(seed)
         saved.model.set_weights(network.model.get_weights())
         by_chance.append(share_found())
-    print(trained, by_chance)
     assert trained >= 0.9 and np.mean(by_chance) < 0.5
 
 
@@ -304,7 +303,8 @@ def test_a_study_exports_as_the_mean_of_its_models(study, new, tfcyto, tmp_path)
     tfcyto("export", "--model", study.path, "--out", tmp_path / "model")
     predictor, image = load_predictor([study.path]), read_image(new / "3.png")
     pixels = preprocess(image, predictor.card.preprocessing)[None].astype(np.float32)
-    found = tf.saved_model.load(str(tmp_path / "model")).serve(pixels)["probabilities"]
+    loaded = tf.saved_model.load(str(tmp_path / "model"))
+    found = loaded.serve(pixels)["probabilities"]
     np.testing.assert_allclose(found, predictor.probabilities([image]), atol=1e-5)
     assert json.loads((tmp_path / "model/tfcyto.json").read_text())["threshold"] == predictor.threshold
 

@@ -16,8 +16,8 @@ from tfcyto.errors import UserError
 from tfcyto.models.card import CARD_FILE, ModelCard
 from tfcyto.models.families.resnet import _shrink_kernel
 from tfcyto.models.gabor import gabor_filters
-from tfcyto.models.network import build_network
-from tfcyto.models.registry import check_model
+from tfcyto.models.network import Network, build_network
+from tfcyto.models.registry import check_model, model_info
 from tfcyto.models.saved import load_model, save_model
 
 PIXELS = IMAGES.astype(np.float32)
@@ -95,6 +95,16 @@ def test_a_frozen_backbones_two_halves_make_the_whole(pretrained):
     take_steps(network.head, 2, features)
     np.testing.assert_allclose(network.head(features), network.model(PIXELS), atol=1e-6)
     assert not network.features.trainable_variables
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "width"), [("large", 100, 960 + 40 + 112), ("small", 32, 576 + 24 + 48)]
+)
+def test_a_frozen_mobilenet_gives_features_from_three_scales(name, size, width):
+    settings = ModelSettings(name=f"mobilenetv3_{name}", freeze="backbone")
+    network = Network(model_info(settings.name), settings, size, 2, "float32")
+    assert network.features.output_shape == (None, width)
+    assert network.model.get_layer("gradcam").output.shape[-1] == width
 
 
 def test_resnet50r_answers_a_flat_image_as_the_7_by_7_kernel_does():

@@ -61,7 +61,7 @@ def export_model(predictor: Predictor, out: Path, format: str | None = None) -> 
         # On a log scale, since any two confident answers look alike as probabilities.
         logs = [np.log(np.maximum(each, 1e-30, dtype=float)) for each in (found, expected)]
         difference = float(np.abs(found - expected).max())
-        if not np.allclose(*logs, atol=LOG_TOLERANCE, rtol=LOG_TOLERANCE):
+        if not np.allclose(logs[0], logs[1], atol=LOG_TOLERANCE, rtol=LOG_TOLERANCE):
             raise UserError(
                 f"The exported model's probabilities differ from tfcyto's, by up to {difference:.2g}, so {out} "
                 "was not written. Try the other format, or the versions in constraints.txt."

@@ -58,7 +58,7 @@ class SingleModel:
 
     @property
     def data(self) -> DataSettings | None:
-        return self._cohort and self._cohort.data
+        return self._cohort.data if self._cohort else None
 
     def choose(self, image: Identity) -> Choice:
         seen = image.pixel_hash in self._hashes and not image.blank

@@ -116,9 +116,9 @@ class Predictor:
 
     def probabilities_by_route(self, routes: Sequence[Route], pixels: Pixels) -> np.ndarray:
         answers: dict[Member, np.ndarray] = {}
-        for member, rows in _rows_by_member(routes).items():
+        for member, asked in _rows_by_member(routes).items():
             answers[member] = np.zeros((len(routes), len(self.classes)))
-            answers[member][rows] = self._ask(member, pixels(member.card.preprocessing, rows))
+            answers[member][asked] = self._ask(member, pixels(member.card.preprocessing, asked))
         result = np.zeros((len(routes), len(self.classes)))
         for route, rows in _positions(routes).items():
             votes = [np.array([answers[member][rows] for member in c.members]) for c in route.choices]
@@ -253,7 +253,7 @@ def _positions(values: Iterable[T]) -> dict[T, list[int]]:
 
 
 def _rows_by_member(routes: Sequence[Route]) -> dict[Member, np.ndarray]:
-    found = defaultdict(list)
+    found: dict[Member, list[int]] = defaultdict(list)
     for route, rows in _positions(routes).items():
         for choice in route.choices:
             for member in choice.members:

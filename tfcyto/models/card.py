@@ -32,7 +32,7 @@ class ModelCard(BaseModel):
     tile_size: int | None = None
     window: str | None = None
     # `images.pixel_hash` of the training and validation images.
-    training_hashes: list[str] = Field([], repr=False)
+    training_hashes: list[str] = Field(default=[], repr=False)
 
     @field_validator("model")
     @classmethod

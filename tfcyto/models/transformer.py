@@ -165,7 +165,7 @@ def self_attention(net: Builder, x: Tensor, block: str, heads: int, talking: boo
     width = x.shape[-1]
     x = linear(net, layer_norm(net, x, f"{block}.norm1"), f"{block}.attn.qkv", 3 * width)
     for mixer in Attention.MIXERS if talking else ():
-        net.starts[f"{block}.attn/{mixer}.weight"] = lambda _, shape: np.eye(*shape)
+        net.starts[f"{block}.attn/{mixer}.weight"] = lambda _random, _shape: np.eye(heads)
         net.starts[f"{block}.attn/{mixer}.bias"] = constant(0)
     x = net.apply(Attention, x, f"{block}.attn", heads=heads, talking=talking)
     return linear(net, x, f"{block}.attn.proj", width)

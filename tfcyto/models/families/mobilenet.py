@@ -41,16 +41,30 @@ SMALL = (
 def mobilenet(stages: tuple[list[Block], ...], head_width: int, net: "Builder", x: Tensor) -> Tensor:
     x = net.batch_norm(net.conv(x, "conv_stem", 16, 3, 2), "bn1")
     x = net.end_stage(net.activate(x, "act1", SWISH), "stem")
+    stride, last_at_stride = 2, {}
     for stage, blocks in enumerate(stages):
         for index, block in enumerate(blocks):
             x = _inverted_residual(net, x, f"blocks.{stage}.{index}", block)
-        x = net.end_stage(x, f"stage{stage + 1}")
+        stride *= blocks[0].stride
+        x = last_at_stride[stride] = net.end_stage(x, f"stage{stage + 1}")
     last = f"blocks.{len(stages)}.0"
     x = net.batch_norm(net.conv(x, f"{last}.conv", 6 * x.shape[-1]), f"{last}.bn1")
-    x = net.global_pool(net.explain_here(net.activate(x, f"{last}.act", SWISH)))
-    if net.settings.freeze == "backbone":
-        return x  # the layer that follows belongs to the ImageNet classifier, and is no use untuned
-    return net.dense(x, "conv_head", head_width, activation=SWISH)
+    x = net.activate(x, f"{last}.act", SWISH)
+    if net.settings.freeze != "backbone":
+        return net.dense(net.global_pool(net.explain_here(x)), "conv_head", head_width, activation=SWISH)
+    # Untuned, the last layers suit ImageNet's objects, and the earlier maps still show texture.
+    # They join at the last map's resolution, so that Grad-CAM sees all that the classifier does.
+    earlier = [
+        net.apply(
+            "AveragePooling2D",
+            last_at_stride[each],
+            f"stride{each}",
+            pool_size=stride // each,
+            padding="same",
+        )
+        for each in (8, 16)
+    ]
+    return net.global_pool(net.explain_here(net.apply("Concatenate", [x, *earlier], "all_scales")))
 
 
 def _inverted_residual(net: "Builder", inputs: Tensor, name: str, block: Block) -> Tensor:
