@@ -61,7 +61,7 @@ class DataSettings(Section):
     positive: Name = None
     aggregate: Annotated[str, AnyCase] = "mean"
     exclude: Names = []
-    image_size: int = Field(224, ge=16, le=2048)
+    image_size: int = Field(default=224, ge=16, le=2048)
     equalize: Annotated[Equalize, AnyCase] = "none"
 
     @field_validator("classes", mode="before")
@@ -104,7 +104,7 @@ class ModelSettings(Section):
     name: str = "mobilenetv3_large"
     weights: str = "pretrained"
     head: Annotated[Literal["pooled", "classic"], AnyCase] = "pooled"
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
     gabor: bool = False
     freeze: Annotated[str, AnyCase] = "none"
 
@@ -124,10 +124,10 @@ class Schedule(Section):
     """Times are shares of the whole run, so a shorter run keeps the schedule's shape."""
 
     name: Annotated[Literal["constant", "warmup_step", "warmup_cosine"], AnyCase] = "warmup_cosine"
-    warmup: float = Field(0.1, ge=0, lt=1)
-    base: float = Field(2.0, ge=0, le=10)
+    warmup: float = Field(default=0.1, ge=0, lt=1)
+    base: float = Field(default=2.0, ge=0, le=10)
     steps: list[Share] = [0.6, 0.85]
-    factor: float = Field(0.1, gt=0, le=1)
+    factor: float = Field(default=0.1, gt=0, le=1)
 
     @model_validator(mode="before")
     @classmethod
@@ -138,9 +138,9 @@ class Schedule(Section):
 class Augment(Section):
     """What a study file's mapping leaves out is off."""
 
-    rotate: float = Field(0.0, ge=0, le=180)
+    rotate: float = Field(default=0.0, ge=0, le=180)
     flip: Annotated[Literal["none", "horizontal", "vertical", "both"], AnyCase] = "none"
-    shift: float = Field(0.0, ge=0, le=0.5)
+    shift: float = Field(default=0.0, ge=0, le=0.5)
 
     @model_validator(mode="before")
     @classmethod
@@ -153,16 +153,16 @@ class Augment(Section):
 
 
 class TrainSettings(Section):
-    epochs: int = Field(20, ge=1, le=100_000)
-    batch_size: int = Field(32, ge=2, le=8192)
+    epochs: int = Field(default=20, ge=1, le=100_000)
+    batch_size: int = Field(default=32, ge=2, le=8192)
     optimizer: Annotated[Literal["sgd", "adam", "adamw"], AnyCase] = "adamw"
-    learning_rate: float = Field(0.001, gt=0)
-    momentum: float = Field(0.9, ge=0, lt=1)
+    learning_rate: float = Field(default=0.001, gt=0)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     # Unset, it is 0.01 for AdamW and 0 otherwise: as an L2 term, 0.01 would be far too strong.
     weight_decay: Annotated[Annotated[float, Field(ge=0)] | None, BeforeValidator(_null_is_none)] = None
     schedule: Schedule = Schedule()
-    sam_rho: float = Field(0.0, ge=0)
-    sam_every: int = Field(1, ge=1)
+    sam_rho: float = Field(default=0.0, ge=0)
+    sam_every: int = Field(default=1, ge=1)
     balance: Annotated[Literal["none", "weights", "sampler"], AnyCase] = "none"
     patience: Annotated[Annotated[int, Field(ge=1)] | None, CanBeOff] = None
     target_sensitivity: Annotated[Share | None, CanBeOff] = None
@@ -182,14 +182,14 @@ class TrainSettings(Section):
 
 
 class SplitSettings(Section):
-    folds: int = Field(4, ge=2, le=1000)
-    repeats: int = Field(5, ge=1, le=1000)
-    validation: float = Field(0.1, ge=0, le=0.5)
+    folds: int = Field(default=4, ge=2, le=1000)
+    repeats: int = Field(default=5, ge=1, le=1000)
+    validation: float = Field(default=0.1, ge=0, le=0.5)
     # The hold-out's test share. Unset, it is 0.1 for `train` and 0.2 for `external`.
     test: Annotated[Annotated[float, Field(gt=0, le=0.5)] | None, BeforeValidator(_null_is_none)] = None
     # The manifest column that gives the split; `auto` takes one called `split`, and `none` draws our own.
     column: str = "auto"
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
 
 
 class CompareSettings(Section):

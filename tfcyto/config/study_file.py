@@ -144,7 +144,7 @@ def _grid_entries(grid: Any, origin: str, prefix: str = "") -> dict[str, Any]:
         return {}
     if not isinstance(grid, dict):
         raise UserError(f"{origin}: grid maps settings to lists of values, such as train.sam_rho: [0, 0.05].")
-    entries = {}
+    entries: dict[str, Any] = {}
     for key, values in grid.items():
         nested = isinstance(values, dict)
         entries |= _grid_entries(values, origin, f"{prefix}{key}.") if nested else {prefix + key: values}

@@ -102,13 +102,14 @@ class Worker:
         threshold = self._threshold(task, validation)
         if task.keep_model or filters_before is not None:
             model.write(trained.weights)
+        filters = gabor_filters(network)
         return replace(
             outcome,
             test=test,
             validation=validation,
             threshold=threshold,
             staged_model=self._stage_model(task, network, threshold) if task.keep_model else None,
-            gabor_filters=None if filters_before is None else (filters_before, gabor_filters(network)),
+            gabor_filters=None if filters_before is None or filters is None else (filters_before, filters),
             seconds=time.monotonic() - started,
         )
 
