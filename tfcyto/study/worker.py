@@ -58,7 +58,7 @@ class Worker:
         network.reset(int(np.random.SeedSequence(seed).generate_state(1)[0]))
         if network.head is not None and not arm.train.augment.active and inputs is None:
             model, pipeline = self._pure(network.head), None
-            inputs = self._features(arm.model, arm.data, precision)
+            inputs = self._features(arm.model.model_copy(update={"dropout": 0.0}), arm.data, precision)
         else:
             model = self._pure(network.model)
             pipeline = self._pipeline((arm.train.batch_size, arm.data.image_size))
