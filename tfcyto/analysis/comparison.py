@@ -226,8 +226,8 @@ class Comparison:
                 f"new {panel.unit} cannot be answered: {found.reason}."
             )
         return (
-            f"{where}{'on' if where else 'On'} new {panel.unit} like these, the {self.measure} of {name} is estimated at "
-            f"{found.value:.3f} (95% CI {found.low:.3f} to {found.high:.3f})."
+            f"{where}{'on' if where else 'On'} new {panel.unit} like these, the {self.measure} of {name} "
+            f"is estimated at {found.value:.3f} (95% CI {found.low:.3f} to {found.high:.3f})."
         )
 
     def notes(self) -> list[str]:

@@ -90,7 +90,7 @@ def _earlier_files(page: Path, files: Path) -> set[str]:
 
 
 def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str], images: bool) -> list[str]:
-    """What was asked for, the settings that several arms share a value of, and columns such as site or sex."""
+    """What was asked for, the settings that divide the arms evenly, and columns such as site or sex."""
     cohort, factors = study.images, pd.DataFrame(comparison.results.factors).T
     broad = []
     for column in cohort.columns.difference(OWN_COLUMNS, sort=False):
@@ -109,7 +109,8 @@ def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str],
         and column.casefold() != "split"
         and len(cohort[[column, "label"]].drop_duplicates()) > len(study.record.classes)
     ]
-    varied = factors.loc[:, factors.nunique().between(2, len(factors) - 1)]
+    even = factors.apply(lambda values: values.value_counts().nunique() == 1)
+    varied = factors.loc[:, even & factors.nunique().between(2, len(factors) - 1)]
     # Settings that always change together give the same table.
     distinct = (
         varied.loc[:, ~varied.apply(lambda values: pd.factorize(values)[0]).T.duplicated()]
