@@ -1,4 +1,4 @@
-"""Faster ways for TensorFlow to compute some of Keras's layers on a CPU. The results are the same.
+"""Faster ways for TensorFlow to compute some of Keras's layers on a CPU. Only their rounding differs.
 
 They stand in for the layers' own only while a step is traced, so models stay plain Keras.
 """
@@ -12,6 +12,11 @@ from unittest import mock
 
 import keras
 import tensorflow as tf
+
+from tfcyto.training import winograd
+
+# With fewer channels Winograd's transforms cost more than they save; on larger batches, too much memory.
+WINOGRAD_CHANNELS, WINOGRAD_VALUES = 64, 2**25
 
 
 @contextmanager
@@ -29,6 +34,10 @@ def _kernel_for(layer: keras.Layer) -> Callable[..., Any] | None:
         return _batch_norm if layer.center and layer.scale else None
     if kind is layers.Conv2D and layer.kernel_size == layer.strides == (1, 1) and layer.groups == 1:
         return _pointwise
+    if kind is layers.Conv2D and (layer.kernel_size, layer.padding, layer.groups) == ((3, 3), "same", 1):
+        _, height, width, channels = layer.input.shape
+        plain = layer.strides == layer.dilation_rate == (1, 1) and height == width > 1
+        return _winograd if plain and min(channels, layer.filters) >= WINOGRAD_CHANNELS else None
     if (
         kind is layers.DepthwiseConv2D
         and layer.strides == layer.dilation_rate == (1, 1)
@@ -59,6 +68,12 @@ def _pointwise(layer: keras.Layer, x: Any) -> Any:
     """oneDNN's matrix product has a faster gradient than its 1 × 1 convolution."""
     y = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), tf.reshape(layer.kernel.value, layer.kernel.shape[2:]))
     return _finish(layer, tf.reshape(y, (*x.shape[:3], layer.filters)))
+
+
+def _winograd(layer: keras.Layer, x: Any) -> Any:
+    if math.prod(x.shape) > WINOGRAD_VALUES:
+        return keras.layers.Conv2D.call(layer, x)
+    return _finish(layer, winograd.convolve(x, layer.kernel.value))
 
 
 def _small_depthwise(layer: keras.Layer, x: Any) -> Any:
