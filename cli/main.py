@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import io
 import pkgutil
 import sys
 from pathlib import Path
@@ -38,6 +39,10 @@ def main() -> None:
 
     New here? Run `tfcyto demo`, then `tfcyto init YOUR_DATA`.
     """
+    # Redirected output on Windows has an encoding without signs such as − and ρ.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
 
 
 for found in pkgutil.iter_modules([str(Path(__file__).parent)]):
