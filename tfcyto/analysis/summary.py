@@ -86,6 +86,10 @@ def print_results(folder: StudyFolder) -> None:
     _show_verdict(comparison)
 
 
+def print_verdict(folder: StudyFolder) -> None:
+    _show_verdict(compare_results(gather({folder.path: folder})))
+
+
 def print_comparison(comparison: Comparison, by: Sequence[str] = ()) -> None:
     further = [(panel, details(comparison, panel, by)) for panel in comparison.panels]
     console.say(f"ON NEW {comparison.unit.upper()}\n")

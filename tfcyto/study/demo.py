@@ -21,7 +21,7 @@ model:
   name: tiny
 
 train:
-  epochs: 12
+  epochs: 8
   batch_size: 16
   learning_rate: 0.003
 

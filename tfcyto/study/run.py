@@ -131,7 +131,7 @@ def _conclude(request: Request, store: Store) -> StudyResult:
 
 def _report(folder: StudyFolder) -> None:
     from tfcyto.analysis.external import print_matrix
-    from tfcyto.analysis.summary import print_results
+    from tfcyto.analysis.summary import print_results, print_verdict
     from tfcyto.report.study import write_report
 
     console.note("Writing the report.")
@@ -142,5 +142,10 @@ def _report(folder: StudyFolder) -> None:
         write_gallery_maps(folder)
     report = write_report(folder.path)
     console.note("")
-    (print_matrix if folder.record.design == "external" else print_results)(folder)
+    if folder.record.design != "external":
+        print_results(folder)
+    else:
+        print_matrix(folder)
+        if len(folder.record.arms) > 1:
+            print_verdict(folder)
     console.say(f"The report is {report}")
