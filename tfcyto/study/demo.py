@@ -15,6 +15,7 @@ STUDY_FILE = """\
 
 data:
   path: tiles/manifest.csv
+  aggregate: top5
   image_size: 48
 
 model:
