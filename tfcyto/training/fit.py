@@ -55,7 +55,8 @@ class Fit:
         while not self._is_over(history):
             progress.state, row = self._epoch(progress.state, len(history), on_step)
             history.append(row)
-            if not np.isfinite([row["train_loss"], row.get("validation_loss", 0)]).all():
+            losses = [row["train_loss"], row.get("validation_loss", 0)]
+            if not (np.isfinite(losses).all() and self.trainer.model.is_finite(progress.state.weights)):
                 return Trained(progress.state.weights, history, len(history), diverged=True)
             if stops_early and _best_epoch(history) == len(history):
                 progress.best = backend.to_host(progress.state.weights)

@@ -84,6 +84,7 @@ class PureModel:
         self.size = sum(self._sizes)
         self.decayed = sum(itertools.compress(self._sizes, map(_decays, self._in_vector)))
         self._logits = backend.compiled(lambda weights, inputs: self(weights, inputs, False)[0], xla)
+        self._finite = backend.compiled(_all_finite, xla)
 
     def __call__(self, weights: Weights, inputs: Any, training: bool) -> tuple[Any, list[Any], list[Any]]:
         """The logits, `others` as the call leaves them, and the layers' regularisation losses."""
@@ -113,6 +114,10 @@ class PureModel:
         """For up to PREDICTION_BATCH inputs, padded to that many: outside training, rows do not mix."""
         padding = [(0, PREDICTION_BATCH - len(inputs))] + [(0, 0)] * (inputs.ndim - 1)
         return self._logits(weights, backend.to_device(np.pad(inputs, padding)))
+
+    def is_finite(self, weights: Weights) -> bool:
+        """The loss alone may not show divergence: oneDNN's ReLU turns NaN into 0."""
+        return bool(backend.to_host(self._finite(weights)))
 
     @property
     def _ends(self) -> list[int]:
@@ -203,6 +208,13 @@ class Trainer:
 
     def _decay(self, weights: Any, rate: Any) -> Any:
         return ops.pad(weights[: self.model.decayed] * rate, [(0, self.model.size - self.model.decayed)])
+
+
+def _all_finite(weights: Weights) -> Any:
+    floats = [
+        each for each in (weights.trainable, *weights.others) if keras.backend.is_float_dtype(each.dtype)
+    ]
+    return ops.all(ops.isfinite(ops.concatenate([ops.reshape(each, (-1,)) for each in floats])))
 
 
 def _decays(variable: keras.Variable) -> bool:
