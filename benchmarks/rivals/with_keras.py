@@ -89,7 +89,13 @@ def study(labels_file: str, splits_file: str) -> None:
             1e-5, steps - steps // 10, warmup_target=1e-3, warmup_steps=steps // 10
         )
         model = build("mobilenetv3_large", SIZE, keras.optimizers.AdamW(rate, weight_decay=0.01))
-        model.fit(augmented(train, BATCH), validation_data=validation.batch(BATCH), epochs=EPOCHS, shuffle=False, verbose=0)
+        model.fit(
+            augmented(train, BATCH),
+            validation_data=validation.batch(BATCH),
+            epochs=EPOCHS,
+            shuffle=False,
+            verbose=0,
+        )
         logits = model.predict(test.batch(BATCH), verbose=0)
         roc_auc_score(labels[rows[2]], logits[:, 1] - logits[:, 0])
     print("no AUC: it starts from random weights")
