@@ -9,6 +9,7 @@ from tfcyto.config.schema import Arm, Preprocessing
 from tfcyto.data.cache import CachedImages
 from tfcyto.data.splits import Split
 from tfcyto.folder.record import FitKey
+from tfcyto.training.epochs import steps_per_epoch
 
 CHECKPOINT = "checkpoint.npz"
 
@@ -38,7 +39,7 @@ class Task:
 
     @property
     def steps(self) -> int:
-        return self.arm.train.epochs * -(-len(self.split.train) // self.arm.train.batch_size)
+        return self.arm.train.epochs * steps_per_epoch(len(self.split.train), self.arm.train.batch_size)
 
 
 @dataclass(frozen=True)

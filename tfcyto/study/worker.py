@@ -131,7 +131,7 @@ class Worker:
                 "model": task.arm.model,
                 "aggregate": self.data.aggregate,
                 "threshold": threshold,
-                "training_hashes": sorted({self.data.pixel_hashes[image] for image in seen}),
+                "training_hashes": [self.data.pixel_hashes[image] for image in seen],
                 **task.scale,
             }
         )
