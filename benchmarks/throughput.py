@@ -19,10 +19,11 @@ RIVALS = Path(__file__).parent / "rivals"
 CPU_CASES = ["mobilenetv3_large:128:16", "vgg16:128:16", "resnet50:128:16", "densenet121:128:16"]
 GPU_CASES = ["vgg16:256:32", "resnet50:224:8", "resnet50:224:32"]
 MODES = {"plain": {}, "SAM": {"sam_rho": 0.05}, "LookSAM": {"sam_rho": 0.05, "sam_every": 5}}
-ROUNDS = 3
 
 
-def time_tfcyto(name: str, size: int, batch: int, steps: int, modes: list[str]) -> dict[str, float]:
+def time_tfcyto(
+    name: str, size: int, batch: int, steps: int, rounds: int, modes: list[str]
+) -> dict[str, float]:
     """The modes take turns, so that a slow spell of the machine falls on all of them."""
     import numpy as np
 
@@ -52,7 +53,7 @@ def time_tfcyto(name: str, size: int, batch: int, steps: int, modes: list[str]) 
                 Task(FitKey(arm=mode, repeat=1, fold=1), arm, split, 0, Path(folder), False)
             )
             states[mode] = fits[mode].trainer.start()
-        for epoch in range(ROUNDS + 1):
+        for epoch in range(rounds + 1):
             for mode, fit in fits.items():
                 started = asked = time.perf_counter()
                 for made in fit.batches(epoch):
@@ -62,7 +63,12 @@ def time_tfcyto(name: str, size: int, batch: int, steps: int, modes: list[str]) 
                 backend.to_host(states[mode].totals)
                 seconds[mode].append(time.perf_counter() - started)
     speeds = {mode: steps * batch / statistics.median(times[1:]) for mode, times in seconds.items()}
-    return speeds | {"waiting for input, %": 100 * waited / sum(seconds["plain"][1:])}
+    costs = {
+        f"{mode} in plain steps": statistics.median(np.divide(seconds[mode], seconds["plain"])[1:])
+        for mode in modes
+        if mode != "plain"
+    }
+    return speeds | costs | {"waiting for input, %": 100 * waited / sum(seconds["plain"][1:])}
 
 
 def main() -> None:
@@ -72,21 +78,25 @@ def main() -> None:
     parser.add_argument(
         "--modes", help="of plain,SAM,LookSAM; the default is plain on a CPU and all on a GPU"
     )
-    parser.add_argument("--steps", type=int, help="in each of three timed rounds")
+    parser.add_argument("--steps", type=int, help="in each timed round")
+    parser.add_argument("--rounds", type=int, default=3, help="timed, after one that is not")
     parser.add_argument("--torch-python", default=sys.executable)
     parser.add_argument("--only", choices=["tfcyto", "Keras", "PyTorch"])
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     asked = parser.parse_args()
     steps = asked.steps or (100 if asked.gpu else 5)
     modes = asked.modes or (",".join(MODES) if asked.gpu else "plain")
+    if "plain" not in modes.split(","):
+        parser.error("--modes must include plain, which the others are measured against")
     for case in asked.cases or (GPU_CASES if asked.gpu else CPU_CASES):
         name, size, batch = case.split(":")
         if asked.child:
-            print(json.dumps(time_tfcyto(name, int(size), int(batch), steps, modes.split(","))))
+            print(json.dumps(time_tfcyto(name, int(size), int(batch), steps, asked.rounds, modes.split(","))))
             continue
-        shape = ["throughput", name, size, batch, str(steps), modes]
+        shape = ["throughput", name, size, batch, str(steps), str(asked.rounds), modes]
+        options = [f"--steps={steps}", f"--rounds={asked.rounds}", f"--modes={modes}"]
         commands = {
-            "tfcyto": [sys.executable, __file__, case, "--child", f"--steps={steps}", f"--modes={modes}"],
+            "tfcyto": [sys.executable, __file__, case, "--child", *options],
             "PyTorch": [asked.torch_python, RIVALS / "with_torch.py", *shape],
             **({} if asked.gpu else {"Keras": [sys.executable, RIVALS / "with_keras.py", *shape]}),
         }
@@ -94,7 +104,7 @@ def main() -> None:
             if asked.only in (None, who):
                 output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
                 speeds = ", ".join(
-                    f"{mode} {value:.1f}" for mode, value in json.loads(output.splitlines()[-1]).items()
+                    f"{mode} {value:.2f}" for mode, value in json.loads(output.splitlines()[-1]).items()
                 )
                 print(f"{name} at {size} px, batch {batch}, {who}: {speeds}", flush=True)
 

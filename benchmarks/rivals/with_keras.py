@@ -1,7 +1,7 @@
 """What a practised Keras user would write: keras.applications, a cached tf.data pipeline, and `fit`.
 
     with_keras.py study LABELS.csv SPLITS.csv
-    with_keras.py throughput MODEL SIZE BATCH STEPS MODES
+    with_keras.py throughput MODEL SIZE BATCH STEPS ROUNDS MODES
 
 The networks start from random weights, which train at the same speed and spare the script their loading.
 """
@@ -51,13 +51,13 @@ def augmented(dataset: tf.data.Dataset, batch: int) -> tf.data.Dataset:
     )
 
 
-def throughput(name: str, size: str, batch: str, steps: str, _modes: str) -> None:
+def throughput(name: str, size: str, batch: str, steps: str, rounds: str, _modes: str) -> None:
     images = int(steps) * int(batch)
     pixels = np.random.default_rng(0).integers(0, 256, (images, int(size), int(size), 3), np.uint8)
     dataset = augmented(tf.data.Dataset.from_tensor_slices((pixels, np.arange(images) % 2)), int(batch))
     model, ends = build(name, int(size), keras.optimizers.SGD(1e-4, momentum=0.9)), []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(dataset, epochs=4, callbacks=[clock], verbose=0)
+    model.fit(dataset, epochs=int(rounds) + 1, callbacks=[clock], verbose=0)
     print(json.dumps({"plain": images / statistics.median(np.diff(ends))}))
 
 

@@ -1,7 +1,7 @@
 """What a practised PyTorch user would write: decoded once, batched augmentation, channels-last, fused steps.
 
 with_torch.py study LABELS.csv SPLITS.csv
-with_torch.py throughput MODEL SIZE BATCH STEPS MODES
+with_torch.py throughput MODEL SIZE BATCH STEPS ROUNDS MODES
 """
 
 import json
@@ -63,7 +63,7 @@ def step(model, optimizer, images, labels, rho: float = 0.0) -> None:
     optimizer.step()
 
 
-def throughput(name: str, size: str, batch: str, steps: str, modes: str) -> None:
+def throughput(name: str, size: str, batch: str, steps: str, rounds: str, modes: str) -> None:
     model, speeds = build(name, pretrained=False), {}
     optimizer = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.9, fused=True)
     pixels = torch.randint(0, 256, (8, int(batch), int(size), int(size), 3), dtype=torch.uint8)
@@ -71,7 +71,7 @@ def throughput(name: str, size: str, batch: str, steps: str, modes: str) -> None
     labels = torch.arange(int(batch), device=DEVICE) % 2
     for mode in (mode for mode in modes.split(",") if mode != "LookSAM"):
         seconds = []
-        for _ in range(4):
+        for _ in range(int(rounds) + 1):
             started = time.perf_counter()
             for at in range(int(steps)):
                 step(model, optimizer, prepare(pixels[at % 8], True), labels, 0.05 * (mode == "SAM"))
