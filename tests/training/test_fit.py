@@ -67,7 +67,8 @@ def test_flips_turns_and_shifts_are_numpys(warp):
 
 
 def test_the_device_and_the_host_augment_alike():
-    transforms = draw_transforms(16, Augment(rotate=180, flip="both", shift=0.3), np.random.default_rng(0))
+    augment = Augment(rotate=180, flip="both", shift=0.3, zoom=1)
+    transforms = draw_transforms(16, augment, np.random.default_rng(0))
     on_device = backend.to_host(warp_on_device(*backend.to_device((IMAGES, transforms))))
     assert np.abs(on_device - warp_on_host(IMAGES, transforms)).mean() < 1.5
 
@@ -75,6 +76,15 @@ def test_the_device_and_the_host_augment_alike():
 def test_rotation_is_in_degrees():
     turns = draw_transforms(2000, Augment(rotate=10), np.random.default_rng(0))
     assert np.degrees(np.abs(np.arctan2(turns[:, 1, 0], turns[:, 0, 0]))).max() == pytest.approx(10, abs=0.1)
+
+
+def test_zoom_scales_width_and_height_apart_and_within_its_limit():
+    square = np.pad(np.full((400, 80, 80, 3), 255, np.uint8), [(0, 0), (60, 60), (60, 60), (0, 0)])
+    zoomed = warp_on_host(square, draw_transforms(400, Augment(zoom=0.5), np.random.default_rng(0)))
+    widths, heights = (line.sum(axis=1) / 255 / 80 for line in (zoomed[:, 100, :, 0], zoomed[:, :, 100, 0]))
+    for sides in (widths, heights):
+        assert (sides.min(), np.median(sides), sides.max()) == pytest.approx((1 / 1.5, 1, 1.5), abs=0.05)
+    assert abs(np.corrcoef(widths, heights)[0, 1]) < 0.15
 
 
 def test_early_stopping_restores_the_best_epoch(tmp_path):

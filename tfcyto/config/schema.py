@@ -141,6 +141,7 @@ class Augment(Section):
     rotate: float = Field(default=0.0, ge=0, le=180)
     flip: Annotated[Literal["none", "horizontal", "vertical", "both"], AnyCase] = "none"
     shift: float = Field(default=0.0, ge=0, le=0.5)
+    zoom: float = Field(default=0.0, ge=0, le=1)
 
     @model_validator(mode="before")
     @classmethod

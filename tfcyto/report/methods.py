@@ -135,6 +135,7 @@ def _recipe(arm: Arm, pretrained: bool) -> list[str]:
             else [f"{augment.flip.replace('both', 'horizontal and vertical')} flips"]
         ),
         *([f"shifts (up to {augment.shift:.0%})"] if augment.shift else []),
+        *([f"zooms (by a factor of up to {1 + augment.zoom:g} along each axis)"] if augment.zoom else []),
     ]
     stopping = (
         f"up to {count(train.epochs, 'epoch')}, stopping after {train.patience} without a lower validation "

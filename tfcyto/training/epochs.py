@@ -47,6 +47,7 @@ def draw_transforms(images: int, augment: Augment, rng: np.random.Generator) -> 
     may_flip = [augment.flip in ("horizontal", "both"), augment.flip in ("vertical", "both")]
     mirror = np.where((rng.random((images, 2)) < 0.5) & may_flip, -1, 1)
     shift = augment.shift * rng.uniform(-1, 1, (images, 2))
+    zoom = (1 + augment.zoom) ** rng.uniform(-1, 1, (images, 2, 1))
     cos, sin = np.cos(angle), np.sin(angle)
-    turn = np.stack([cos, -sin, sin, cos], axis=1).reshape(images, 2, 2) * mirror[:, None, :]
+    turn = zoom * np.stack([cos, -sin, sin, cos], axis=1).reshape(images, 2, 2) * mirror[:, None, :]
     return np.concatenate([turn, shift[:, :, None]], axis=2).astype(np.float32)
