@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tfcyto import __version__, console
 from tfcyto.device import backend_name, start_keras, unused_gpu_warning, usable_cores
@@ -125,20 +126,27 @@ class RayRunner:
 
     def _start_workers(self) -> None:
         gpus = int(ray.cluster_resources().get("GPU", 0))
-        nodes = sum(node["Alive"] for node in ray.nodes())
-        self.workers = self._asked or gpus or nodes
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        # A head started with --num-cpus=0 is not meant to do work.
+        nodes = [node for node in alive if node["Resources"].get("CPU")] or alive
+        self.workers = self._asked or gpus or len(nodes)
+        self._places: list[Any] = (
+            ["SPREAD"]
+            if gpus
+            else [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes]
+        )
         environment = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
         environment["KERAS_BACKEND"] = backend_name()
         if self._address is None and not gpus:
             environment["TF_NUM_INTRAOP_THREADS"] = str(max(1, usable_cores() // self.workers))
-        self._actor_class = ray.remote(RemoteWorker).options(
-            num_cpus=0,
+        self._actor_class = ray.remote(
+            # Ray puts an actor that reserves nothing on a random node, wherever it was asked to.
+            num_cpus=0 if gpus else 0.001,
             num_gpus=math.floor(1000 / math.ceil(self.workers / gpus)) / 1000 if gpus else 0,
-            scheduling_strategy="SPREAD",
             runtime_env={"env_vars": environment},
-        )
+        )(RemoteWorker)
         self._stored_data = ray.put(self._data)
-        self._actors = [self._actor_class.remote(self._stored_data) for _ in range(self.workers)]
+        self._actors = [self._new_actor(position) for position in range(self.workers)]
         first = self._next_to_end([actor.start.remote(__version__) for actor in self._actors], busy=False)
         device, warning = _get(first)
         self.device = f"{count(self.workers, 'Ray worker')}: {device}"
@@ -147,8 +155,13 @@ class RayRunner:
 
     def _replace(self, actor: Any) -> Any:
         ray.kill(actor)
-        self._actors[self._actors.index(actor)] = replacement = self._actor_class.remote(self._stored_data)
-        return replacement
+        position = self._actors.index(actor)
+        self._actors[position] = self._new_actor(position)
+        return self._actors[position]
+
+    def _new_actor(self, position: int) -> Any:
+        place = self._places[position % len(self._places)]
+        return self._actor_class.options(scheduling_strategy=place).remote(self._stored_data)
 
     def _next_to_end(self, calls: Any, busy: bool) -> Any:
         while not (ended := ray.wait(list(calls), timeout=WAIT_NOTE_SECONDS)[0]):
