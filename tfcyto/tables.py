@@ -17,6 +17,9 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_TABLE_BYTES = 4 * 1024**3
 MAX_TITLE_ROWS = 30
 SEPARATORS = ",;\t|"
+# What starts a formula in a spreadsheet, unless the cell is only a number.
+_FORMULA = re.compile(r"\s*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
 
 
 def fold(text: str) -> str:
@@ -69,6 +72,17 @@ def read_table(path: Path, headings: Sequence[str]) -> pd.DataFrame:
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     with atomic(path) as partial:
         table.to_csv(partial, index=False, lineterminator="\n")
+
+
+def spreadsheet_text(cell: object) -> object:
+    """With an apostrophe before it, a spreadsheet shows '=1+1' and does not run it."""
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def write_safe_csv(table: pd.DataFrame, path: Path) -> None:
+    """For tables that people open in a spreadsheet. Those that tfcyto reads back use `write_csv`."""
+    write_csv(table.astype(object).map(spreadsheet_text).rename(columns=spreadsheet_text), path)
 
 
 def _header_row(rows: Iterable[Sequence[str]], headings: Sequence[str]) -> tuple[int, int, int] | None:

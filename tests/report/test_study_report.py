@@ -23,7 +23,8 @@ from tfcyto.report.gallery import choose_examples
 from tfcyto.report.methods import methods_paragraph
 from tfcyto.report.performance_plots import GRID, mean_curves
 from tfcyto.report.study import write_report
-from tfcyto.report.table import Table, latex_text, spreadsheet_text
+from tfcyto.report.table import Table, latex_text
+from tfcyto.tables import spreadsheet_text
 
 CLASSES = ("<script>", "50%_x", r"$\bad{$")
 ARMS = {"<b>gabor</b>": 1.0, "=cmd": 1.5, "plain": 0.5}

@@ -57,6 +57,7 @@ class DataSettings(Section):
     label: str = "label"
     group: Name = None
     group_pattern: Name = None
+    exact_ids: bool = False  # ids such as 001 and 1 are different people
     classes: dict[str, Names] | None = None
     positive: Name = None
     aggregate: Annotated[str, AnyCase] = "mean"

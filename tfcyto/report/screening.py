@@ -17,7 +17,8 @@ from tfcyto.ingest.pictures import paint_tiles, write_overview
 from tfcyto.ingest.scan import Scan
 from tfcyto.report.page import Gallery, Picture, data_uri, image_uri, write_page
 from tfcyto.report.screening_accuracy import Accuracy
-from tfcyto.report.table import cell_text, write_safe_csv
+from tfcyto.report.table import cell_text
+from tfcyto.tables import write_safe_csv
 
 SUSPICIOUS, INADEQUATE, FAILED, NEGATIVE = "suspicious", "inadequate", "failed", "negative"
 HEAT = np.array([(0, 114, 178), (240, 228, 66), (200, 20, 20)])  # at the scores 0, 0.5 and 1

@@ -8,7 +8,8 @@ import pandas as pd
 from tfcyto.analysis.trend import Severity
 from tfcyto.report.page import write_page
 from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
-from tfcyto.report.table import Table, write_safe_csv
+from tfcyto.report.table import Table
+from tfcyto.tables import write_safe_csv
 
 MARKERS = "osD^v"
 

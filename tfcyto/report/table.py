@@ -7,14 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.files import write_text
-from tfcyto.tables import write_csv
+from tfcyto.tables import write_safe_csv
 
 MISSING = "–"
 MOST_NARROW_COLUMNS = 5
 _WITH_SPREAD = re.compile(r"(−?[\d.]+) (± [\d.]+|\(−?[\d.]+ to −?[\d.]+\)|\(no interval\))")
-# What starts a formula in a spreadsheet, unless the cell is only a number.
-_FORMULA = re.compile(r"\s*[=+\-@\t\r]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {char: f"{{{char}}}" for char in "[]*"}  # after a row's \\ they would be read as its options
@@ -83,14 +80,3 @@ def cell_text(cell: object) -> str:
 
 def latex_text(text: str) -> str:
     return text.translate(_LATEX)
-
-
-def spreadsheet_text(cell: object) -> object:
-    """With an apostrophe before it, a spreadsheet shows '=1+1' and does not run it."""
-    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if is_formula else cell
-
-
-def write_safe_csv(table: pd.DataFrame, path: Path) -> None:
-    """For tables that people open in a spreadsheet. Those that tfcyto reads back use tables.write_csv."""
-    write_csv(table.astype(object).map(spreadsheet_text).rename(columns=spreadsheet_text), path)
