@@ -17,6 +17,11 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_TABLE_BYTES = 4 * 1024**3
 MAX_TITLE_ROWS = 30
 SEPARATORS = ",;\t|"
+# What a spreadsheet shows where a formula or a look-up failed, as `fold` spells it.
+SPREADSHEET_ERRORS = frozenset(
+    {"#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
+    | {"#nv", "#bezug!", "#wert!", "#n/d", "#n/b", "#¡ref!", "#¡valor!", "#valeur!", "#valore!", "#н/д"}
+)
 # What starts a formula in a spreadsheet, unless the cell is only a number.
 _FORMULA = re.compile(r"\s*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")

@@ -10,11 +10,11 @@ import pandas as pd
 
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.labels import class_of_labels, positive_class
+from tfcyto.data.patient_ids import NO_PATIENT as NO_PATIENT
 from tfcyto.data.sources import PATIENT_HEADINGS, Source, read_source
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.tables import column_key, find_column, fold, require_column, unify_spellings
 
-NO_PATIENT = frozenset({"", "-", "?", "n/a", "#n/a", "nan", "null", "unknown"})
 GROUP_HINTS = ("slide", "case", "group", "scan", "series", "study", "specimen", "sample", "person", "patient")
 # A manifest's own column of one of these names is kept as `source_<name>`.
 OWN_COLUMNS = ("label", "group", "block", "pixel_hash", "dataset")

@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, list_files
+from tfcyto.data.patient_ids import PATIENT_HEADINGS as PATIENT_HEADINGS
 from tfcyto.errors import UserError
 from tfcyto.tables import TABLE_SUFFIXES, column_key, find_column, read_table
 
 PATH_HEADINGS = ("path", "file path", "image path", "file", "file name", "image", "image name")
-PATIENT_HEADINGS = ("patient", "patient id", "patient no", "patient number", "subject", "subject id")
 ROLE_OF = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
