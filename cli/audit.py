@@ -16,7 +16,9 @@ MOST_PRINTED = 10
 @click.option("--group", metavar="COLUMN", help="The patient's column, or none.  [default: the likeliest]")
 @click.option("--group-pattern", metavar="REGEX", help="Find the patient in each image's path instead.")
 @click.option(
-    "--no-images", is_flag=True, help="Write no pictures, paths or ids, so that the page can be shared."
+    "--no-images",
+    is_flag=True,
+    help="Write no pictures, paths, ids or remarks, so that the page can be shared.",
 )
 def command(
     data: tuple[Path, ...], out: Path | None, as_json: bool, no_images: bool, **columns: str | None
@@ -27,6 +29,7 @@ def command(
     """
     from tfcyto.audit import findings as results
     from tfcyto.audit.run import audit_data
+    from tfcyto.audit.sharing import Aliases
     from tfcyto.console import note, say, warn
     from tfcyto.files import require_new
 
@@ -57,4 +60,6 @@ def command(
         names = (Path("audit" if number == 1 else f"audit-{number}") for number in itertools.count(1))
         out = out or next(name for name in names if not name.exists())
         page = write_audit(out, findings, audit.mean_images, None if no_images else audit.files.__getitem__)
+        if no_images and (key := Aliases(findings).key):
+            note(f"These could name a patient, so the page numbers them: {'; '.join(key)}.")
         note(f"Next: open {page}")

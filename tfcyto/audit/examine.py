@@ -12,7 +12,6 @@ from tfcyto.audit.probes import run_probes
 from tfcyto.data.cache import CachedImages
 from tfcyto.data.labels import natural_order
 from tfcyto.data.sources import ROLE_OF
-from tfcyto.errors import count
 from tfcyto.tables import column_key, find_column, fold
 
 MASK_NAME = re.compile(r"(?:^|[/_. -])(?:masks?|seg|segmentations?)(?:[/_. -]|\d)", re.IGNORECASE)
@@ -41,8 +40,16 @@ def examine(
         name, positions = str(name), rows.index.to_numpy()
         sizes = rows["label"][rows["label"] != ""].value_counts()
         classes = {label: int(sizes[label]) for label in sorted(sizes.index, key=natural_order)}
-        groups = rows["group"].nunique() if (~rows["group"].isin(rows["path"])).any() else None
-        findings.datasets.append(Dataset(name=name, images=len(rows), groups=groups, classes=classes))
+        grouped = rows[~rows["group"].isin(rows["path"])]
+        findings.datasets.append(
+            Dataset(
+                name=name,
+                images=len(rows),
+                groups=rows["group"].nunique() if len(grouped) else None,
+                classes=classes,
+                groups_by_class=grouped[grouped["label"] != ""].groupby("label")["group"].nunique().to_dict(),
+            )
+        )
         pile_of = _piles(rows, list(classes))
         appearance = measure(thumbnails, positions, pile_of, 2 * len(classes))
         means, distances = _compare_means(name, list(classes), appearance, pile_of)
@@ -52,7 +59,6 @@ def examine(
         if len(classes) > 1:
             columns = rows.drop(columns="dataset")
             findings.shortcuts += run_probes(name, columns, facts.iloc[positions], appearance)
-    findings.warnings = _warnings(findings)
     return findings, mean_images
 
 
@@ -137,22 +143,3 @@ def _part(split: str) -> str:
 def _varies(values: set[tuple[str, str]]) -> bool:
     """Whether any one data set has two of these values."""
     return len(values) > len({dataset for dataset, _ in values})
-
-
-def _warnings(findings: Findings) -> list[str]:
-    faults = {
-        "labels_conflict": "conflicting labels. At least one label in each is wrong.",
-        "across_split": "images in different parts of the given split, which flatters a test on that split.",
-        "across_datasets": "images in different data sets, so those are not independent of each other.",
-        "across_groups": "images under different patients or groups. They may be one patient.",
-    }
-    warnings = []
-    for fault, meaning in faults.items():
-        if number := sum(getattr(each, fault) for each in findings.copy_sets):
-            warnings.append(f"{count(number, 'set of copies has', 'sets of copies have')} {meaning}")
-    if findings.masks:
-        warnings.append(
-            f"{count(len(findings.masks), 'file looks like a mask', 'files look like masks')}. "
-            "Check the audit's list, and leave masks out with data.exclude."
-        )
-    return warnings + [probe.named_sentence for probe in findings.shortcuts if probe.flagged]

@@ -10,6 +10,12 @@ from tfcyto.errors import UserError, count
 from tfcyto.files import atomic, write_text
 
 FINDINGS, MEAN_IMAGES = "audit.json", "mean_images.npz"
+FAULT_MEANINGS = {
+    "labels_conflict": "conflicting labels. At least one label in each is wrong.",
+    "across_split": "images in different parts of the given split, which makes a test on that split optimistic.",
+    "across_datasets": "images in different data sets, so those are not independent of each other.",
+    "across_groups": "images under different patients or groups. They may be one patient.",
+}
 
 
 class Copy(BaseModel):
@@ -70,6 +76,7 @@ class Dataset(BaseModel):
     images: int
     groups: int | None  # None: no groups are known
     classes: dict[str, int]
+    groups_by_class: dict[str, int] = {}  # of the groups that are known
 
 
 class Findings(BaseModel):
@@ -81,12 +88,38 @@ class Findings(BaseModel):
     blank: list[str]
     left_out: dict[str, str] = {}  # path: why
     notes: list[str] = []
-    warnings: list[str] = []  # these name no image and no patient
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        """These name no image."""
+        warnings = self.copy_warnings()
+        if self.masks:
+            warnings.append(
+                f"{count(len(self.masks), 'file looks like a mask', 'files look like masks')}. "
+                "Check the audit's list, and leave masks out with data.exclude."
+            )
+        warnings += self.shortcut_warnings()
+        if self.left_out:
+            warnings.append(
+                f"{count(len(self.left_out), 'file or row', 'files or rows')} could not be audited."
+            )
+        return warnings
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def duplicates(self) -> list[list[str]]:
         return [[image.path for image in each.images] for each in self.copy_sets]
+
+    def copy_warnings(self) -> list[str]:
+        return [
+            f"{count(number, 'set of copies has', 'sets of copies have')} {meaning}"
+            for fault, meaning in FAULT_MEANINGS.items()
+            if (number := sum(getattr(each, fault) for each in self.copy_sets))
+        ]
+
+    def shortcut_warnings(self) -> list[str]:
+        return [probe.named_sentence for probe in self.shortcuts if probe.flagged]
 
     def copies_sentence(self) -> str:
         sets = self.copy_sets

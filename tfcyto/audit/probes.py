@@ -50,9 +50,16 @@ class Estimate:
         return max(float(low), 0.0), min(float(high), 1.0)
 
 
-def is_site_column(heading: str) -> bool:
+def site_words(heading: str) -> list[str]:
+    """The words by which a heading says that its column tells where or how the images were made."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
-    return words == ["source"] or (not SITE_WORDS.isdisjoint(words) and "label" not in words)
+    if "label" in words:
+        return []
+    return words if words == ["source"] else [word for word in words if word in SITE_WORDS]
+
+
+def is_site_column(heading: str) -> bool:
+    return bool(site_words(heading))
 
 
 def run_probes(name: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: Appearance) -> list[Probe]:

@@ -76,10 +76,6 @@ def audit_data(
         table["block"] = join_groups(table["group"], duplicates)
         findings, mean_images = examine(table, facts, pixels[THUMBNAIL], duplicates)
     findings.notes, findings.left_out = notes, left_out
-    if left_out:
-        findings.warnings.append(
-            f"{count(len(left_out), 'file or row', 'files or rows')} could not be audited."
-        )
     return Audit(findings, mean_images, dict(zip(table["path"], table["file"], strict=True)))
 
 
@@ -135,7 +131,7 @@ def _groups(
             re.compile(pattern)
         except re.error as error:
             raise UserError(f"--group-pattern {pattern} is not a regular expression ({error}).") from None
-        notes.append(f"Images are grouped by the pattern {pattern}.")
+        notes.append("Images are grouped by the pattern that --group-pattern gives.")
         return groups_from_paths(source, pattern)
     if fold(group or "") == "none":
         notes.append("Every image counts as a different patient, as --group none says.")

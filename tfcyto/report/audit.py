@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from tfcyto.audit.appearance import HISTOGRAM_BINS, histogram
 from tfcyto.audit.findings import FINDINGS, CopySet, Dataset, Findings, load_findings, save_findings
+from tfcyto.audit.sharing import for_sharing
 from tfcyto.data.images import read_image
 from tfcyto.errors import UserError
 from tfcyto.files import safe_name
@@ -20,6 +21,7 @@ from tfcyto.report.table import Table
 PAGE = "audit.html"
 MOST_PICTURES, MOST_IN_A_STUDY = 120, 8
 MOST_SIDE_BY_SIDE, MOST_CLASSES, MOST_ROWS = 4, 8, 1000
+KEPT_APART = "In this study, no set of copies is both trained and tested on."
 
 # From a path in the findings to its file. None stands for a page with no pictures, paths or ids.
 Locate = Callable[[str], Path] | None
@@ -27,6 +29,8 @@ Locate = Callable[[str], Path] | None
 
 def write_audit(out: Path, findings: Findings, mean_images: list[np.ndarray], locate: Locate) -> Path:
     """The page, with its tables, figures and JSON beside it."""
+    if locate is None:
+        findings = for_sharing(findings)
     sections = [
         Section("Data", [_datasets_table(findings), *findings.notes]),
         Section("Copies", _copies(findings, locate, MOST_PICTURES)),
@@ -42,15 +46,33 @@ def write_audit(out: Path, findings: Findings, mean_images: list[np.ndarray], lo
     return write_page(out / PAGE, "audit.html", "Data audit", warnings=findings.warnings, sections=sections)
 
 
-def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
+def flagged(folder: StudyFolder, images: bool) -> list[str]:
+    """A sentence for each leak or shortcut that the study's audit flagged. Without `images`, fit for sharing."""
+    if not (stored := _stored_audit(folder, images)):
+        return []
+    findings, _ = stored
+    copies = [f"{warning} {KEPT_APART}" for warning in findings.copy_warnings()]
+    return copies + findings.shortcut_warnings()
+
+
+def _stored_audit(folder: StudyFolder, images: bool) -> tuple[Findings, list[np.ndarray]] | None:
     if not (folder.path / "audit" / FINDINGS).is_file():
         return None
     findings, mean_images = load_findings(folder.path / "audit")
+    # The rest of the report shows the study's classes and the names that its file gives the data sets.
+    public = [*folder.record.classes, *folder.record.datasets]
+    return findings if images else for_sharing(findings, public), mean_images
+
+
+def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
+    if not (stored := _stored_audit(folder, images)):
+        return None
+    findings, mean_images = stored
     locate = (lambda path: folder.image_files([path])[0]) if images else None
     blocks: list[object] = [Markup('<p class="warning">{}</p>').format(each) for each in findings.warnings]
     blocks += _shortcuts(findings) + _copies(findings, locate, MOST_IN_A_STUDY)
     if findings.copy_sets:
-        blocks.append("In this study, no set of copies is both trained and tested on.")
+        blocks.append(KEPT_APART)
     blocks += _mean_images(findings, mean_images, images) + _odd_files(findings, locate, MOST_IN_A_STUDY)
     return Section("Data audit", blocks)
 
