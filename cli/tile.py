@@ -36,6 +36,13 @@ PREVIEW_OPTIONS = ("mpp", "magnification", "deepzoom_level", "slide_mpp", "size"
 @click.option(
     "--keep", multiple=True, metavar="COLUMN", help="Copy another column of that table. Repeatable."
 )
+@click.option(
+    "--keep-anyway",
+    multiple=True,
+    metavar="COLUMN",
+    help="Copy a column that looks like names, dates or ids.",
+)
+@click.option("--exact-ids", is_flag=True, help="Patient ids such as 007 and 7 are different people.")
 @click.option("--annotations", type=PATH, help="A QuPath, ASAP or ImageScope file, or a folder of them.")
 @click.option(
     "--min-cover",

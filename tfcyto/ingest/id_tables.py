@@ -7,9 +7,15 @@ from pathlib import Path, PureWindowsPath
 import pandas as pd
 
 from tfcyto.console import note, warn
-from tfcyto.data.manifest import NO_PATIENT
-from tfcyto.data.sources import PATIENT_HEADINGS
+from tfcyto.data.patient_ids import (
+    PATIENT_HEADINGS,
+    find_patient_column,
+    is_no_patient,
+    match_patients,
+    read_patients,
+)
 from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.ingest.identifiers import why_identifying
 from tfcyto.ingest.scale import is_plausible
 from tfcyto.tables import column_key, find_column, fold, read_table, require_column, unify_spellings
 
@@ -28,12 +34,38 @@ def read_id_table(
     columns: Mapping[str, Sequence[str]],
     keep: Sequence[str],
     identify: Callable[[str], str],
+    *,
+    keep_anyway: Sequence[str] = (),
+    way_on: str = "Leave it out, and join it through the key file if you need it.",
 ) -> pd.DataFrame:
-    """Those of `columns` that the table has, under our names, then `keep`. Indexed by `identify(id)`."""
+    """Those of `columns` that the table has, under our names, then `keep`. Indexed by `identify(id)`.
+
+    A column of `keep` that could identify a patient is refused, with the advice `way_on`.
+    """
     table = read_table(path, [*id_headings, *(name for names in columns.values() for name in names)])
-    id_heading = find_column(table, *id_headings) or require_column(table, id_headings[0], path)
+    patient = find_patient_column(table)
+    id_heading = (
+        find_column(table, *id_headings)
+        or (patient if "patient" in id_headings else None)
+        or require_column(table, id_headings[0], path)
+    )
     headings = {ours: theirs for ours, names in columns.items() if (theirs := find_column(table, *names))}
-    headings |= {heading: heading for heading in (require_column(table, name, path) for name in keep)}
+    if patient and "patient" in columns:
+        if column_key(patient).endswith("name"):
+            raise UserError(
+                f"{path}: patients are given only by '{patient}', and their names would be written beside the "
+                "images. Add a `patient` column with a code for each patient."
+            )
+        headings = {"patient": patient} | headings
+    owners = table[patient or id_heading]
+    owners = owners.mask(owners.map(is_no_patient), table[id_heading]).map(fold)
+    for heading in (require_column(table, name, path) for name in keep):
+        if heading not in headings.values() and (reason := why_identifying(table[heading], owners)):
+            raise UserError(
+                f"{path}: the column '{heading}' looks like names, dates or ids, because {reason}. "
+                f"It could identify a patient, so it is not written beside the images. {way_on}"
+            )
+    headings |= {each: each for each in (require_column(table, name, path) for name in [*keep, *keep_anyway])}
     rows = pd.DataFrame(
         {ours: unify_spellings(table[theirs]) for ours, theirs in headings.items()}, index=table.index
     )
@@ -54,10 +86,9 @@ def check_matches(path: Path, listed: pd.Index, found: Sequence[str], noun: str,
     if missing:
         message = f"{path} has no row for {count(len(missing), noun)}: {some_of(missing)}."
         if len(spare):
-            bare = {name.lstrip("0") for name in spare}
-            zeros = any(name.lstrip("0") in bare for name in missing)
             message += f" Its rows {some_of(spare)} match nothing."
-            message += " Leading zeros count: format the column as text." if zeros else ""
+            if match_patients(missing, spare):
+                message += " Leading zeros and punctuation count: format the column as text."
         if required or len(missing) == len(found):
             raise UserError(f"{message} Add or correct the rows.")
         warn(message)
@@ -90,11 +121,17 @@ class SlideTable:
 
 
 def read_slide_table(
-    path: Path | None, slides: Sequence[Path], keep: Sequence[str] = (), required: bool = True
+    path: Path | None,
+    slides: Sequence[Path],
+    keep: Sequence[str] = (),
+    required: bool = True,
+    *,
+    keep_anyway: Sequence[str] = (),
+    exact_ids: bool = False,
 ) -> SlideTable:
     """A slide is named by its file, with or without its folder and ending."""
     if path is None:
-        if keep:
+        if keep or keep_anyway:
             raise UserError("--keep copies columns of the --slides table, and there is none.")
         return SlideTable({}, {})
     names = {fold(each): slide.stem for slide in slides for each in (slide.name, slide.stem)}
@@ -104,14 +141,19 @@ def read_slide_table(
         SLIDE_COLUMNS,
         keep,
         lambda text: names.get(fold(PureWindowsPath(text).name), text),
+        keep_anyway=keep_anyway,
+        way_on="Leave it out or, if it identifies nobody, name it with --keep-anyway.",
     )
     if table.columns.empty:
         raise UserError(f"{path} has none of the columns {some_of(SLIDE_COLUMNS)}.")
-    check_matches(path, table.index, [slide.stem for slide in slides], "slide", required)
+    wanted = [slide.stem for slide in slides]
+    # A slide that has lost its row to a spreadsheet would lose its patient, and pass as someone new.
+    misspelt = match_patients(set(wanted) - set(table.index), set(table.index) - set(wanted))
+    check_matches(path, table.index, wanted, "slide", required or bool(misspelt))
     table = table[table.index.isin(list(names.values()))]
-    if required and "patient" in table:
-        unknown = table.index[table["patient"].map(fold).isin(NO_PATIENT)]
-        if len(unknown):
+    if "patient" in table:
+        patients = read_patients(table["patient"], path, exact=exact_ids, way_on="add --exact-ids")
+        if required and len(unknown := table.index[patients == ""]):
             warn(f"{path} gives no patient for {some_of(unknown)}. A study will leave their tiles out.")
     written = table.pop("slide_mpp") if "slide_mpp" in table else pd.Series(dtype=str)
     mpp = pd.to_numeric(written[written != ""].str.replace(",", "."), errors="coerce")

@@ -12,9 +12,13 @@ import pandas as pd
 
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter, require_new, write_text
+from tfcyto.tables import spreadsheet_text
 
 MANIFEST = "manifest.csv"
+SUMMARY = "summary.csv"
 PREVIEWS = "previews"
+# People open these in a spreadsheet, and no command reads them back.
+FOR_PEOPLE = frozenset({SUMMARY, "agreement.csv", "disagreements.csv"})
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -40,6 +44,8 @@ class OwnTables:
 
     def write(self, table: pd.DataFrame, path: Path) -> None:
         self.refuse_if_edited(path)
+        if path.name in FOR_PEOPLE:
+            table = table.astype(object).map(spreadsheet_text).rename(columns=spreadsheet_text)
         text, record = table.to_csv(index=False, lineterminator="\n"), read_record(self._record)
         # The hash goes first, so that a crash between the two writes does not look like an edit.
         record[path.name] = sorted({*record.get(path.name, []), _digest(text)})

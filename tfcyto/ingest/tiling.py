@@ -18,7 +18,7 @@ from tfcyto.ingest.annotations import Annotation, match_annotations, read_annota
 from tfcyto.ingest.encoding import encode_jpeg, encode_png
 from tfcyto.ingest.grid import Tiling
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, SlideTable, check_kept_names, check_known, read_slide_table
-from tfcyto.ingest.output import MANIFEST, PREVIEWS, OwnTables, read_record, resumable_folder
+from tfcyto.ingest.output import MANIFEST, PREVIEWS, SUMMARY, OwnTables, read_record, resumable_folder
 from tfcyto.ingest.pictures import write_overview, write_preview
 from tfcyto.ingest.scale import MeasuredSlide, choose_mpp, measure_slides, same_scale, too_coarse
 from tfcyto.ingest.scan import scanning
@@ -27,7 +27,6 @@ from tfcyto.ingest.tile_labels import LabelRule, label_tiles
 from tfcyto.tables import fold, unify_spellings
 
 RECORD = "tiling.json"
-SUMMARY = "summary.csv"
 SLIDE_RECORD = "slide.json"
 FORMATS = {"png": (".png", encode_png), "jpeg": (".jpg", encode_jpeg)}
 FIRST_COLUMNS = ("path", "label", "slide", "x", "y", "mpp", "tile_size", "extent")
@@ -57,6 +56,8 @@ def tile_slides(
     image_format: str = "png",
     slides_table: Path | None = None,
     keep: Sequence[str] = (),
+    keep_anyway: Sequence[str] = (),
+    exact_ids: bool = False,
     annotations: Path | None = None,
     rule: LabelRule | None = None,
     workers: int | None = None,
@@ -64,8 +65,8 @@ def tile_slides(
     """Finished slides in `out` are not cut again: those given here are labelled afresh, and the rest stay."""
     rule = rule or LabelRule()
     paths = find_slides(sources)
-    check_kept_names(keep, [*FIRST_COLUMNS, *SLIDE_COLUMNS, *LAST_COLUMNS])
-    table = read_slide_table(slides_table, paths, keep)
+    check_kept_names([*keep, *keep_anyway], [*FIRST_COLUMNS, *SLIDE_COLUMNS, *LAST_COLUMNS])
+    table = read_slide_table(slides_table, paths, keep, keep_anyway=keep_anyway, exact_ids=exact_ids)
     slides, failed = measure_slides(paths, table.mpp, slide_mpp)
     if not slides:
         raise UserError("\n".join(failed.values()))
@@ -122,7 +123,9 @@ def preview_slides(
 ) -> list[Path]:
     """A picture for each slide of one spot at several scales. It leaves `out` free for tiling."""
     paths = find_slides(sources)
-    slides, failed = measure_slides(paths, read_slide_table(slides_table, paths).mpp, slide_mpp)
+    slides, failed = measure_slides(
+        paths, read_slide_table(slides_table, paths, exact_ids=True).mpp, slide_mpp
+    )
     if not slides:
         raise UserError("\n".join(failed.values()))
     tiling = Tiling(choose_mpp(slides, mpp, magnification, deepzoom_level), size)
