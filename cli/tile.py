@@ -9,6 +9,7 @@ import click
 
 PATH = click.Path(path_type=Path)
 POSITIVE = click.FloatRange(0, min_open=True)
+RULE_OPTIONS = ("min_cover", "priority", "unclassified", "from_slide", "use_detections")
 PREVIEW_OPTIONS = ("mpp", "magnification", "deepzoom_level", "slide_mpp", "size", "slides_table", "workers")
 
 
@@ -46,10 +47,9 @@ PREVIEW_OPTIONS = ("mpp", "magnification", "deepzoom_level", "slide_mpp", "size"
 @click.option("--annotations", type=PATH, help="A QuPath, ASAP or ImageScope file, or a folder of them.")
 @click.option(
     "--min-cover",
-    default=0.5,
-    show_default=True,
+    type=float,
     metavar="X",
-    help="The share of a tile that a region must cover.",
+    help="The share of a tile that a region must cover.  [default: 0.5]",
 )
 @click.option(
     "--priority",
@@ -65,12 +65,18 @@ PREVIEW_OPTIONS = ("mpp", "magnification", "deepzoom_level", "slide_mpp", "size"
     help="Unannotated tiles of slides with this slide_label take it; `all` for every slide. Repeatable.",
 )
 @click.option(
+    "--use-detections", is_flag=True, help="A person has checked the classes of QuPath's detections."
+)
+@click.option(
+    "--relabel", is_flag=True, help="Forget the labels, patients and label options of earlier runs."
+)
+@click.option(
     "--workers", type=click.IntRange(1, 256), metavar="N", help="Threads.  [default: the cores, up to 8]"
 )
 def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any) -> None:
     """Cut whole slides into tiles, and list them in a manifest.
 
-    Each SLIDE is a file that OpenSlide reads, or a folder of them. Empty and blurred tiles are dropped.
+    Each SLIDE is a whole slide, or a folder of them. Empty and blurred tiles are dropped.
     Run the command again to continue, to add slides or to apply new annotations.
     """
     from tfcyto.console import note, say, show_table
@@ -83,7 +89,7 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
             say(str(picture))
         note("Next: choose a scale, and run the command again with its --mpp and without --preview.")
         return
-    rule = LabelRule(*(options.pop(name) for name in ("min_cover", "priority", "unclassified", "from_slide")))
+    rule = LabelRule(*(options.pop(name) for name in RULE_OPTIONS))
     tiled = tile_slides(sources, out, rule=rule, **{k: v for k, v in options.items() if v is not None})
     summary = tiled.summary.assign(problem=tiled.summary["problem"].map(lambda text: text and "failed"))
     show_table([*summary.columns[:-1], ""], summary.itertuples(index=False))

@@ -65,6 +65,47 @@ def write_leica(path, size, areas, smaller):
     return _write_pages(path, pages, 0.5, f'<?xml version="1.0"?><scn xmlns="{LEICA}">{whole}</scn>')
 
 
+def smear(width=768, height=512, seed=0):
+    """Glass with a sharp cell in each square of 256 px."""
+    rng, pixels = np.random.default_rng(seed), np.full((height, width, 3), 236, np.uint8)
+    for top in range(0, height, 256):
+        for left in range(0, width, 256):
+            centre = (rng.integers(60, 196, 2) + np.array([left, top])).tolist()
+            cv2.circle(pixels, centre, 40, (220, 150, 180), -1)
+            cv2.circle(pixels, centre, 10, (90, 50, 130), -1)
+    return pixels
+
+
+def write_dicom_slide(files, pixels, container="", **tags):
+    """A level in each file, each half as wide as the last, not compressed. 0.5 µm to a pixel."""
+    series = uid.generate_uid()
+    for number, file in enumerate(files):
+        level = pixels[:: 2**number, :: 2**number]
+        height, width = level.shape[:2]
+        frames = [
+            level[y : y + 128, x : x + 128] for y in range(0, height, 128) for x in range(0, width, 128)
+        ]
+        dataset, shared, measures = (pydicom.Dataset() for _ in range(3))
+        dataset.set_pixel_data(np.stack(frames), "RGB", 8)
+        measures.PixelSpacing = [0.0005 * 2**number] * 2
+        shared.PixelMeasuresSequence = [measures]
+        dataset.update(
+            {
+                "SOPClassUID": uid.VLWholeSlideMicroscopyImageStorage,
+                "SeriesInstanceUID": series,
+                "ContainerIdentifier": container,
+                "ImageType": ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"],
+                "DimensionOrganizationType": "TILED_FULL",
+                "TotalPixelMatrixRows": height,
+                "TotalPixelMatrixColumns": width,
+                "SharedFunctionalGroupsSequence": [shared],
+                **tags,
+            }
+        )
+        file.parent.mkdir(parents=True, exist_ok=True)
+        dataset.save_as(file, enforce_file_format=True)
+
+
 def unscan(path, column):
     """Take a column of stored tiles out of a TIFF, which OpenSlide then shows as transparent."""
     with tifffile.TiffFile(path, mode="r+") as tiff:

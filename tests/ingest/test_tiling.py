@@ -11,7 +11,6 @@ from PIL import Image
 from tests.ingest.builders import read_csv, spoil_last_tiles, unscan, write_leica, write_tiff
 from tfcyto.errors import UserError
 from tfcyto.ingest.grid import Grid
-from tfcyto.ingest.slides import is_slide
 from tfcyto.ingest.tiling import tile_slides
 from tfcyto.synthetic.slides import PlantedCell, write_annotations, write_slide
 
@@ -245,8 +244,3 @@ def test_a_bad_slides_table_is_refused(two_slides, tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         tile_slides([two_slides[0]], tmp_path / "out", slides_table=tmp_path / "t.csv")
-
-
-def test_a_tiff_is_a_slide_if_it_is_a_pyramid(tmp_path):
-    assert is_slide(write_tiff(tmp_path / "a.tif", glass(512, 512), smaller=[(256, 256)]))
-    assert not is_slide(write_tiff(tmp_path / "b.tif", glass(512, 512)))

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -12,14 +12,22 @@ from xml.etree import ElementTree
 import numpy as np
 import shapely
 from shapely import affinity
-from shapely.geometry import shape
 
 from tfcyto.console import warn
 from tfcyto.data.images import list_files
 from tfcyto.errors import UserError, count, some_of
+from tfcyto.ingest.qupath import Origin, origins, read_objects
+from tfcyto.ingest.slides import may_be_read, name_slides, slides_by_any_name
 from tfcyto.tables import fold
 
 ANNOTATION_SUFFIXES = frozenset({".geojson", ".json", ".xml"})
+# By file ending: what it is, and the way to a format that is read.
+UNREAD_ANNOTATIONS = {
+    ".ndpa": ("Hamamatsu's NDPA format", "Import it into QuPath with an NDPA extension, and export GeoJSON."),
+    ".annotations": ("HALO's format", "Export the annotations from HALO as GeoJSON."),
+    ".qpdata": ("QuPath's project format", "In QuPath, choose File > Export objects as GeoJSON."),
+    ".qpproj": ("QuPath's project format", "In QuPath, choose File > Export objects as GeoJSON."),
+}
 MAX_ANNOTATION_BYTES = 512 * 1024**2
 
 _EXPECTED = "Expected GeoJSON exported from QuPath, or XML saved by ASAP or ImageScope."
@@ -31,10 +39,18 @@ _IMAGESCOPE_RECTANGLE, _IMAGESCOPE_ELLIPSE, _IMAGESCOPE_ARROW, _IMAGESCOPE_RULER
 class Annotation:
     label: str  # empty if it has no class
     geometry: shapely.Geometry
+    origin: Origin = Origin.PERSON
+
+    @property
+    def is_starred(self) -> bool:
+        """In QuPath, a class such as Ignore* or Region* marks an area without saying what is in it."""
+        return any(part.strip().endswith("*") for part in self.label.split(":"))
 
 
 def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> list[Annotation]:
     """A file's annotations in level-0 pixels. QuPath counts from the slide's bounds, and the others do not."""
+    if path.suffix.lower() in UNREAD_ANNOTATIONS:
+        raise UserError(_unread(path))
     if path.stat().st_size > MAX_ANNOTATION_BYTES:
         raise UserError(
             f"{path} is larger than the {MAX_ANNOTATION_BYTES >> 20} MB that annotations may be. "
@@ -44,7 +60,7 @@ def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> list[
         if path.suffix.lower() == ".xml":
             return list(_from_xml(ElementTree.parse(path).getroot()))
         return [
-            Annotation(each.label, affinity.translate(each.geometry, *bounds_origin))
+            replace(each, geometry=affinity.translate(each.geometry, *bounds_origin))
             if any(bounds_origin)
             else each
             for each in _from_geojson(json.loads(path.read_bytes()))
@@ -58,7 +74,8 @@ def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> list[
         LookupError,
         OverflowError,
         RecursionError,
-        ElementTree.ParseError,
+        MemoryError,
+        SyntaxError,
         shapely.errors.ShapelyError,
     ) as error:
         raise UserError(f"{path} cannot be read ({error}). {_EXPECTED}") from None
@@ -68,48 +85,59 @@ def match_annotations(source: Path, slides: Sequence[Path]) -> dict[str, Path]:
     """Each slide's file, by name: a.geojson or a.svs.geojson for a.svs. One file serves one slide."""
     if not source.exists():
         raise UserError(f"{source}: there is no such file or folder.")
-    if source.is_file() and len(slides) == 1:
-        return {slides[0].stem: source}
-    files = [source] if source.is_file() else list_files(source)
-    files = [file for file in files if file.suffix.lower() in ANNOTATION_SUFFIXES]
-    names = {fold(each): slide.stem for slide in slides for each in (slide.name, slide.stem)}
+    wanted = [each.name for path, each in name_slides(slides).items() if may_be_read(path)]
+    if source.is_file() and len(wanted) == 1:
+        return {wanted[0]: source}
+    files, names = [source] if source.is_file() else list_files(source), slides_by_any_name(slides)
     found = defaultdict(list)
-    for file in files:
+    for file in (each for each in files if each.suffix.lower() in ANNOTATION_SUFFIXES):
         found[names.get(fold(file.stem), "")].append(file)
     unmatched = [file.name for file in found.pop("", [])]
+    unread = [file for file in files if file.suffix.lower() in UNREAD_ANNOTATIONS]
+    if unread and not found:
+        raise UserError(_unread(unread[0]))
+    for file in unread:
+        if (name := names.get(fold(file.stem))) and name not in found:
+            warn(_unread(file))
     if not found:
+        example = next(iter(wanted), "SLIDE")
         raise UserError(
             f"No annotations in {source} are named after a slide. Expected names such as "
-            f"{slides[0].stem}.geojson or {slides[0].stem}.xml; found {some_of(unmatched) or 'none'}."
+            f"{example}.geojson or {example}.xml; found {some_of(unmatched) or 'none'}."
         )
     for name, several in found.items():
         if len(several) > 1:
             raise UserError(f"{some_of(several)} all annotate the slide {name}. Keep one of them there.")
     if unmatched:
         warn(f"{count(len(unmatched), 'annotation file')} of no slide given here: {some_of(unmatched)}.")
-    if bare := [slide.stem for slide in slides if slide.stem not in found]:
+    if bare := [name for name in wanted if name not in found]:
         warn(f"{count(len(bare), 'slide')} with no annotation file: {some_of(bare)}.")
     return {name: file for name, (file,) in found.items()}
 
 
+def without(drawn: Sequence[Annotation], areas: Sequence[shapely.Geometry]) -> Iterator[Annotation]:
+    """The annotations less those areas. One drawn inside an area is an island, which that area does not remove."""
+    holes = shapely.STRtree(areas)
+    for each in drawn:
+        near = holes.geometries[holes.query(each.geometry)]
+        near = near[~shapely.contains(near, each.geometry)]
+        yield replace(each, geometry=each.geometry - shapely.union_all(near)) if len(near) else each
+
+
+def _unread(path: Path) -> str:
+    name, way_on = UNREAD_ANNOTATIONS[path.suffix.lower()]
+    return f"{path} holds annotations in {name}, which tfcyto does not read. {way_on}"
+
+
 def _from_geojson(content: Any) -> Iterator[Annotation]:
-    features = content if isinstance(content, list) else content.get("features", [content])
-    properties = [feature.get("properties") or {} for feature in features]
-    classes = [_qupath_class(each.get("classification")) for each in properties]
-    # Where classes are in use, a name is only a remark.
-    labels = classes if any(classes) else [_first_name(each.get("name")) for each in properties]
-    for feature, label in zip(features, labels, strict=True):
-        geometry = feature.get("geometry", feature)
-        if geometry is not None:
-            yield Annotation(label, _sound(shape(geometry)))
-
-
-def _qupath_class(classification: Any) -> str:
-    if isinstance(classification, dict):
-        classification = classification.get("name") or classification.get("names")
-    if isinstance(classification, list):
-        classification = ": ".join(classification)
-    return "" if classification is None else str(classification).strip()
+    objects = [replace(each, geometry=_sound(each.geometry)) for each in read_objects(content)]
+    found = list(zip(objects, origins(objects), strict=True))
+    # Where people use classes, a name is only a remark.
+    classified = any(each.classification for each, origin in found if origin == Origin.PERSON)
+    with_classes = {origin for each, origin in found if each.classification}
+    for each, origin in found:
+        name = "" if classified or origin in with_classes else _first_name(each.name)
+        yield Annotation(each.classification or name, each.geometry, origin)
 
 
 def _from_xml(root: ElementTree.Element) -> Iterator[Annotation]:
@@ -154,12 +182,7 @@ def _from_imagescope(layer: ElementTree.Element) -> Iterator[Annotation]:
             *(each.get(key) for each in layer.iterfind("Attributes/Attribute") for key in ("Value", "Name")),
         )
         drawn.append(Annotation(label, _sound(geometry)))
-    holes = shapely.STRtree(cut_out)
-    for each in drawn:
-        # A region drawn inside a hole is an island, which that hole does not remove.
-        near = holes.geometries[holes.query(each.geometry)]
-        near = near[~shapely.contains(near, each.geometry)]
-        yield Annotation(each.label, each.geometry - shapely.union_all(near)) if len(near) else each
+    return without(drawn, cut_out)
 
 
 def _first_name(*candidates: object) -> str:

@@ -6,8 +6,10 @@ import cv2
 import numpy as np
 
 from tfcyto.errors import UserError
+from tfcyto.ingest.filling import cleared, context_needed, filling_and_fringe, has_black
 from tfcyto.ingest.scale import SAME_SCALE, same_scale
-from tfcyto.ingest.slides import DamagedSlideError, Slide
+from tfcyto.ingest.slide_formats import DamagedSlideError
+from tfcyto.ingest.slide_reader import Slide
 
 TILE_SIZES = (16, 4096)
 MAX_TILES = 20_000_000
@@ -67,9 +69,21 @@ class Grid:
         most = mpp / self.slide_mpp * (1 + SAME_SCALE)
         return max((level for level, each in enumerate(self.slide.downsamples) if each <= most), default=0)
 
-    def read(self, x: int, y: int) -> tuple[np.ndarray, np.ndarray]:
-        """A tile's RGB pixels and its darkest channel."""
-        pixels, darkest = self.slide.read(self.level, x, y, self._read_side, self._read_side)
+    def read(
+        self, x: int, y: int, plane: int = 0, near_filling: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A tile's RGB pixels and its darkest channel. Black filling counts as unscanned."""
+        place = (self.level, x, y, self._read_side, self._read_side, plane)
+        rgba = self.slide.read(*place)
+        if near_filling or has_black(rgba):
+            mpp = self.slide_mpp * self.slide.downsamples[self.level]
+            margin = context_needed(mpp)
+            masks = filling_and_fringe(self.slide.read(*place, margin), mpp)
+            filling, fringe = (each[margin:-margin, margin:-margin] for each in masks)
+            pixels, darkest = self.slide.flatten(cleared(rgba, filling))
+            darkest[fringe] = 255
+        else:
+            pixels, darkest = self.slide.flatten(rgba)
         size = self.tiling.size
         if self._read_side == size:
             return pixels, darkest

@@ -16,7 +16,8 @@ from tfcyto.data.patient_ids import (
 )
 from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.ingest.identifiers import why_identifying
-from tfcyto.ingest.scale import is_plausible
+from tfcyto.ingest.slide_reader import is_plausible
+from tfcyto.ingest.slides import may_be_read, name_slides, slides_by_any_name
 from tfcyto.tables import column_key, find_column, fold, read_table, require_column, unify_spellings
 
 SLIDE_HEADINGS = ("slide", "slide id", "slide name", "file", "file name", "path")
@@ -134,19 +135,24 @@ def read_slide_table(
         if keep or keep_anyway:
             raise UserError("--keep copies columns of the --slides table, and there is none.")
         return SlideTable({}, {})
-    names = {fold(each): slide.stem for slide in slides for each in (slide.name, slide.stem)}
+    names = slides_by_any_name(slides)
     table = read_id_table(
         path,
         SLIDE_HEADINGS,
         SLIDE_COLUMNS,
         keep,
-        lambda text: names.get(fold(PureWindowsPath(text).name), text),
+        lambda text: _slide_meant(text, names),
         keep_anyway=keep_anyway,
         way_on="Leave it out or, if it identifies nobody, name it with --keep-anyway.",
     )
     if table.columns.empty:
         raise UserError(f"{path} has none of the columns {some_of(SLIDE_COLUMNS)}.")
-    wanted = [slide.stem for slide in slides]
+    # A file that is not going to be read needs no row.
+    wanted = [
+        each.name
+        for file, each in name_slides(slides).items()
+        if each.name in table.index or may_be_read(file)
+    ]
     # A slide that has lost its row to a spreadsheet would lose its patient, and pass as someone new.
     misspelt = match_patients(set(wanted) - set(table.index), set(table.index) - set(wanted))
     check_matches(path, table.index, wanted, "slide", required or bool(misspelt))
@@ -163,3 +169,10 @@ def read_slide_table(
                 f"{path}: the slide_mpp of {slide} is '{written[slide]}'. Expected µm per pixel, such as 0.25."
             )
     return SlideTable(table.to_dict("index"), mpp.astype(float).to_dict())
+
+
+def _slide_meant(text: str, names: Mapping[str, str]) -> str:
+    """A container's id may hold a slash, and a path to a DICOM file may be told apart only by its folder."""
+    path = PureWindowsPath(text)
+    folder = [path.parent.name] if path.suffix.lower() == ".dcm" else []
+    return next((names[key] for key in map(fold, [text, *folder, path.name]) if key in names), text)

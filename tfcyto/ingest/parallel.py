@@ -1,9 +1,12 @@
 """Work spread over threads. OpenSlide, OpenCV and the encoders run outside Python's lock."""
 
 import os
+import signal
+import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Job = TypeVar("Job")
@@ -17,6 +20,22 @@ def default_workers() -> int:
     return min(cores, MOST_DEFAULT_WORKERS)
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until a short block ends. Only the main thread ever receives it."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    pressed = []
+    usual = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
 def in_parallel(
     work: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None
 ) -> Generator[Result, None, None]:
@@ -26,7 +45,9 @@ def in_parallel(
     pending: deque[Future[Result]] = deque()
     try:
         for job in jobs:
-            pending.append(pool.submit(work, job))
+            # Stopped while it starts a thread, the pool would not know of it, and would not wait for it.
+            with uninterrupted():
+                pending.append(pool.submit(work, job))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:

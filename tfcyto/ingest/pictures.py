@@ -11,7 +11,7 @@ from tfcyto.files import atomic
 from tfcyto.ingest.grid import Grid, Tiling
 from tfcyto.ingest.quality import Verdict
 from tfcyto.ingest.scale import MAX_ENLARGEMENT, MPP_AT_1X, MeasuredSlide, same_scale
-from tfcyto.ingest.scan import Scan, scanning
+from tfcyto.ingest.scan import Scan, read_sharpest, scanning
 from tfcyto.ingest.slides import DamagedSlideError
 
 # Okabe and Ito's colours, which stay distinct with colour blindness.
@@ -71,7 +71,8 @@ def write_preview(slide: MeasuredSlide, tiling: Tiling, path: Path, workers: int
                 grid = Grid(scan.grid.slide, slide.mpp, Tiling(mpp, tiling.size))
             except DamagedSlideError:
                 continue  # the slide has no level near this scale
-            pixels, _ = grid.read(x - grid.extent // 2, y - grid.extent // 2)
+            half = grid.extent // 2
+            pixels, _ = read_sharpest(grid, x - half, y - half, scan.survey.stained_below)
             panels.append(
                 (f"--mpp {mpp:g}  ({MPP_AT_1X / mpp:.3g}x, {mpp * tiling.size:.0f} microns)", pixels)
             )

@@ -34,9 +34,7 @@ class Quality:
 
 def judge(darkest: np.ndarray, stained_below: float, tiling: Tiling) -> Quality:
     """`darkest` holds each pixel's darkest channel, which any colour of stain lowers."""
-    # About 1 µm per pixel keeps the edge of a nucleus and averages out sensor and JPEG noise.
-    shrink = max(1, min(round(1 / tiling.mpp), tiling.size // 16))
-    grey = cv2.resize(darkest, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+    grey, shrink = _without_noise(darkest, tiling)
     stained = np.count_nonzero(grey < stained_below)
     cover = stained / grey.size
     contrast = int(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _NEIGHBOURHOOD).max())
@@ -51,3 +49,15 @@ def judge(darkest: np.ndarray, stained_below: float, tiling: Tiling) -> Quality:
     if sharpness < tiling.min_sharpness:
         return Quality(Verdict.BLURRED, cover, sharpness)
     return Quality(Verdict.CROWDED if cover >= CROWDED_COVER else Verdict.KEPT, cover, sharpness)
+
+
+def focus(darkest: np.ndarray, tiling: Tiling) -> float:
+    """The energy of all edges, which is highest in a tile's best focal plane. It cannot compare two tiles."""
+    across, down = cv2.spatialGradient(_without_noise(darkest, tiling)[0])
+    return float(cv2.norm(across, cv2.NORM_L2SQR) + cv2.norm(down, cv2.NORM_L2SQR))
+
+
+def _without_noise(darkest: np.ndarray, tiling: Tiling) -> tuple[np.ndarray, int]:
+    """About 1 µm per pixel keeps the edge of a nucleus and averages out sensor and JPEG noise."""
+    shrink = max(1, min(round(1 / tiling.mpp), tiling.size // 16))
+    return cv2.resize(darkest, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA), shrink

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from tfcyto.console import warn
 from tfcyto.errors import UserError
-from tfcyto.ingest.slides import PLAUSIBLE_MPP, DamagedSlideError, Slide, open_slide
+from tfcyto.ingest.slide_formats import CONVERT
+from tfcyto.ingest.slide_reader import PLAUSIBLE_MPP, Slide, is_plausible, open_slide
+from tfcyto.ingest.slides import DamagedSlideError, name_slides
 
 DEFAULT_MPP = 0.5
 MPP_AT_1X = 10.0  # by convention 20× is 0.5 µm per pixel, and 40× is 0.25
@@ -22,18 +24,12 @@ class MeasuredSlide:
     mpp: float  # at level 0
     longest_side: int
     fingerprint: str
-
-    @property
-    def name(self) -> str:
-        return self.path.stem
+    name: str
+    is_stack: bool  # its colours or focal planes are pages of a TIFF
 
 
 def same_scale(a: float, b: float) -> bool:
     return abs(a / b - 1) <= SAME_SCALE
-
-
-def is_plausible(mpp: float | None) -> bool:
-    return mpp is not None and PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
 
 
 def measure_slides(
@@ -43,18 +39,23 @@ def measure_slides(
     if fallback is not None and not is_plausible(fallback):
         raise UserError(f"--slide-mpp is {fallback:g}. Expected {PLAUSIBLE_MPP[0]} to {PLAUSIBLE_MPP[1]:g}.")
     measured, damaged, unknown = [], {}, []
-    for path in paths:
+    for path, called in name_slides(paths).items():
         try:
             with open_slide(path) as slide:
-                if mpp := overrides.get(slide.name) or _own_mpp(slide, fallback):
-                    measured.append(MeasuredSlide(path, mpp, max(slide.size), slide.fingerprint))
+                if mpp := overrides.get(called.name) or _own_mpp(slide, fallback):
+                    measured.append(
+                        MeasuredSlide(
+                            path, mpp, max(slide.size), slide.fingerprint, called.name, slide.pages > 1
+                        )
+                    )
+                    _warn_of_unread_planes(slide)
                 else:
                     x, y = slide.number("mpp-x"), slide.number("mpp-y")
                     unknown.append(
                         f"  {path}: " + (f"it says {x:.4g} × {y:.4g}" if x and y else "none given")
                     )
         except DamagedSlideError as error:
-            damaged[path.stem] = str(error)
+            damaged[called.name] = str(error)
     if unknown:
         raise UserError(
             "These slides have no believable size of pixel, in µm:\n" + "\n".join(unknown) + "\n"
@@ -62,6 +63,14 @@ def measure_slides(
             "or for each slide in a `slide_mpp` column of the --slides table."
         )
     return measured, damaged
+
+
+def _warn_of_unread_planes(slide: Slide) -> None:
+    if (stored := slide.stored_planes()) > slide.planes:
+        warn(
+            f"{slide.path} has {stored} focal planes, and only one of them can be read in this format, so cells "
+            f"that are sharp only in another are lost. To use them all, convert it. {CONVERT}"
+        )
 
 
 def _own_mpp(slide: Slide, fallback: float | None) -> float | None:

@@ -10,9 +10,9 @@ import numpy as np
 from tfcyto.console import progress_bars
 from tfcyto.ingest.grid import Grid, Tiling
 from tfcyto.ingest.parallel import in_parallel
-from tfcyto.ingest.quality import Quality, Verdict, judge
+from tfcyto.ingest.quality import Quality, Verdict, focus, judge
 from tfcyto.ingest.scale import MeasuredSlide
-from tfcyto.ingest.slides import open_slide
+from tfcyto.ingest.slide_reader import open_slide
 from tfcyto.ingest.survey import survey
 
 Product = TypeVar("Product")
@@ -37,8 +37,8 @@ class Tile(Generic[Product]):
 
 
 class Scan:
-    def __init__(self, grid: Grid, workers: int | None) -> None:
-        self.grid, self._workers = grid, workers
+    def __init__(self, grid: Grid, workers: int | None, name: str) -> None:
+        self.grid, self._workers, self._name = grid, workers, name
         self.survey = survey(grid, workers)
         self.verdicts = np.full(grid.shape, Verdict.EMPTY, np.uint8)
 
@@ -46,7 +46,7 @@ class Scan:
     def tiles(self, use: Callable[[int, int, np.ndarray], Product]) -> Iterator[Iterator[Tile[Product]]]:
         """The kept tiles. `use(x, y, pixels)` runs on the workers, and only its result is held.
 
-        Leaving the block stops the workers, which must happen before the slide is closed.
+        Leaving the block stops the workers.
         """
         places = np.argwhere(self.survey.candidates)
         places = places[np.lexsort((places // NEIGHBOURS).T[::-1])]
@@ -54,7 +54,7 @@ class Scan:
         jobs = [places[start : start + batch] for start in range(0, len(places), batch)]
         results = in_parallel(lambda job: self._read(job, use), jobs, self._workers)
         with closing(results), progress_bars() as bars:
-            done = bars.track(results, total=len(jobs), description=self.grid.slide.name)
+            done = bars.track(results, total=len(jobs), description=self._name)
             yield (tile for tiles in done for tile in tiles)
 
     def counts(self) -> dict[str, int]:
@@ -72,15 +72,29 @@ class Scan:
         kept = []
         for row, column in places.tolist():
             x, y = int(self.grid.xs[column]), int(self.grid.ys[row])
-            pixels, darkest = self.grid.read(x, y)
-            quality = judge(darkest, self.survey.stained_below, self.grid.tiling)
+            near_filling = self.survey.near_filling[row, column]
+            pixels, quality = read_sharpest(self.grid, x, y, self.survey.stained_below, near_filling)
             self.verdicts[row, column] = quality.verdict
             if quality.verdict.kept:
                 kept.append(Tile(x, y, quality, use(x, y, pixels)))
         return kept
 
 
+def read_sharpest(
+    grid: Grid, x: int, y: int, stained_below: float, near_filling: bool = False
+) -> tuple[np.ndarray, Quality]:
+    """A tile from its best focal plane. One that passes quality control beats any that does not."""
+
+    def read(plane: int) -> tuple[tuple[int, float], np.ndarray, Quality]:
+        pixels, darkest = grid.read(x, y, plane, near_filling)
+        quality = judge(darkest, stained_below, grid.tiling)
+        edges = focus(darkest, grid.tiling) if grid.slide.planes > 1 else 0
+        return (min(quality.verdict, Verdict.KEPT), edges), pixels, quality
+
+    return max(map(read, range(grid.slide.planes)), key=lambda each: each[0])[1:]
+
+
 @contextmanager
 def scanning(slide: MeasuredSlide, tiling: Tiling, workers: int | None = None) -> Iterator[Scan]:
     with open_slide(slide.path) as opened:
-        yield Scan(Grid(opened, slide.mpp, tiling), workers)
+        yield Scan(Grid(opened, slide.mpp, tiling), workers, slide.name)

@@ -1,5 +1,6 @@
 """A first look at a slide from a small pyramid level: how bright its glass is, and where cells may be."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from tfcyto.ingest.filling import cleared, filling_core, has_black
 from tfcyto.ingest.grid import Grid, resized
 from tfcyto.ingest.parallel import in_parallel
 
@@ -21,6 +23,7 @@ MIN_STAIN = 18  # grey levels below the glass
 @dataclass(frozen=True)
 class Survey:
     candidates: np.ndarray  # rows × columns of the grid: worth reading in full
+    near_filling: np.ndarray  # rows × columns: black filling lies in the tile or just beside it
     stained_below: float  # a pixel whose darkest channel is under this is stained
     thumbnail: np.ndarray
     thumbnail_scale: float  # thumbnail pixels to one level-0 pixel, counted from the slide's bounds
@@ -32,6 +35,7 @@ def survey(grid: Grid, workers: int | None) -> Survey:
     canvas = [math.ceil(max(side, grid.extent) * scale) + 1 for side in (height, width)]
     thumbnail = np.full((*canvas, 3), 255, np.uint8)
     darkest, brightest = np.empty(grid.shape, np.int16), np.empty(grid.shape, np.int16)
+    near_filling = np.zeros(grid.shape, bool)
     level = grid.coarsest_level(max(SURVEY_MPP, grid.tiling.mpp))
     downsample = grid.slide.downsamples[level]
     step = grid.extent * (1 - grid.tiling.overlap / grid.tiling.size)
@@ -40,7 +44,10 @@ def survey(grid: Grid, workers: int | None) -> Survey:
     def look(block: tuple[slice, ...]) -> None:
         ys, xs = grid.ys[block[0]], grid.xs[block[1]]
         size = [math.ceil((each[-1] - each[0] + grid.extent) / downsample) for each in (xs, ys)]
-        pixels, dark = grid.slide.read(level, int(xs[0]), int(ys[0]), *size)
+        pixels, dark, filling = _read_block(grid, level, int(xs[0]), int(ys[0]), *size)
+        if filling is not None:
+            rows, columns = (_footprints(each, grid.extent, downsample) for each in (ys, xs))
+            near_filling[block] = _reduce_over(np.maximum, filling, rows, columns)
         x0, x1 = (round((x - left) * scale) for x in (xs[0], xs[-1] + grid.extent))
         y0, y1 = (round((y - top) * scale) for y in (ys[0], ys[-1] + grid.extent))
         if x1 > x0 and y1 > y0:
@@ -56,7 +63,27 @@ def survey(grid: Grid, workers: int | None) -> Survey:
     stained_below, noise = _glass(darkest, brightest)
     # Generous on purpose: a false candidate costs one read, and a missed one loses a cell.
     candidates = (brightest - darkest > noise) | (darkest < stained_below + MIN_STAIN / 3)
-    return Survey(candidates, stained_below, thumbnail[:-1, :-1], scale)
+    return Survey(candidates, near_filling, stained_below, thumbnail[:-1, :-1], scale)
+
+
+def _read_block(
+    grid: Grid, level: int, x: int, y: int, width: int, height: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The darkest of all focal planes at each pixel, as a cell may show in only one, and any black filling."""
+    planes = (grid.slide.read(level, x, y, width, height, plane) for plane in range(grid.slide.planes))
+    rgba = functools.reduce(_darker, planes)
+    if not has_black(rgba):
+        return *grid.slide.flatten(rgba), None
+    core = filling_core(rgba, grid.slide_mpp * grid.slide.downsamples[level])
+    return *grid.slide.flatten(cleared(rgba, core > 0)), cv2.dilate(core, np.ones((5, 5), np.uint8))
+
+
+def _darker(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where only one of two planes was scanned, that one."""
+    darker = cv2.min(one, other)
+    if darker[..., 3].min() == 255:
+        return darker
+    return np.where(one[..., 3:] == 0, other, np.where(other[..., 3:] == 0, one, darker))
 
 
 def _footprints(starts: np.ndarray, extent: int, pixel: float) -> list[slice]:

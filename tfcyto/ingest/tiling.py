@@ -6,28 +6,30 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.console import note, warn
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import safe_name, write_text
-from tfcyto.ingest.annotations import Annotation, match_annotations, read_annotations
+from tfcyto.ingest.annotations import match_annotations
+from tfcyto.ingest.dicom_slides import dicom_level
 from tfcyto.ingest.encoding import encode_jpeg, encode_png
 from tfcyto.ingest.grid import Tiling
-from tfcyto.ingest.id_tables import SLIDE_COLUMNS, SlideTable, check_kept_names, check_known, read_slide_table
+from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_kept_names, read_slide_table
 from tfcyto.ingest.output import MANIFEST, PREVIEWS, SUMMARY, OwnTables, read_record, resumable_folder
 from tfcyto.ingest.pictures import write_overview, write_preview
 from tfcyto.ingest.scale import MeasuredSlide, choose_mpp, measure_slides, same_scale, too_coarse
 from tfcyto.ingest.scan import scanning
-from tfcyto.ingest.slides import DamagedSlideError, find_slides, open_slide
-from tfcyto.ingest.tile_labels import LabelRule, label_tiles
-from tfcyto.tables import fold, unify_spellings
+from tfcyto.ingest.slide_labels import Record, apply_labels, plan_labels
+from tfcyto.ingest.slides import DamagedSlideError, find_slides, name_slides
+from tfcyto.ingest.tile_labels import LabelRule
+from tfcyto.tables import fold
 
 RECORD = "tiling.json"
 SLIDE_RECORD = "slide.json"
+UNFINISHED_RECORD = "unfinished.json"  # holds a slide's labels while it is cut again
 FORMATS = {"png": (".png", encode_png), "jpeg": (".jpg", encode_jpeg)}
 FIRST_COLUMNS = ("path", "label", "slide", "x", "y", "mpp", "tile_size", "extent")
 LAST_COLUMNS = ("cover", "sharpness", "crowded", "label_note")
@@ -60,14 +62,19 @@ def tile_slides(
     exact_ids: bool = False,
     annotations: Path | None = None,
     rule: LabelRule | None = None,
+    relabel: bool = False,
     workers: int | None = None,
 ) -> Tiled:
-    """Finished slides in `out` are not cut again: those given here are labelled afresh, and the rest stay."""
-    rule = rule or LabelRule()
+    """Finished slides in `out` are not cut again.
+
+    They keep the labels and columns that this call does not replace, unless it says `relabel`.
+    """
     paths = find_slides(sources)
     check_kept_names([*keep, *keep_anyway], [*FIRST_COLUMNS, *SLIDE_COLUMNS, *LAST_COLUMNS])
     table = read_slide_table(slides_table, paths, keep, keep_anyway=keep_anyway, exact_ids=exact_ids)
-    slides, failed = measure_slides(paths, table.mpp, slide_mpp)
+    records = {each.name: _last_record(out, each.name) for each in name_slides(paths).values()}
+    known_mpp = {name: each["slide_mpp"] for name, each in records.items() if each and slide_mpp is None}
+    slides, failed = measure_slides(paths, known_mpp | table.mpp, slide_mpp)
     if not slides:
         raise UserError("\n".join(failed.values()))
     mpp = choose_mpp(slides, mpp, magnification, deepzoom_level)
@@ -78,19 +85,23 @@ def tile_slides(
         enough = max(slide.mpp for slide in slides)
         raise UserError("\n".join([*coarse.values(), f"Use --mpp {enough:.4g} or more."]))
     tiling = Tiling(mpp, size, overlap, min_sharpness)
-    drawn = _read_all(match_annotations(annotations, paths) if annotations else {}, slides, table, rule)
+    files = match_annotations(annotations, paths) if annotations else {}
+    # From here on, each slide goes by the name that the folder already knows it by.
+    stored = _as_stored(slides, paths, out)
+    records = {name: {} if relabel else _last_record(out, slide.name) for name, slide in stored.items()}
+    plans = plan_labels(slides, records, files, table, rule or LabelRule())
 
     with resumable_folder(out, RECORD, {**dataclasses.asdict(tiling), "format": image_format}):
         own = OwnTables(out)
         for name in (MANIFEST, SUMMARY):
             own.refuse_if_edited(out / name)
-        for slide in slides:
+        for slide in stored.values():
             _refuse_if_replaced(slide, _slide_folder(out, slide.name))
         for problem in failed.values():
             warn(problem)
-        for number, slide in enumerate(slides, 1):
-            record_file = _slide_folder(out, slide.name) / SLIDE_RECORD
-            record = read_record(record_file)
+        for number, (name, slide) in enumerate(stored.items(), 1):
+            folder = _slide_folder(out, slide.name)
+            record = read_record(folder / SLIDE_RECORD)
             resumed = bool(record) and all((out / path).exists() for path in record["tiles"]["path"])
             try:
                 record = record if resumed else _cut(slide, tiling, image_format, out, workers)
@@ -100,10 +111,18 @@ def tile_slides(
                 continue
             kept = count(record["counts"]["kept"], "tile")
             note(f"[{number}/{len(slides)}] {slide.name}: {kept}{', cut earlier' if resumed else ''}")
-            _label(record, drawn.get(slide.name, []), table, rule)
-            write_text(record_file, json.dumps(record))
-        records = [read_record(file) for file in sorted(out.glob(f"tiles/*/{SLIDE_RECORD}"))]
-        tiles, summary = _manifest(records, tiling), _summary(records, failed)
+            _warn_of_poor_tiles(record, slide, folder)
+            apply_labels(record, records[name], plans[name])
+            write_text(folder / SLIDE_RECORD, json.dumps(record))
+            (folder / UNFINISHED_RECORD).unlink(missing_ok=True)
+        finished = [read_record(file) for file in sorted(out.glob(f"tiles/*/{SLIDE_RECORD}"))]
+        if any("patient" in each["columns"] for each in finished) and (
+            bare := [each["slide"] for each in finished if "patient" not in each["columns"]]
+        ):
+            warn(
+                f"{some_of(bare)}: no patient, so a study will leave their tiles out. Give --slides for them."
+            )
+        tiles, summary = _manifest(finished, tiling), _summary(finished, failed)
         own.write(tiles, out / MANIFEST)
         own.write(summary, out / SUMMARY)
     return Tiled(out / MANIFEST, tiles, summary, failed)
@@ -147,47 +166,44 @@ def _slide_folder(out: Path, slide: str) -> Path:
     return out / "tiles" / safe_name(slide)
 
 
-def _read_all(
-    files: dict[str, Path], slides: Sequence[MeasuredSlide], table: SlideTable, rule: LabelRule
-) -> dict[str, list[Annotation]]:
-    """Every slide's labelled annotations, read before the long work so that a bad file is found at once."""
-    drawn = {}
-    for slide in (each for each in slides if each.name in files):
-        with open_slide(slide.path) as opened:
-            found = read_annotations(files[slide.name], opened.bounds[:2])
-        drawn[slide.name] = [(label, each) for each in found if (label := each.label or rule.unclassified)]
-        if unused := len(found) - len(drawn[slide.name]):
-            warn(
-                f"{files[slide.name]}: {count(unused, 'annotation')} with no class, and so not used. "
-                "Classify them, or name their class with --unclassified."
-            )
-    labels = pd.Series([label for each in drawn.values() for label, _ in each], dtype=str)
-    spelling = dict(zip(labels, unify_spellings(labels), strict=True))
-    if files:
-        check_known("--priority", rule.priority, sorted(set(spelling.values())))
-    slide_labels = sorted({table.label(name) for name in table.rows} - {""})
-    if rule.from_slide and not slide_labels:
-        raise UserError("--from-slide needs a --slides table with a `slide_label` column.")
-    check_known("--from-slide", rule.from_slide, [*slide_labels, "all"])
-    return {
-        name: [Annotation(spelling[label], each.geometry) for label, each in found]
-        for name, found in drawn.items()
-    }
+def _last_record(out: Path, slide: str) -> Record:
+    folder = _slide_folder(out, slide)
+    return read_record(folder / SLIDE_RECORD) or read_record(folder / UNFINISHED_RECORD)
+
+
+def _as_stored(slides: Sequence[MeasuredSlide], paths: Sequence[Path], out: Path) -> dict[str, MeasuredSlide]:
+    """A DICOM slide has several names. Cut again under another, its tiles would be in the manifest twice."""
+    names, stored = name_slides(paths), {}
+    taken = {slide.name for slide in slides}
+    for slide in slides:
+        others = [] if _last_record(out, slide.name) else sorted(set(names[slide.path].others) - taken)
+        same = (name for name in others if _is_same_slide(_last_record(out, name), slide))
+        stored[slide.name] = dataclasses.replace(slide, name=next(same, slide.name))
+    return stored
+
+
+def _is_same_slide(record: Record, slide: MeasuredSlide) -> bool:
+    known = record.get("fingerprint", "")
+    # A fingerprint starts with the size of the file, and any file of a DICOM slide may have been the one given.
+    if dicom_level(slide.path):
+        return bool(known) and known.partition("-")[2] == slide.fingerprint.partition("-")[2]
+    return bool(known == slide.fingerprint)
 
 
 def _refuse_if_replaced(slide: MeasuredSlide, folder: Path) -> None:
-    record = read_record(folder / SLIDE_RECORD)
-    if record and (record["fingerprint"], record["slide_mpp"]) != (slide.fingerprint, slide.mpp):
+    record = read_record(folder / SLIDE_RECORD) or read_record(folder / UNFINISHED_RECORD)
+    if record and not (_is_same_slide(record, slide) and same_scale(record["slide_mpp"], slide.mpp)):
         raise UserError(
             f"{folder} holds tiles of another slide called {slide.name}, or of this one with another size of "
             f"pixel. To cut {slide.path} in its place, delete that folder; to keep both, rename the slide."
         )
 
 
-def _cut(slide: MeasuredSlide, tiling: Tiling, image_format: str, out: Path, workers: int | None) -> dict:
+def _cut(slide: MeasuredSlide, tiling: Tiling, image_format: str, out: Path, workers: int | None) -> Record:
     folder = _slide_folder(out, slide.name)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / SLIDE_RECORD).unlink(missing_ok=True)
+    if (folder / SLIDE_RECORD).exists():
+        (folder / SLIDE_RECORD).replace(folder / UNFINISHED_RECORD)
     suffix, encode = FORMATS[image_format]
 
     def save(x: int, y: int, pixels: np.ndarray) -> str:
@@ -210,6 +226,7 @@ def _cut(slide: MeasuredSlide, tiling: Tiling, image_format: str, out: Path, wor
         "fingerprint": slide.fingerprint,
         "slide_mpp": slide.mpp,
         "extent": scan.grid.extent,
+        "planes": scan.grid.slide.planes,
         "counts": scan.counts(),
         "tiles": {
             key: [row[key] for row in rows] for key in ("path", "x", "y", "cover", "sharpness", "crowded")
@@ -217,17 +234,13 @@ def _cut(slide: MeasuredSlide, tiling: Tiling, image_format: str, out: Path, wor
     }
 
 
-def _label(record: dict[str, Any], drawn: list[Annotation], table: SlideTable, rule: LabelRule) -> None:
-    name, tiles, counts = record["slide"], record["tiles"], record["counts"]
-    corners = np.column_stack([tiles["x"], tiles["y"]])
-    labels, missed = label_tiles(corners, record["extent"], drawn, table.label(name), rule)
-    columns = table.rows.get(name, {})
-    if (any(tiles.get("label", ())) and not any(labels["label"])) or (record.get("columns") and not columns):
+def _warn_of_poor_tiles(record: Record, slide: MeasuredSlide, folder: Path) -> None:
+    name, counts = record["slide"], record["counts"]
+    if slide.is_stack and "planes" not in record:
         warn(
-            f"{name} no longer has the labels or patient of the last run. Give --annotations and --slides again."
+            f"{name} was cut from the first of its focal planes or colours alone. To cut it from all of them, "
+            f"delete {folder}, and run the command again with --slides and --annotations."
         )
-    tiles.update(labels.to_dict("list"))
-    record["columns"] = columns
     if not counts["kept"]:
         warn(
             f"{name} gave no tiles: {counts['empty']:,} are empty and {counts['blurred']:,} blurred. "
@@ -235,14 +248,9 @@ def _label(record: dict[str, Any], drawn: list[Annotation], table: SlideTable, r
         )
     elif counts["blurred"] > counts["kept"]:
         warn(f"{name}: most of its cells are blurred. Scan it again, or lower --min-sharpness.")
-    if missed:
-        warn(
-            f"{name}: no kept tile lies under {missed:,} of its {count(len(drawn), 'annotation')}. They mark "
-            "empty or blurred areas, or were drawn on another slide."
-        )
 
 
-def _manifest(records: Sequence[dict[str, Any]], tiling: Tiling) -> pd.DataFrame:
+def _manifest(records: Sequence[Record], tiling: Tiling) -> pd.DataFrame:
     parts = [
         pd.DataFrame(each["tiles"]).assign(slide=each["slide"], extent=each["extent"], **each["columns"])
         for each in records
@@ -255,7 +263,7 @@ def _manifest(records: Sequence[dict[str, Any]], tiling: Tiling) -> pd.DataFrame
     return tiles[[*FIRST_COLUMNS, *theirs, *LAST_COLUMNS]]
 
 
-def _summary(records: Sequence[dict[str, Any]], failed: dict[str, str]) -> pd.DataFrame:
+def _summary(records: Sequence[Record], failed: dict[str, str]) -> pd.DataFrame:
     rows = {
         each["slide"]: {**each["counts"], "labelled": sum(map(bool, each["tiles"]["label"])), "problem": ""}
         for each in records
