@@ -1,5 +1,6 @@
 import csv
 
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from tfcyto import tables
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new, safe_name
-from tfcyto.tables import read_table, unify_spellings
+from tfcyto.tables import fold, read_table, unify_spellings
 
 ROWS = [["a.png", "NA", "007"], ["b, c.png", "None", "7"]]
 
@@ -80,7 +81,51 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, separa
     path = tmp_path_factory.mktemp("table") / "t.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("path", "label"), *rows])
-    assert list(read_table(path, ["path", "label"]).itertuples(index=False, name=None)) == rows
+    try:
+        assert list(read_table(path, ["path", "label"]).itertuples(index=False, name=None)) == rows
+    except UserError as error:
+        assert "swallows" in str(error) and any("\n" in cell for row in rows for cell in row)
+
+
+@given(st.integers(0, 5), st.integers(1, 4), st.integers(0, 3), st.integers(0, 3), st.sampled_from(",;\t"))
+def test_no_row_vanishes_between_two_stray_quotes(
+    tmp_path_factory, row, gap, column, other_column, separator
+):
+    rows = [[f"cells/{n}.png", "ab"[n % 2], f"P{n}", ""] for n in range(10)]
+    rows[row][column] = '"' + rows[row][column]
+    rows[row + gap][other_column] += '"'
+    text = "\n".join(map(separator.join, [["path", "label", "patient", "note"], *rows]))
+    with pytest.raises(UserError, match="quot"):
+        read(tmp_path_factory.mktemp("table"), text)
+
+
+def test_a_note_of_several_lines_is_one_cell(tmp_path):
+    note = "Scant cells.\nBlood, mucus, debris, and few nuclei.\n\n2 slides, 1 broken"
+    table = read(tmp_path, f'path,note,label\na/1.png,"{note}",x\na/2.png,,y\n')
+    assert table.to_numpy().tolist() == [["a/1.png", note, "x"], ["a/2.png", "", "y"]]
+
+
+def test_a_spreadsheets_errors_are_empty_cells(tmp_path):
+    table = read(tmp_path, "path,label\na,#N/A\nb,#REF!\nc,#1\nd,NA\n")
+    assert list(table["label"]) == ["", "", "#1", "NA"]
+
+
+def test_a_workbooks_far_cell_is_not_reached_by_making_all_the_others(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["path", "label"], ["a.png", 1.0], ["b.png", "#N/A"]):
+        book.active.append(row)
+    book.active["XFD1048576"] = " "
+    book.save(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx", ["path"]).to_numpy().tolist() == [["a.png", "1"], ["b.png", ""]]
+    book.active["XFD9"] = "x"
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(UserError, match="row 9: more cells"):
+        read_table(tmp_path / "t.xlsx", ["path"])
+
+
+def test_a_whole_number_is_one_label_with_or_without_decimals():
+    assert list(unify_spellings(pd.Series(["0.0", "0.0", "0", "1,0", "1", "2.0"]))) == [*"00011", "2.0"]
+    assert len({fold(text) for text in ("1", "10", "1.5", "1.10", "1,000", "v1.0")}) == 6
 
 
 def test_spellings_become_the_commonest():

@@ -5,8 +5,10 @@ import itertools
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,6 +18,8 @@ from tfcyto.files import atomic
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_TABLE_BYTES = 4 * 1024**3
 MAX_TITLE_ROWS = 30
+MAX_SHEET_ROWS = 2**20  # as in Excel
+MAX_SHEET_CELLS = 100_000_000
 SEPARATORS = ",;\t|"
 # What a spreadsheet shows where a formula or a look-up failed, as `fold` spells it.
 SPREADSHEET_ERRORS = frozenset(
@@ -25,16 +29,23 @@ SPREADSHEET_ERRORS = frozenset(
 # What starts a formula in a spreadsheet, unless the cell is only a number.
 _FORMULA = re.compile(r"\s*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
+
+
+def fold_text(text: str) -> str:
+    """Text without its case, spacing and width. For ids, where `1.0` may not be `1`."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def fold(text: str) -> str:
-    """What two spellings of one label or id have in common: case, spacing and width are ignored."""
-    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
+    """What two spellings of one label have in common: case, spacing and width are ignored, and `1.0` is `1`."""
+    folded = fold_text(text)
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(folded)) else folded
 
 
 def column_key(name: str) -> str:
     """What two spellings of one heading have in common: 'Patient ID' is 'patient_id'."""
-    return re.sub(r"[\s_-]+", "", fold(name))
+    return re.sub(r"[\s_-]+", "", fold_text(name))
 
 
 def find_column(table: pd.DataFrame, *names: str) -> str | None:
@@ -50,19 +61,21 @@ def require_column(table: pd.DataFrame, name: str, source: Path) -> str:
     return heading
 
 
-def unify_spellings(values: pd.Series) -> pd.Series:
-    """Give 'Positive' and 'positive ' one spelling: the commonest."""
-    counts = values.value_counts()
+def unify_spellings(values: pd.Series, key: Callable[[str], str] = fold) -> pd.Series:
+    """Give 'Positive' and 'positive ' one spelling: the commonest. Of `0` and `0.0`, it is `0`."""
+    counts = values.value_counts().to_dict()
+    keys = {text: key(text) for text in counts}
     spelling: dict[str, str] = {}
-    for value in sorted(counts.index, key=lambda text: (-counts[text], text)):
-        spelling.setdefault(fold(value), " ".join(value.split()))
-    return values.map({value: spelling[fold(value)] for value in counts.index}).astype(str)
+    for value in sorted(counts, key=lambda text: (bool(_WHOLE_NUMBER.fullmatch(text)), -counts[text], text)):
+        spelling.setdefault(keys[value], " ".join(value.split()))
+    return values.map({value: spelling[keys[value]] for value in counts}).astype(str)
 
 
 def read_table(path: Path, headings: Sequence[str]) -> pd.DataFrame:
     """A CSV, TSV or XLSX file with every cell as stripped text, indexed by its row number in the file.
 
     The header is the first row with any of `headings` in it; rows above it and empty rows are passed over.
+    A spreadsheet's error, such as #N/A, is an empty cell.
     """
     if not path.is_file():
         raise UserError(f"{path}: there is no such file.")
@@ -141,7 +154,43 @@ def _read_delimited(path: Path, headings: Sequence[str]) -> pd.DataFrame:
             f"{path}: a row does not fit the header ({str(error).strip()}). "
             "Check for an unclosed quote, or a cell that holds the separator and has no quotes."
         ) from None
-    return cells.set_axis(cells.index + position + 1)
+    cells = cells.set_axis(cells.index + position + 1)
+    _refuse_swallowed_rows(cells, separator, path)
+    return cells
+
+
+def _refuse_swallowed_rows(cells: pd.DataFrame, separator: str, path: Path) -> None:
+    """All between two stray quotation marks is read as one cell. A real note's lines do not look like rows."""
+    cells = cells.fillna("")
+    if not any("\n" in text or "\r" in text for text in ("".join(cells[at].tolist()) for at in cells)):
+        return
+    several_lines = cells.apply(lambda column: column.str.contains("[\r\n]")).any(axis=1)
+
+    def shape(cell: str) -> frozenset[str]:
+        return frozenset("9" if c.isdigit() else "a" if c.isalpha() else c for c in cell.strip(' "'))
+
+    filled = (cells != "").to_numpy()
+    # A typed row may stop after its last filled cell.
+    lengths = filled.shape[1] - filled[:, ::-1].argmax(axis=1)
+    shortest = lengths[filled.sum(axis=1) > 1].min(initial=lengths[0])
+    shapes = {shape(re.split(f"[{separator}\r\n]", cell)[0]) for cell in cells[0].iloc[1:].unique() if cell}
+    columns = [set(cells[at].str.strip()) - {""} for at in cells]
+
+    def is_row(line: str, cells_after: int) -> bool:
+        parts = [part.strip() for part in line.split(separator)]
+        is_familiar = any(part in column for part, column in zip(parts, columns, strict=False))
+        return len(parts) + cells_after >= shortest and (is_familiar or shape(parts[0]) in shapes)
+
+    for number, *row in cells[several_lines].itertuples():
+        for at, cell in enumerate(row):
+            lines = re.split(r"\r\n?|\n", cell)[1:]
+            after = [0] * (len(lines) - 1) + [max(0, len(row) - at - 2)]
+            if any(map(is_row, lines, after)):
+                raise UserError(
+                    f'{path}, row {number}: a quotation mark (") opens a cell that swallows the rows below it, '
+                    f"from: {lines[0][:80]}\nRemove the stray quotation marks. If the cell really has several "
+                    "lines, save the table as .xlsx."
+                )
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -149,27 +198,66 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _read_workbook(path: Path, headings: Sequence[str]) -> pd.DataFrame:
+    import openpyxl  # slow to import, and most tables are CSV
+
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_TABLE_BYTES:
                 raise UserError(f"{path} unpacks to more than {MAX_TABLE_BYTES // 1024**3} GB.")
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False)
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)) as book:
+            name, position = _find_sheet(book.worksheets, headings, path)
+            return _sheet_cells(book[name], position, path)
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise UserError(f"{path} cannot be read as an Excel workbook ({error}).") from None
-    headers = {
-        name: header
-        for name, sheet in sheets.items()
-        if (header := _header_row(sheet.fillna("").itertuples(index=False), headings))
+
+
+def _sheet_rows(sheet: Any) -> Iterator[dict[int, str]]:
+    """Each row's filled cells, by column. pandas would make every cell up to the farthest one."""
+
+    def text(value: object) -> str:
+        return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+    sheet.reset_dimensions()
+    for row in sheet.iter_rows(values_only=True):
+        yield {at: cell for at, value in enumerate(row) if value is not None and (cell := text(value))}
+
+
+def _find_sheet(sheets: Sequence[Any], headings: Sequence[str], path: Path) -> tuple[str, int]:
+    """The sheet that holds the table, and the position of its header."""
+    tops = {
+        sheet.title: [list(row.values()) for row in itertools.islice(_sheet_rows(sheet), MAX_TITLE_ROWS)]
+        for sheet in sheets
     }
+    headers = {name: header for name, top in tops.items() if (header := _header_row(top, headings))}
     if not headers:
-        first = next(iter(sheets.values())).head(1).fillna("").to_numpy().ravel()
-        raise _no_header(path, headings, ", ".join(first))
+        raise _no_header(path, headings, ", ".join(next((row for top in tops.values() for row in top), [])))
     most = max(header[0] for header in headers.values())
     names = [name for name, header in headers.items() if header[0] == most]
     if len(names) > 1:
         raise UserError(f"{path}: the sheets {some_of(names)} each look like the table. Keep one of them.")
-    cells = sheets[names[0]].iloc[headers[names[0]][2] :]
-    return cells.set_axis(cells.index + 1)
+    return names[0], headers[names[0]][2]
+
+
+def _sheet_cells(sheet: Any, position: int, path: Path) -> pd.DataFrame:
+    """The columns up to the header's last, and one spare that stands for all beyond."""
+    rows: dict[int, list[str]] = {}
+    width = 0
+    for number, row in enumerate(itertools.islice(_sheet_rows(sheet), position, None), position + 1):
+        width = width or max(row) + 1
+        if row:
+            beyond = row[max(row)] if max(row) >= width else ""
+            rows[number] = [*(row.get(at, "") for at in range(width)), beyond]
+        if number > MAX_SHEET_ROWS or len(rows) * width > MAX_SHEET_CELLS:
+            raise UserError(
+                f"{path} has more than the {MAX_SHEET_ROWS:,} rows or {MAX_SHEET_CELLS:,} cells that a sheet "
+                "may have. Save the table as CSV."
+            )
+    return pd.DataFrame(list(rows.values()), index=list(rows), dtype=str)
+
+
+def _without_errors(column: pd.Series) -> pd.Series:
+    errors = [cell for cell in set(column.tolist()) if cell[:1] == "#" and fold(cell) in SPREADSHEET_ERRORS]
+    return column.mask(column.isin(errors), "") if errors else column
 
 
 def _name_columns(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -187,4 +275,4 @@ def _name_columns(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     repeated = named[named.map(column_key).duplicated(keep=False)]
     if len(repeated):
         raise UserError(f"{path}: the columns {some_of(map(repr, repeated))} have the same name. Rename one.")
-    return body[named.index].set_axis(list(named), axis=1)
+    return body[named.index].apply(_without_errors).set_axis(list(named), axis=1)

@@ -37,14 +37,15 @@ def test_every_row_is_used_or_reported(load):
     extra += ",positive,P7\na/1.png,positive,P1\n"
     manifest = load(CLEAN + extra, classes=["negative", "positive"], exclude=["c/8 [x].png", "zzz*"])
     assert len(manifest.table) == 4
-    assert dict(manifest.excluded.to_numpy()) == {
+    assert dict(manifest.excluded[["path", "reason"]].to_numpy()) == {
         "c/5.png": "no label",
         "c/6.png": "no patient",
-        "c/7.png": "label 'odd' is not in data.classes",
+        "c/7.png": "label is not in data.classes",
         "c/8 [x].png": "matches data.exclude",
         "row 10": "no path",
         "a/1.png": "listed twice",
     }
+    assert set(manifest.excluded["value"]) == {"", "odd"} and "odd" not in " ".join(manifest.notes)
     assert any("'zzz*' matches no image" in note for note in manifest.notes)
 
 
@@ -56,8 +57,42 @@ def test_classes_merge_and_keep_their_order(load):
 
 
 def test_groups_from_a_pattern_or_none(load):
-    assert list(load(group_pattern=r"^(\w)/").table["group"]) == ["a", "a", "b", "b"]
-    assert load(group="none").grouped_by is None
+    text = CLEAN.replace("patient", "note")
+    assert list(load(text, group_pattern=r"^(\w)/").table["group"]) == ["a", "a", "b", "b"]
+    assert load(text, group="none").grouped_by is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "together"),
+    [({"group": "none"}, []), ({"group": "path"}, []), ({"group_pattern": "^(.)/"}, [[0, 1], [2, 3]])],
+)
+def test_a_patient_column_rules_and_what_the_settings_name_stays_together_too(load, settings, together):
+    manifest = load(CLEAN.replace("patient", "Patient Code"), **settings)
+    assert (list(manifest.table["group"]), manifest.grouped_by) == (["P1", "P1", "P2", "P3"], "Patient Code")
+    assert [list(rows) for rows in manifest.together] == together
+
+
+def test_a_row_with_no_patient_takes_its_slides(load):
+    text = "path,label,patient,slide\n1,0,A,s1\n2,1,,s1\n3,1,B,s2\n4,0,,s3\n5,0,B,s4\n"
+    assert list(load(text, group="slide").table["group"]) == ["A", "A", "B", "(no id) s3", "B"]
+
+
+def test_a_patient_column_that_only_says_who_is_ill_is_passed_over(load):
+    text = "path,label,patient,slide\n1,0,no,a\n2,1,yes,b\n3,1,yes,c\n"
+    assert load(text, group="slide").grouped_by == "slide"
+
+
+def test_na_is_a_label_among_words_and_none_among_numbers(load):
+    text = CLEAN + "c.png,NA,P4\n"
+    assert load(text).classes == ["NA", "negative", "positive"]
+    assert load(text.replace("positive", "1").replace("negative", "0")).classes == ["0", "1"]
+
+
+def test_whole_numbers_match_the_settings_however_they_are_written(load):
+    text = "path,label,patient\n1,0.0,a\n2,1.0,b\n3,2,c\n4,2.0,d\n5,#N/A,e\n"
+    manifest = load(text, classes={"0": [], "ill": ["1", "2.0"]}, positive="0.0")
+    assert (list(manifest.table["label"]), manifest.positive) == (["0", "ill", "ill", "ill"], "0")
+    assert list(manifest.excluded["reason"]) == ["no label"]
 
 
 @pytest.mark.parametrize(
@@ -65,6 +100,7 @@ def test_groups_from_a_pattern_or_none(load):
     [
         (CLEAN.replace("patient", "slide"), {}, r"(?s)data\.group=slide.*group_pattern.*data\.group=none"),
         (CLEAN + "c.png,negative.,P4\n", {}, "only by a full stop"),
+        (CLEAN + "Total,4,\n", {}, "row 6: this is a total"),
         (CLEAN, {"group": "label"}, "only repeats the label"),
         (CLEAN, {"group": "patiant"}, "Did you mean 'patient'"),
         (CLEAN, {"group_pattern": "zzz"}, "matches no path"),
@@ -81,10 +117,12 @@ def test_what_cannot_be_guessed_is_asked(load, text, settings, message):
         load(text, **settings)
 
 
-def test_ids_that_differ_in_zeros_stay_apart_and_are_pointed_out(load):
-    manifest = load(CLEAN.replace("P2", "007").replace("P3", "7"))
-    assert set(manifest.table["group"]) == {"P1", "007", "7"}
-    assert any("differ only in zeros" in note for note in manifest.notes)
+@pytest.mark.parametrize("other", ["007", "7.0", "-7"])
+def test_ids_that_differ_in_zeros_are_two_patients_only_if_the_user_says_so(load, other):
+    text = CLEAN.replace("P2", other).replace("P3", "7")
+    with pytest.raises(UserError, match=r"data\.exact_ids"):
+        load(text)
+    assert set(load(text, exact_ids=True).table["group"]) == {"P1", other, "7"}
 
 
 def test_class_folders_less_their_clutter(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.data.labels import natural_order
+from tfcyto.data.patient_ids import find_patient_column, read_patients
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.tables import find_column, fold, read_table, require_column, unify_spellings
 
@@ -91,9 +92,19 @@ def _refuse_repeated(keys: pd.DataFrame, path: Path) -> None:
         )
 
 
+def _patients(cells: pd.Series, images: pd.Series, path: Path) -> pd.Series:
+    if cells.isin(images.unique()).all():  # no patients are known, and an image stands for its copies
+        return cells.str.replace("\\", "/")
+    way_on = "give them ids that differ in a letter, or give `compare` the study's folder if there is one"
+    ids = read_patients(cells, path, way_on=way_on)
+    _refuse_rows(ids == "", cells, path, "which is empty or names no patient. Fill it in, or remove the row.")
+    return ids
+
+
 def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
     found = _keys(table, path, SETS)
-    if not (group := find_column(table, "group", "patient", "patient_id")):
+    # A `group` beside a patient column may be the slide, or the arm of a trial.
+    if not (group := find_patient_column(table) or find_column(table, "group")):
         raise UserError(
             f"{path} has no column 'group'. Add one with each image's patient, or, if every image is from a "
             "patient of its own, with a copy of its path."
@@ -103,7 +114,7 @@ def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
     slashed = {text: text.replace("\\", "/") for text in table[image].unique()}
     found["path"] = table[image].map(slashed)
     _refuse_repeated(found, path)
-    found["group"] = found["path"] if table[group].equals(table[image]) else _names(table, group, path)
+    found["group"] = _patients(table[group], table[image], path)
     found["label"] = _names(table, label, path)
     headings = {heading[2:].strip(): heading for heading in table if fold(heading)[:2] in ("p_", "p ", "p-")}
     if not headings:

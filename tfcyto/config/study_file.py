@@ -136,7 +136,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
         raise UserError(f"--set {override}: expected KEY=VALUE, such as --set train.epochs=10.")
     # Only lists, mappings and quoted text need YAML; a pattern or a path stays as it was typed.
     is_yaml = text.startswith(("[", "{", "'", '"')) and not key.endswith("group_pattern")
-    return key, yaml_text.parse(text, f"--set {key}") if is_yaml else text
+    return key, yaml_text.parse(text, f"--set {key}", key) if is_yaml else text
 
 
 def _grid_entries(grid: Any, origin: str, prefix: str = "") -> dict[str, Any]:

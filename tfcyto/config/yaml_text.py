@@ -3,18 +3,24 @@
 That keeps `1e-5` a number, a class called `no` a word, and patient `010` what it is.
 """
 
+import itertools
+import re
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, YAMLError, events, nodes
 
 from tfcyto.errors import UserError
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
+LISTS_OF_NAMES = {"classes", "exclude", "grades"}
+# In these, [0,90] is two values. Elsewhere, a number after "0," is a fraction.
+WHOLE_NUMBERS = {"rotate", "patience"}
 
 
-def parse(text: str, where: str) -> Any:
+def parse(text: str, where: str, key: str = "") -> Any:
+    """`key` is the setting that the text is the value of, if it is not a whole file."""
     if len(text) > MAX_CHARACTERS:
         raise UserError(f"{where} is longer than the {MAX_CHARACTERS:,} characters that a study file may be.")
     try:
@@ -25,15 +31,53 @@ def parse(text: str, where: str) -> Any:
             )
             if depth > MAX_DEPTH:
                 raise _too_large(where)
-        return _expanded(YAML(typ="base", pure=True).load(text), where)
+        tree = _expanded(YAML(typ="base", pure=True).load(text), where)
+        _refuse_decimal_commas(YAML(typ="base", pure=True).compose(text), key, where)
+        return tree
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error)
+        if "\N{NO-BREAK SPACE}" in text:
+            problem += (
+                ". The text has a no-break space, as copying from a web page leaves: type its spaces again"
+            )
         raise UserError(
             f"{where}{line}: {problem}. Indent with spaces, give each key once, and put single quotes "
             "around a value that has a backslash, a colon or a star in it."
         ) from None
+
+
+def _refuse_decimal_commas(node: nodes.Node | None, key: str, where: str) -> None:
+    """Between brackets, YAML takes `0,05` for the two values 0 and 05."""
+    if not isinstance(node, nodes.CollectionNode) or LISTS_OF_NAMES & set(key.split(".")):
+        return
+    is_mapping = isinstance(node, nodes.MappingNode)
+    items = list(itertools.chain(*node.value)) if is_mapping else node.value
+    pairs = [(one, other) for one, other in itertools.pairwise(items) if _could_be_one_number(one, other)]
+    all_in_pairs = 2 < len(items) == 2 * len(pairs)  # as in [1,5, 2,5]
+    for one, other in pairs:
+        if "e" in other.value.lower():
+            is_slip = one.value != "0"
+        else:
+            is_fraction = one.value == "0" and key.rpartition(".")[2] not in WHOLE_NUMBERS
+            is_slip = is_fraction or all_in_pairs or is_mapping or re.match(r"0\d", other.value)
+        if is_slip:
+            raise UserError(
+                f"{where}, line {one.start_mark.line + 1}: {one.value},{other.value} would be read as two values. "
+                f"Write decimals with a point ({one.value}.{other.value}). If it is two values, put a space "
+                "after the comma."
+            )
+    for name, inner in node.value if is_mapping else ((None, item) for item in items):
+        _refuse_decimal_commas(inner, f"{key}.{name.value}" if name else key, where)
+
+
+def _could_be_one_number(one: nodes.Node, other: nodes.Node) -> bool:
+    return (
+        all(isinstance(each, nodes.ScalarNode) and not each.style for each in (one, other))
+        and other.start_mark.index == one.end_mark.index + 1
+        and re.fullmatch(r"\d+,\d+([eE]-\d+)?", f"{one.value},{other.value}") is not None
+    )
 
 
 def _too_large(where: str) -> UserError:

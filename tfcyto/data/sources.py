@@ -2,22 +2,48 @@
 
 import functools
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
+from tfcyto.data.class_folders import ROLE_OF as ROLE_OF
+from tfcyto.data.class_folders import label_by_folders
+from tfcyto.data.image_search import find_images
 from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, list_files
 from tfcyto.data.patient_ids import PATIENT_HEADINGS as PATIENT_HEADINGS
-from tfcyto.errors import UserError
-from tfcyto.tables import TABLE_SUFFIXES, column_key, find_column, read_table
+from tfcyto.data.patient_ids import patient_columns
+from tfcyto.errors import UserError, some_of
+from tfcyto.tables import (
+    TABLE_SUFFIXES,
+    column_key,
+    find_column,
+    fold,
+    read_table,
+    require_column,
+    unify_spellings,
+)
 
 PATH_HEADINGS = ("path", "file path", "image path", "file", "file name", "image", "image name")
-ROLE_OF = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+# These name the images only if such images are found.
+ID_HEADINGS = (
+    "image id",
+    "img id",
+    "file id",
+    "image file",
+    "img",
+    "img name",
+    "isic id",
+    "id code",
+    "id",
+    "name",
+)
+LABEL_HEADINGS = ("label", "labels", "class", "diagnosis", "dx", "category", "target")
+GROUP_HINTS = ("slide", "case", "group", "scan", "series", "study", "specimen", "sample", "person", "patient")
+MARKS = {"1": True, "true": True, "0": False, "false": False, "": False}
+MISSING_NUMBER = {"na", "n/a", "nan", "<na>", "null"}
+PATHS_TRIED = 40
 
 
 @dataclass(frozen=True)
@@ -28,6 +54,7 @@ class Source:
     root: Path
     rows: pd.DataFrame
     passed_over: list[str]  # files in class folders that are not images
+    notes: list[str] = field(default_factory=list)  # how its layout was understood
 
     def files(self, paths: pd.Series) -> list[Path]:
         """Where the images are. A table typed on Windows may not match their names' case."""
@@ -43,6 +70,27 @@ class Source:
             found.append(file)
         return found
 
+    def some_files(self) -> list[Path]:
+        """A few of the images, from all parts of the list."""
+        paths = self.rows["path"][self.rows["path"] != ""]
+        return self.files(paths.iloc[:: max(1, len(paths) // PATHS_TRIED)])
+
+    def label_column(self, name: str) -> str:
+        """As `require_column`, with advice for a table that has a column for each class."""
+        if (
+            not find_column(self.rows, name)
+            and name == "label"
+            and len((marks := _marks(self.rows)).columns) > 1
+        ):
+            odd = marks.index[marks.sum(axis=1) != 1]
+            raise UserError(
+                f"{self.path} has no column 'label'. "
+                + (f"In row {some_of(odd)}, not exactly one of {some_of(marks)} is 1. " if len(odd) else "")
+                + "Add a column 'label' with each image's class, or name the column that holds it "
+                f"(data.label, or --label). The columns are: {some_of(self.rows, 30)}."
+            )
+        return require_column(self.rows, name, self.path)
+
 
 def read_source(path: Path, label: str = "label") -> Source:
     """A table of images, a folder with a manifest.csv in it, or a folder of class folders."""
@@ -51,36 +99,115 @@ def read_source(path: Path, label: str = "label") -> Source:
     if (path / "manifest.csv").is_file():
         path = path / "manifest.csv"
     if path.is_dir():
-        return _read_folders(path)
+        return _read_folders(path, label)
     if path.suffix.lower() in SLIDE_SUFFIXES:
         raise UserError(f"{path} is a whole slide. Cut it into tiles with `tfcyto tile` first.")
     if path.suffix.lower() in IMAGE_SUFFIXES | SCAN_SUFFIXES:
         raise UserError(f"{path} is one image or scan. Give a table of images, or a folder of class folders.")
-    rows = read_table(path, (*PATH_HEADINGS, label))
-    heading = find_column(rows, *PATH_HEADINGS)
-    if heading is None:
-        raise UserError(f"{path} needs a column 'path' with each image's file. It has: {', '.join(rows)}.")
-    if rows.empty:
+    return _read_listing(path, label)
+
+
+def read_labels(cells: pd.Series) -> pd.Series:
+    """One spelling for each label. `NA` can be a label, but among numbers it is a missing value."""
+    labels = unify_spellings(cells)
+    names = {name: fold(name) for name in labels.unique() if name}
+    missing = [name for name, text in names.items() if text in MISSING_NUMBER]
+    others = [text for text in names.values() if text not in MISSING_NUMBER]
+    are_numbers = len(others) > 1 and all(re.fullmatch(r"-?[\d.,]+", text) for text in others)
+    return labels.mask(labels.isin(missing), "") if are_numbers else labels
+
+
+def likely_group_columns(rows: pd.DataFrame) -> list[str]:
+    return [
+        name
+        for name in rows.columns
+        if any(hint in column_key(name) for hint in GROUP_HINTS) and "label" not in column_key(name)
+    ]
+
+
+def _read_listing(path: Path, label: str) -> Source:
+    table = read_table(path, (*PATH_HEADINGS, *ID_HEADINGS, label))
+    if table.empty:
         raise UserError(f"{path} has a header but no rows.")
-    rows = rows.rename(columns={heading: "path"})
-    rows["path"] = rows["path"].str.replace("\\", "/", regex=False).str.replace(r"^(\./)+", "", regex=True)
-    return Source(path, path.parent, rows, [])
+    named = find_column(table, *PATH_HEADINGS)
+    for heading in [named] if named else _possible_path_columns(table):
+        rows = table.rename(columns={heading: "path"})
+        rows["path"] = (
+            rows["path"].str.replace("\\", "/", regex=False).str.replace(r"^(\./)+", "", regex=True)
+        )
+        if len(totals := rows.index[rows["path"].str.fullmatch("(grand |sub)?(totals?|sum):?", case=False)]):
+            raise UserError(
+                f"{path}, row {some_of(totals)}: this is a total, and not an image. Remove the row."
+            )
+        source = Source(path, path.parent, rows, [])
+        source = _with_one_hot_labels(source) if label == "label" else source
+        if any(map(os.path.isfile, source.some_files())):
+            return source
+        if found := find_images(path, source.rows, find_column(source.rows, label, *LABEL_HEADINGS)):
+            paths, note = found
+            return replace(source, rows=source.rows.assign(path=paths), notes=[*source.notes, note])
+        if named:
+            return source
+    raise UserError(
+        f"{path} needs a column 'path' with each image's file, or a column such as 'image_id' with the names of "
+        f"images that are in or below the table's folder. It has: {', '.join(table)}."
+    )
 
 
-def _read_folders(root: Path) -> Source:
+def _possible_path_columns(table: pd.DataFrame) -> list[str]:
+    endings = tuple(IMAGE_SUFFIXES)
+    of_files = [
+        heading
+        for heading in table
+        if table[heading].str.lower().str.endswith(endings).mean() > 0.5 and "mask" not in fold(heading)
+    ]
+    of_ids = filter(None, (find_column(table, name) for name in ID_HEADINGS))
+    # Of two columns of files, either may be the images.
+    return [*of_files, *of_ids] if len(of_files) < 2 else []
+
+
+def _marks(rows: pd.DataFrame) -> pd.DataFrame:
+    """The columns that hold only 0 and 1."""
+    marks = {}
+    for heading in rows:
+        cells = rows[heading].unique()
+        if all(fold(cell) in MARKS for cell in cells) and any(cells):
+            marks[heading] = rows[heading].isin([cell for cell in cells if MARKS[fold(cell)]])
+    return pd.DataFrame(marks, index=rows.index)
+
+
+def _with_one_hot_labels(source: Source) -> Source:
+    """A column for each class, and a 1 in one of them. If any other column could be the label, none is made."""
+    rows = source.rows
+    if find_column(rows, *LABEL_HEADINGS):
+        return source
+    marks = _marks(rows)
+    known = {"path", *patient_columns(rows), *likely_group_columns(rows), *marks}
+    known |= {find_column(rows, name) for name in ("split", "site", *ID_HEADINGS)}
+    if len(marks.columns) < 2 or set(rows) - known or (marks.sum(axis=1) != 1).any():
+        return source
+    labels = marks.idxmax(axis=1).astype(str)
+    labels = labels.mask(labels.str.fullmatch("unlabell?ed", case=False), "")
+    note = "Each image's label is the heading of the column in which it has a 1."
+    return replace(source, rows=rows.assign(label=labels), notes=[note])
+
+
+def _read_folders(root: Path, label: str) -> Source:
     files = [file.relative_to(root) for file in list_files(root)]
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     if not images:
         raise UserError(f"{root} holds no PNG, JPEG, BMP or TIFF image. {_way_on(files)}".strip())
-    rows = pd.DataFrame({"path": [image.as_posix() for image in images]}, index=range(1, len(images) + 1))
-    # train/, val/ and test/ with class folders inside are parts of a split, not classes.
-    tops = {column_key(image.parts[0]) for image in images if len(image.parts) > 1}
-    depth = int(bool(tops) and tops <= set(ROLE_OF))
-    rows["label"] = [image.parts[depth] if len(image.parts) > depth + 1 else "" for image in images]
-    if depth:
-        rows["split"] = [image.parts[0] if len(image.parts) > 1 else "" for image in images]
+    wrapper = Path(os.path.commonpath([image.parent for image in images]))
+    for folder in (wrapper, *wrapper.parents):
+        if folder / "manifest.csv" in files:
+            return _read_listing(root / folder / "manifest.csv", label)
+    depths = [len(file.parts) - 1 for file in files if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}]
+    columns, notes = label_by_folders([image.parent.parts for image in images], min(depths, default=None))
+    rows = pd.DataFrame(
+        {"path": [image.as_posix() for image in images], **columns}, index=range(1, len(images) + 1)
+    )
     others = [f.as_posix() for f in files if len(f.parts) > 1 and f.suffix.lower() not in IMAGE_SUFFIXES]
-    return Source(root, root, rows, others)
+    return Source(root, root, rows, others, notes)
 
 
 def _way_on(files: list[Path]) -> str:

@@ -1,7 +1,7 @@
 """The images of a study: its data sets as one table, checked, cached, and joined into blocks."""
 
 import hashlib
-from collections import Counter
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,11 @@ import pandas as pd
 from tfcyto.audit.duplicates import find_duplicates, join_groups
 from tfcyto.config.schema import DataSettings, Preprocessing
 from tfcyto.data.cache import THUMBNAIL, CachedImages, ImageCache
+from tfcyto.data.fields import FIELD_COLUMN
 from tfcyto.data.manifest import Manifest, load_manifest
+from tfcyto.data.patient_ids import EXACT_IDS_SETTING, are_running_numbers, match_patients
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, fold
+from tfcyto.tables import find_column, fold, fold_text
 
 SCALE_COLUMNS = ("mpp", "tile_size", "window")
 
@@ -77,7 +79,49 @@ def load_manifests(datasets: dict[str, DataSettings]) -> dict[str, Manifest]:
                 f"{some_of(first.classes)} ({first.positive}) and '{name}' has {some_of(other.classes)} "
                 f"({other.positive}). Map each set's labels with its own `classes`."
             )
+    for pair in itertools.combinations(manifests, 2):
+        _check_shared_ids({name: manifests[name] for name in pair}, [datasets[name] for name in pair])
     return manifests
+
+
+def people(manifests: dict[str, Manifest]) -> pd.Series:
+    """For each image of the cohort, who it is from. Two data sets cut from one table share its patients."""
+    ids = [f"{each.source.resolve()}/" + each.table["group"] for each in manifests.values()]
+    return pd.concat(ids, ignore_index=True)
+
+
+def kept_together(manifests: dict[str, Manifest]) -> list[np.ndarray]:
+    """Each manifest's `together`, as rows of the cohort."""
+    sets, start = [], 0
+    for manifest in manifests.values():
+        sets += [start + rows for rows in manifest.together]
+        start += len(manifest.table)
+    return sets
+
+
+def _check_shared_ids(pair: dict[str, Manifest], settings: list[DataSettings]) -> None:
+    """An id in two data sets may be one person, who would be trained on in one and tested on in the other."""
+    (name, one), (other_name, other) = pair.items()
+    if {one.grouped_by, other.grouped_by} & {None, FIELD_COLUMN}:
+        return
+    ids, other_ids = (each.table["group"].unique() for each in (one, other))
+    shared = match_patients(ids, other_ids)
+    respelt = {a: b for a, b in shared.items() if fold_text(a) != fold_text(b)}
+    one_table = one.source.resolve() == other.source.resolve()
+    doubtful = respelt if one_table or all(map(are_running_numbers, (ids, other_ids))) else shared
+    never_trained = all(getattr(each, "test_only", False) for each in settings)
+    if doubtful and not never_trained and not any(each.exact_ids for each in settings):
+        listed = some_of((repr(a) if a == b else f"{a!r} and {b!r}" for a, b in sorted(doubtful.items())), 3)
+        raise UserError(
+            f"The data sets '{name}' ({one.source}) and '{other_name}' ({other.source}) share "
+            f"{count(len(doubtful), 'patient id')}: {listed}. If these are the same people, a model would be "
+            f"tested on patients that it was trained on: remove them from one set. If they are different "
+            f"people, {EXACT_IDS_SETTING}."
+        )
+    if shared and not one_table:
+        one.notes.append(
+            f"{count(len(shared), 'patient id')} also occur in {other_name}, and are taken to be different people."
+        )
 
 
 def load_cohort(manifests: dict[str, Manifest], cache: ImageCache, forms: Sequence[Preprocessing]) -> Cohort:
@@ -87,7 +131,7 @@ def load_cohort(manifests: dict[str, Manifest], cache: ImageCache, forms: Sequen
     ).fillna("")
     table["label"] = table["label"].map(lambda label: spelling[fold(label)])
     excluded = pd.concat(
-        [_named(each.excluded, name)[["path", "reason"]] for name, each in manifests.items()]
+        [_named(each.excluded, name)[["path", "reason", "value"]] for name, each in manifests.items()]
     )
     notes = [f"{name}: {note}" if name else note for name, each in manifests.items() for note in each.notes]
     if len(excluded):
@@ -99,9 +143,8 @@ def load_cohort(manifests: dict[str, Manifest], cache: ImageCache, forms: Sequen
     files = [file for manifest in manifests.values() for file in manifest.files]
     facts, pixels = cache.load(files, [THUMBNAIL, *forms])
     duplicates = find_duplicates(facts, pixels[THUMBNAIL])
-    # Two data sets cut from one table share its patients.
-    patients = pd.concat([f"{each.source.resolve()}/" + each.table["group"] for each in manifests.values()])
-    table.insert(3, "block", table["group"].groupby(join_groups(patients, duplicates)).transform("min"))
+    blocks = join_groups(people(manifests), duplicates + kept_together(manifests))
+    table.insert(3, "block", table["group"].groupby(blocks).transform("min"))
     table.insert(4, "pixel_hash", facts["pixel_hash"])
     for name, manifest in manifests.items():
         if manifest.grouped_by is None:
@@ -141,12 +184,4 @@ def _cautions(manifests: dict[str, Manifest], facts: pd.DataFrame, duplicates: l
                 f"{name or 'The data'} has group: none. The results hold for new patients only if every image "
                 "is from a different patient."
             )
-    ids = {each.source: set(each.table["group"]) for each in manifests.values() if each.grouped_by}
-    if reused := sorted(
-        id_ for id_, sets in Counter(i for own in ids.values() for i in own).items() if sets > 1
-    ):
-        notes.append(
-            f"{count(len(reused), 'group id')} also occur in another data set, and are taken to be different "
-            "patients. If they are the same people, leave them out of one set."
-        )
     return notes

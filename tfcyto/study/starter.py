@@ -4,22 +4,24 @@ import json
 import os
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 
 from tfcyto import console
 from tfcyto.config.schema import Settings
 from tfcyto.data import images
+from tfcyto.data.fields import FIELD_COLUMN, Fields, find_fields
 from tfcyto.data.labels import guess_positive, natural_order
-from tfcyto.data.manifest import likely_group_columns
-from tfcyto.data.sources import PATIENT_HEADINGS, Source, read_source
+from tfcyto.data.patient_ids import find_patient_column, read_patients
+from tfcyto.data.sources import LABEL_HEADINGS, Source, likely_group_columns, read_labels, read_source
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import require_new, write_text
-from tfcyto.tables import TABLE_SUFFIXES, find_column, require_column, unify_spellings
+from tfcyto.tables import TABLE_SUFFIXES, find_column
 
-LABEL_HEADINGS = ("label", "class", "diagnosis", "category", "target")
-SIZES_SAMPLED = 40
+# An image is grey if its colour channels differ by less than this on average, of 255.
+GREY_WITHIN = 3
 
 TEMPLATE = """\
 # A tfcyto study of {summary}.
@@ -71,16 +73,26 @@ def write_study_file(data: Path, out: Path = Path("study.yaml"), label: str | No
     require_new(out)
     source = read_source(data, label or "label")
     rows = source.rows
-    heading = (label is None and find_column(rows, *LABEL_HEADINGS)) or require_column(
-        rows, label or "label", source.path
-    )
-    counts = unify_spellings(rows[heading][rows[heading] != ""]).value_counts()
+    heading = (label is None and find_column(rows, *LABEL_HEADINGS)) or source.label_column(label or "label")
+    fields = None if find_patient_column(rows) else find_fields(source)
+    if fields and fields.are_most:
+        source = replace(source, rows=rows[~fields.whole], notes=[*source.notes, fields.note])
+        rows = source.rows
+    counts = read_labels(rows[heading]).value_counts().drop("", errors="ignore")
     classes = sorted(counts.index, key=natural_order)
+    tables = _tables_in(source)
     if len(classes) < 2:
-        raise UserError(f"{source.path}: a study needs two or more classes, and it has {len(classes)}.")
-    (group, group_to_do), (positive, positive_to_do) = _group_line(rows), _positive_line(classes)
-    side = _typical_side(source)
-    defaults, is_ct = Settings(), find_column(rows, "window") is not None
+        raise UserError(
+            f"{source.path}: a study needs two or more classes, and "
+            + (f"there is only '{classes[0]}'." if classes else "no image has a label.")
+            + (" Put each class's images in a folder of its own." if source.path.is_dir() else "")
+            + (f" If {some_of(tables)} holds the labels, give that instead." if tables else "")
+        )
+    (group, group_to_do), (positive, positive_to_do) = _group_line(source, fields), _positive_line(classes)
+    side, is_grey = _look_at_images(source)
+    # `slices` writes the column `window`, and `tile` the column `mpp`.
+    is_scan = find_column(rows, "window") is not None or (is_grey and not find_column(rows, "mpp"))
+    defaults = Settings()
     summary = f"{count(int(counts.sum()), 'labelled image')} in {len(classes)} classes"
     text = TEMPLATE.format(
         summary=summary,
@@ -92,34 +104,48 @@ def write_study_file(data: Path, out: Path = Path("study.yaml"), label: str | No
         labels=_in_comment(some_of((f"{name}: {counts[name]:,}" for name in classes), 12)),
         size=min(defaults.data.image_size, max(64, -(-side // 32) * 32)),
         typical=f"the images are about {side} across",
-        augment="{rotate: 10, flip: horizontal, shift: 0.05}  # scans have a right way up"
-        if is_ct
+        augment="{rotate: 10, flip: horizontal, shift: 0.05}  # for scans, which have a right way up; "
+        "for cells: {rotate: 180, flip: both}"
+        if is_scan
         else "{rotate: 180, flip: both, shift: 0.1}  # for cells; for scans: {rotate: 10, flip: horizontal}",
         model=defaults.model,
         train=defaults.train,
         split=defaults.split,
     )
     write_text(out, text)
-    console.say(f"Wrote {out}, for {summary}.")
-    if data.is_dir() and source.path == data:
-        tables = [
-            file.name
-            for file in sorted(data.iterdir())
-            if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}
-        ]
-        if tables:
-            console.warn(
-                f"The classes are the folders' names. If {some_of(tables)} holds the labels, give that instead."
-            )
+    for note in source.notes:
+        console.note(note)
+    console.say(f"Wrote {out}, for {summary}: {some_of(classes, 12)}.")
+    if tables:
+        console.warn(
+            f"The classes are the folders' names. If {some_of(tables)} holds the labels, give that instead."
+        )
     to_do = [key for key, due in (("data.group", group_to_do), ("data.positive", positive_to_do)) if due]
     first = f"Fill in {' and '.join(to_do)} there, then" if to_do else "Next"
     console.say(f"{first}: tfcyto kfold --config {shlex.quote(str(out))} --dry-run")
     return out
 
 
-def _group_line(rows: pd.DataFrame) -> tuple[str, bool]:
-    if patient := find_column(rows, *PATIENT_HEADINGS):
+def _tables_in(source: Source) -> list[str]:
+    files = sorted(source.path.iterdir()) if source.path.is_dir() else []
+    return [file.name for file in files if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}]
+
+
+def _group_line(source: Source, fields: Fields | None) -> tuple[str, bool]:
+    rows = source.rows
+    if patient := find_patient_column(rows):
+        try:
+            read_patients(
+                rows[patient], source.path, way_on="add `exact_ids: true` under `data` in the study file"
+            )
+        except UserError as error:
+            console.warn(f"The study will not start yet. {error}")
         return f"  group: {_quoted(patient)}  # no patient is both trained and tested on", False
+    if fields and fields.are_most:
+        return (
+            f"  group: {FIELD_COLUMN}  # the cells cut from one field stay together; whole fields are left out",
+            False,
+        )
     likely = [
         f"  # group: {_quoted(name)}  # {rows[name].nunique():,} values"
         for name in likely_group_columns(rows)
@@ -142,17 +168,23 @@ def _positive_line(classes: list[str]) -> tuple[str, bool]:
     return "\n".join(lines + [f"  # positive: {_quoted(name)}" for name in classes]), True
 
 
-def _typical_side(source: Source) -> int:
-    paths = source.rows["path"]
-    sides, problem = [], None
-    for file in source.files(paths.iloc[:: max(1, len(paths) // SIZES_SAMPLED)]):
+def _look_at_images(source: Source) -> tuple[int, bool]:
+    """A typical image's longer side, and whether nearly all are grey."""
+    sides, grey, problem = [], [], None
+    for file in source.some_files():
         try:
-            sides.append(max(images.read_image(file).shape[:2]))
+            pixels = images.read_image(file)
         except UserError as error:
             problem = error  # the study itself lists every bad image
+        else:
+            sides.append(max(pixels.shape[:2]))
+            grey.append(np.ptp(pixels[::4, ::4], axis=2).mean() < GREY_WITHIN)
     if not sides:
-        raise UserError(f"{source.path}: none of the images tried can be read. {problem}")
-    return sorted(sides)[len(sides) // 2]
+        raise UserError(
+            f"{source.path}: none of the images tried can be read. {problem or 'No row has a path'}. A path starts "
+            "from the table's folder, so keep the table with its images, or write their full paths in it."
+        )
+    return sorted(sides)[len(sides) // 2], bool(np.mean(grey) >= 0.8)
 
 
 def _quoted(text: str) -> str:
