@@ -26,7 +26,7 @@ def filling_core(rgba: np.ndarray, mpp: float) -> np.ndarray:
     opaque = rgba[..., 3] > 0
     black = (cv2.inRange(rgba[..., :3], (0, 0, 0), (BLACK,) * 3) > 0) | ~opaque
     square = np.ones((_least_pixels(mpp),) * 2, np.uint8)
-    return cv2.morphologyEx(black.astype(np.uint8), cv2.MORPH_OPEN, square, borderValue=0) & opaque
+    return cv2.morphologyEx(black.astype(np.uint8), cv2.MORPH_OPEN, square) & opaque
 
 
 def filling_and_fringe(rgba: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
