@@ -266,3 +266,10 @@ def test_a_folder_of_photographs_is_told_what_they_are(tmp_path):
     for source in (tmp_path, tmp_path / "photo.jpg"):
         with pytest.raises(UserError, match="is a photograph"):
             tile_slides([source], tmp_path / "out")
+
+
+def test_one_slide_under_two_names_is_pointed_out(tmp_path, capsys):
+    for name, seed in (("a", 0), ("b", 0), ("c", 1)):
+        tifffile.imwrite(tmp_path / f"{name}.tif", smear(seed=seed), compression="webp", **TILED)
+    tile_slides([tmp_path], tmp_path / "out")
+    assert "Warning: a, b look like one slide" in capsys.readouterr().err

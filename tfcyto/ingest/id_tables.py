@@ -18,7 +18,15 @@ from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.ingest.identifiers import why_identifying
 from tfcyto.ingest.slide_reader import is_plausible
 from tfcyto.ingest.slides import may_be_read, name_slides, slides_by_any_name
-from tfcyto.tables import column_key, find_column, fold, read_table, require_column, unify_spellings
+from tfcyto.tables import (
+    SPREADSHEET_ERRORS,
+    column_key,
+    find_column,
+    fold,
+    read_table,
+    require_column,
+    unify_spellings,
+)
 
 SLIDE_HEADINGS = ("slide", "slide id", "slide name", "file", "file name", "path")
 SLIDE_COLUMNS = {
@@ -67,6 +75,12 @@ def read_id_table(
                 f"It could identify a patient, so it is not written beside the images. {way_on}"
             )
     headings |= {each: each for each in (require_column(table, name, path) for name in [*keep, *keep_anyway])}
+    unused = [each for each in table if each not in (id_heading, *headings.values())]
+    if "patient" in columns and not patient and unused:
+        warn(
+            f"{path} has no patient column that tfcyto knows, and {some_of(map(repr, unused), 10)} will not be "
+            "copied. If one of these holds the patients, call it `patient`."
+        )
     rows = pd.DataFrame(
         {ours: unify_spellings(table[theirs]) for ours, theirs in headings.items()}, index=table.index
     )
@@ -161,8 +175,12 @@ def read_slide_table(
         patients = read_patients(table["patient"], path, exact=exact_ids, way_on="add --exact-ids")
         if required and len(unknown := table.index[patients == ""]):
             warn(f"{path} gives no patient for {some_of(unknown)}. A study will leave their tiles out.")
+    if "slide_label" in table:
+        table["slide_label"] = table["slide_label"].map(
+            lambda text: "" if fold(text) in SPREADSHEET_ERRORS else text
+        )
     written = table.pop("slide_mpp") if "slide_mpp" in table else pd.Series(dtype=str)
-    mpp = pd.to_numeric(written[written != ""].str.replace(",", "."), errors="coerce")
+    mpp = pd.to_numeric(written[written != ""].map(fold).astype(str).str.replace(",", "."), errors="coerce")
     for slide, value in mpp.items():
         if not is_plausible(value):
             raise UserError(

@@ -163,11 +163,11 @@ def _open(path: Path, files: ExitStack) -> tuple[OpenSlideReader | TiffReader, d
 
 
 def _tiff_properties(path: Path, layout: Layout, reader: TiffReader) -> dict[str, str]:
-    properties = {openslide.PROPERTY_NAME_QUICKHASH1: reader.digest()} | _scale(resolution_mpp(layout.first))
     # Where OpenSlide knows the file, a tile folder may know it by OpenSlide's hash.
     with suppress(openslide.OpenSlideError), openslide.OpenSlide(path) as handle:
-        properties = dict(handle.properties)
-    return properties | _scale(layout.mpp)
+        return dict(handle.properties) | _scale(layout.mpp)
+    hashed = {openslide.PROPERTY_NAME_QUICKHASH1: reader.digest()}
+    return hashed | _scale(resolution_mpp(layout.first)) | _scale(layout.mpp)
 
 
 def _scale(mpp: tuple[float, float] | None) -> dict[str, str]:

@@ -60,7 +60,7 @@ class TiffReader:
             self._refuse_unrelated_pages()
 
     def digest(self) -> str:
-        return hashlib.sha256(np.array(self._layout.first.databytecounts).tobytes()).hexdigest()
+        return hashlib.sha256(self._busiest(0).tobytes()).hexdigest()
 
     def read(self, level: int, left: int, top: int, width: int, height: int, plane: int) -> np.ndarray:
         """RGBA, transparent where the file has nothing. All four numbers are in the level's own pixels."""

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,12 +117,7 @@ def tile_slides(
             write_text(folder / SLIDE_RECORD, json.dumps(record))
             (folder / UNFINISHED_RECORD).unlink(missing_ok=True)
         finished = [read_record(file) for file in sorted(out.glob(f"tiles/*/{SLIDE_RECORD}"))]
-        if any("patient" in each["columns"] for each in finished) and (
-            bare := [each["slide"] for each in finished if "patient" not in each["columns"]]
-        ):
-            warn(
-                f"{some_of(bare)}: no patient, so a study will leave their tiles out. Give --slides for them."
-            )
+        _warn_of_gaps_and_twins(finished)
         tiles, summary = _manifest(finished, tiling), _summary(finished, failed)
         own.write(tiles, out / MANIFEST)
         own.write(summary, out / SUMMARY)
@@ -184,10 +180,15 @@ def _as_stored(slides: Sequence[MeasuredSlide], paths: Sequence[Path], out: Path
 
 def _is_same_slide(record: Record, slide: MeasuredSlide) -> bool:
     known = record.get("fingerprint", "")
-    # A fingerprint starts with the size of the file, and any file of a DICOM slide may have been the one given.
-    if dicom_level(slide.path):
-        return bool(known) and known.partition("-")[2] == slide.fingerprint.partition("-")[2]
+    # Any file of a DICOM slide may have been the one given.
+    if known and dicom_level(slide.path):
+        return _content(known) == _content(slide.fingerprint)
     return bool(known == slide.fingerprint)
+
+
+def _content(fingerprint: str) -> str:
+    """A fingerprint less the size of the file. It is empty for a slide that OpenSlide cannot hash."""
+    return fingerprint.partition("-")[2]
 
 
 def _refuse_if_replaced(slide: MeasuredSlide, folder: Path) -> None:
@@ -248,6 +249,23 @@ def _warn_of_poor_tiles(record: Record, slide: MeasuredSlide, folder: Path) -> N
         )
     elif counts["blurred"] > counts["kept"]:
         warn(f"{name}: most of its cells are blurred. Scan it again, or lower --min-sharpness.")
+
+
+def _warn_of_gaps_and_twins(records: Sequence[Record]) -> None:
+    """What shows only when the slides of all runs are put together."""
+    bare = [each["slide"] for each in records if "patient" not in each["columns"]]
+    if 0 < len(bare) < len(records):
+        warn(
+            f"No patient is known for {some_of(bare)}, so a study will leave them out. Give --slides for them."
+        )
+    by_content = defaultdict(list)
+    for each in records:
+        by_content[_content(each["fingerprint"])].append(each["slide"])
+    for names in (names for content, names in by_content.items() if content and len(names) > 1):
+        warn(
+            f"{some_of(names)} look like one slide under several names, whose tiles would count more than once. "
+            "If so, keep only one of their folders in tiles/, and run the command again without the others."
+        )
 
 
 def _manifest(records: Sequence[Record], tiling: Tiling) -> pd.DataFrame:
