@@ -23,6 +23,7 @@ from tfcyto.tables import (
     column_key,
     find_column,
     fold,
+    fold_text,
     read_table,
     require_column,
     unify_spellings,
@@ -82,7 +83,11 @@ def read_id_table(
             "copied. If one of these holds the patients, call it `patient`."
         )
     rows = pd.DataFrame(
-        {ours: unify_spellings(table[theirs]) for ours, theirs in headings.items()}, index=table.index
+        {
+            ours: unify_spellings(table[theirs], fold_text if ours == "patient" else fold)
+            for ours, theirs in headings.items()
+        },
+        index=table.index,
     )
     if (nameless := table[id_heading] == "").any():
         warn(f"{path}, row {some_of(table.index[nameless])}: not used, as '{id_heading}' is empty.")

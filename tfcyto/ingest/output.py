@@ -70,7 +70,7 @@ def resumable_folder(path: Path, record_name: str, settings: dict[str, Any]) -> 
         before = read_record(path / record_name) or settings
         if changed := [f"{k} is {before.get(k)}, not {v}" for k, v in settings.items() if before.get(k) != v]:
             raise UserError(
-                f"{path} holds tiles made with other settings ({'; '.join(changed)}), and one manifest "
+                f"{path} holds images made with other settings ({'; '.join(changed)}), and one manifest "
                 "never mixes them. Use the same settings, or give --out a new name."
             )
         write_text(path / record_name, json.dumps(settings, indent=2))
