@@ -19,7 +19,6 @@ from tfcyto.ingest.identifiers import why_identifying
 from tfcyto.ingest.slide_reader import is_plausible
 from tfcyto.ingest.slides import may_be_read, name_slides, slides_by_any_name
 from tfcyto.tables import (
-    SPREADSHEET_ERRORS,
     column_key,
     find_column,
     fold,
@@ -180,11 +179,9 @@ def read_slide_table(
         patients = read_patients(table["patient"], path, exact=exact_ids, way_on="add --exact-ids")
         if required and len(unknown := table.index[patients == ""]):
             warn(f"{path} gives no patient for {some_of(unknown)}. A study will leave their tiles out.")
-    if "slide_label" in table:
-        table["slide_label"] = table["slide_label"].map(
-            lambda text: "" if fold(text) in SPREADSHEET_ERRORS else text
-        )
     written = table.pop("slide_mpp") if "slide_mpp" in table else pd.Series(dtype=str)
+    if len(blank := written.index[written == ""]):
+        note(f"{path} gives no slide_mpp for {some_of(blank)}, so it does not overrule their size of pixel.")
     mpp = pd.to_numeric(written[written != ""].map(fold).astype(str).str.replace(",", "."), errors="coerce")
     for slide, value in mpp.items():
         if not is_plausible(value):
