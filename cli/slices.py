@@ -13,7 +13,7 @@ PATH = click.Path(path_type=Path)
 @click.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=PATH)
 @click.option(
-    "--out", required=True, type=PATH, metavar="DIR", help="A new folder for slices and manifest.csv."
+    "--out", required=True, type=PATH, metavar="DIR", help="A folder for the slices and manifest.csv."
 )
 @click.option(
     "--window",
@@ -38,6 +38,12 @@ PATH = click.Path(path_type=Path)
     "--keep", multiple=True, metavar="COLUMN", help="Copy another column of that table. Repeatable."
 )
 @click.option(
+    "--keep-anyway",
+    multiple=True,
+    metavar="COLUMN",
+    help="Copy a column that only seems to identify patients.",
+)
+@click.option(
     "--patient-from",
     "origin",
     type=click.Choice(["auto", "tag", "folder", "name"]),
@@ -47,18 +53,25 @@ PATH = click.Path(path_type=Path)
 @click.option(
     "--folder-depth",
     type=click.IntRange(0),
-    default=1,
     metavar="N",
     help="Which folder is the patient: 1, the default, is straight under SOURCE or its class; 0 is SOURCE.",
 )
 @click.option("--patient-pattern", "pattern", metavar="REGEX", help="Picks the id out of the tag or name.")
+@click.option("--exact-ids", is_flag=True, help="Ids such as 007 and 7 are different patients.")
 @click.option("--site", default="", metavar="NAME", help="The hospital. One id at two sites is two patients.")
 @click.option("--key", type=PATH, metavar="FILE", help="The key to the pseudonyms.  [default: DIR-key.csv]")
+@click.option(
+    "--hu-offset",
+    type=click.IntRange(-65536, 65536),
+    metavar="N",
+    help="Subtract N from scans that are otherwise refused as not in Hounsfield units.",
+)
 @click.option("--workers", type=click.IntRange(1, 256), metavar="N", help="Scans converted at once.")
 def command(sources: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Turn CT scans into PNG slices under pseudonyms, and list them in a manifest.
 
     Each SOURCE is a DICOM or NIfTI file, or a folder with any number of them at any depth.
+    If it is interrupted, the same command goes on where it stopped.
     """
     from tfcyto.console import note, say, show_table
     from tfcyto.errors import count
@@ -67,7 +80,7 @@ def command(sources: tuple[Path, ...], out: Path, **options: Any) -> None:
     from tfcyto.ingest.windowing import Selection
 
     selection = Selection(*map(options.pop, ("middle", "number", "spread", "min_lung", "crop")))
-    rule = PatientRule(*map(options.pop, ("origin", "folder_depth", "pattern", "class_folders")))
+    rule = PatientRule(*map(options.pop, ("origin", "folder_depth", "pattern", "class_folders", "exact_ids")))
     sliced = slice_scans(sources, out, selection=selection, rule=rule, **options)
     counts = sliced.slices.groupby("label")[["patient", "series", "path"]].nunique()
     show_table(["label", "patients", "scans", "slices"], counts.rename({"": "no label"}).itertuples())

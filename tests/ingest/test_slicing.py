@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.ingest.builders import phantom, read_csv, write_dicom, write_nifti
+from tests.ingest.ct_builders import hounsfield, volume_in
 from tfcyto.errors import UserError
 from tfcyto.ingest.patients import PatientRule
 from tfcyto.ingest.series import find_volumes
@@ -22,16 +23,6 @@ LUNG = Window.parse("lung")
 
 def in_lung_window(hounsfield):
     return np.interp(hounsfield, [-1350, 150], [0, 255])
-
-
-def volume_in(source):
-    (volume,) = find_volumes([source]).volumes
-    return volume
-
-
-def hounsfield(source):
-    volume = volume_in(source)
-    return np.stack(list(volume.hounsfield(range(len(volume)))))
 
 
 def test_one_phantom_gives_the_same_slices_from_dicom_and_nifti(tfcyto, tmp_path):
@@ -206,9 +197,13 @@ def test_labels_from_a_table_bring_only_harmless_columns_that_are_asked_for(tfcy
     command = ("slices", tmp_path / "in", "--out", tmp_path / "out", "--labels", table, "--keep")
     for column in ("FullName", "seen", "File"):
         assert "looks like names, dates or ids" in tfcyto(*command, column, status=2).output
-    assert "Leading zeros" in tfcyto(*command, "grade").stderr
-    slices = read_csv(tmp_path / "out/manifest.csv").sort_values("label")
-    assert slices.iloc[:, [1, 7]].to_numpy().tolist() == [["", ""], ["covid", "CT-2"], ["normal", "CT-0"]]
+    tfcyto(*command, "grade")
+    slices = read_csv(tmp_path / "out/manifest.csv").sort_values(["label", "grade"])
+    assert slices.iloc[:, [1, 7]].to_numpy().tolist() == [
+        ["covid", ""],
+        ["covid", "CT-2"],
+        ["normal", "CT-0"],
+    ]
     assert slices.shape[1] == 8
 
 

@@ -1,17 +1,20 @@
 """Finding the CT volumes under some folders: NIfTI files, and DICOM files sorted into series."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import numpy as np
 
 from tfcyto.console import track, warn
 from tfcyto.data.images import list_files
 from tfcyto.errors import UserError, count
-from tfcyto.ingest.dicom_files import Frame, NotUsedError, hounsfield, read_dataset, read_frames
+from tfcyto.ingest.dicom_files import CAPTURE, Frame, NotUsedError, read_dataset, read_frames, read_slice
+from tfcyto.ingest.hounsfield import RawSlice
+from tfcyto.ingest.stacks import Stack, sort_into_stacks
 from tfcyto.ingest.volumes import BadScanError, Volume, is_nifti, open_nifti
+
+FEWEST_SECONDARY_SLICES = 3  # fewer are the pages of a report, and not a scan that a converter has saved
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,20 @@ class DicomVolume(Volume):
     def __len__(self) -> int:
         return len(self.frames)
 
-    def hounsfield(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
-        opened = None
-        for frame in (self.frames[index] for index in indices):
-            if frame.file != opened:
-                opened, dataset = frame.file, read_dataset(frame.file)
-            yield hounsfield(frame, dataset)
+    @property
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(frame.file for frame in self.frames))
+
+    @property
+    def part(self) -> int:
+        return self.frames[0].index
+
+    def has_intercept(self, index: int) -> bool:
+        return self.frames[index].rescale[1] != 0
+
+    def reader(self) -> Callable[[int], RawSlice]:
+        dataset = functools.lru_cache(1)(read_dataset)
+        return lambda index: read_slice(self.frames[index], dataset(self.frames[index].file))
 
 
 @dataclass
@@ -36,15 +47,19 @@ class Found:
     problems: list[str] = field(default_factory=list)
 
 
-def find_volumes(sources: Sequence[Path], apart_at_depth: int | None = None) -> Found:
+def find_volumes(
+    sources: Sequence[Path], apart_at_depth: int | None = None, leave_out: Path | None = None
+) -> Found:
     """Folders `apart_at_depth` below a source are patients or classes, and never share a series."""
     source_of: dict[Path, Path] = {}
+    ours = leave_out and leave_out.resolve()
     for source in sources:
         if not source.exists():
             raise UserError(f"{source}: there is no such file or folder.")
         full = source.resolve() if source.is_dir() else source.absolute()
         for file in list_files(full) if full.is_dir() else [full]:
-            source_of.setdefault(file, full)
+            if not (ours and file.is_relative_to(ours)):
+                source_of.setdefault(file, full)
     found, frames = Found(), []
     for file in track(source_of, "Reading headers"):
         try:
@@ -64,64 +79,39 @@ def find_volumes(sources: Sequence[Path], apart_at_depth: int | None = None) -> 
             return None
         return frame.file.parent.parts[: len(source_of[frame.file].parts) + apart_at_depth]
 
-    for stack in (each for part in _split(frames, compartment) for each in _stacks(part, found)):
-        stack.sort(key=lambda frame: frame.height)
-        first = min(stack, key=lambda frame: frame.file)
-        if _overlaps(stack):
-            found.problems.append(
-                f"The series of {first.file} has different images at one position, so they cannot be put in "
-                "order. Put each scan in a folder of its own."
-            )
-            continue
-        _warn_of_oddities(stack, first)
-        volume = DicomVolume(first.file, source_of[first.file], first.person, first.inverted, tuple(stack))
-        found.volumes.append(volume)
+    for stack in sort_into_stacks(frames, compartment):
+        _add(stack, source_of, found)
     found.volumes.sort(key=lambda volume: volume.file)
     return found
 
 
-def _stacks(frames: list[Frame], found: Found) -> Iterator[list[Frame]]:
-    """A series may be spread over folders; anonymised ones may share a UID, or have none."""
+def _add(stack: Stack, source_of: dict[Path, Path], found: Found) -> None:
+    def pass_over(reason: str, frames: list[Frame]) -> None:
+        if frames:
+            found.passed_over[reason] += dict.fromkeys(frame.file for frame in frames)
 
-    def series(frame: Frame) -> Hashable:
-        directions = tuple(round(each, 2) for each in frame.directions)
-        return frame.person, frame.series or frame.file.parent, frame.shape, directions
-
-    for whole in _split(frames, series):
-        for in_folder in _split(whole, lambda f: f.file.parent) if _overlaps(whole) else [whole]:
-            distinct: dict[Hashable, Frame] = {}
-            for frame in in_folder:
-                if (
-                    distinct.setdefault((frame.instance, frame.height), frame) is not frame
-                    and not frame.index
-                ):
-                    found.passed_over["a copy of another file"].append(frame.file)
-            stack = list(distinct.values())
-            yield from _split(stack, lambda f: f.acquisition) if _overlaps(stack) else [stack]
-
-
-def _split(frames: list[Frame], key: Callable[[Frame], Hashable]) -> list[list[Frame]]:
-    parts = defaultdict(list)
-    for frame in frames:
-        parts[key(frame)].append(frame)
-    return list(parts.values())
-
-
-def _overlaps(frames: list[Frame]) -> bool:
-    return len({frame.height for frame in frames}) < len(frames)
-
-
-def _warn_of_oddities(stack: list[Frame], first: Frame) -> None:
-    steps = np.diff([frame.height for frame in stack])
-    if len(steps) > 1 and (gaps := int((steps > 1.5 * np.median(steps)).sum())):
-        warn(
-            f"The series of {first.file} has {count(gaps, 'gap')}. If files are missing, slice numbers are off."
+    first = min(stack.frames, key=lambda frame: frame.file)
+    pass_over("a copy of another file", stack.copies)
+    if first.secondary and len(stack.frames) < FEWEST_SECONDARY_SLICES:
+        pass_over(CAPTURE, [*stack.frames, *stack.repeats])
+        return
+    if stack.is_mixed:
+        found.problems.append(
+            f"The series of {first.file} has more than one image at {count(len(stack.repeats), 'position')}, and "
+            "its headers do not say which images belong together. It seems to hold several scans: put each one "
+            "in a folder of its own."
         )
-    if first.unit.upper() != "HU":
+        return
+    pass_over("an image at a position that was scanned again", stack.repeats)
+    if stack.gaps:
         warn(
-            f"{first.file} does not say that its values are Hounsfield units (its rescale type is {first.unit})."
+            f"The series of {first.file} has {count(stack.gaps, 'gap')} between its slices. If files are "
+            "missing, copy them too: without them, the slices above a gap get numbers that are too low."
         )
     if first.inverted:
         warn(
             f"{first.file} is MONOCHROME1, so its series is inverted, as a viewer shows it. Look at its slices."
         )
+    found.volumes.append(
+        DicomVolume(first.file, source_of[first.file], first.person, first.inverted, tuple(stack.frames))
+    )

@@ -1,37 +1,31 @@
 """`tfcyto slices`: CT scans to slice images and their manifest, with no trace of who the patients are."""
 
-import queue
-import re
-from collections.abc import Sequence
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
-from joblib.externals import loky
 
 from tfcyto.console import note, track, warn
-from tfcyto.data.sources import PATIENT_HEADINGS
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.files import require_new
-from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_kept_names, check_matches, read_id_table
-from tfcyto.ingest.output import MANIFEST
+from tfcyto.files import remove_partials, require_new
+from tfcyto.ingest.decoders import release_decoders, render_apart
+from tfcyto.ingest.id_tables import check_kept_names
+from tfcyto.ingest.output import MANIFEST, OwnTables, resumable_folder
 from tfcyto.ingest.parallel import in_parallel
-from tfcyto.ingest.patients import PatientRule, Pseudonyms, identify
+from tfcyto.ingest.patients import PatientRule, identify
+from tfcyto.ingest.pseudonyms import Pseudonyms
+from tfcyto.ingest.scan_labels import LabelTable, labels_from_folders, labels_from_table
 from tfcyto.ingest.series import Found, find_volumes
-from tfcyto.ingest.volumes import BadScanError, Volume
-from tfcyto.ingest.windowing import Selection, Window, render
-from tfcyto.tables import fold, unify_spellings, write_csv
+from tfcyto.ingest.slice_folder import COLUMNS, Scan, SliceFolder
+from tfcyto.ingest.volumes import Volume
+from tfcyto.ingest.windowing import Selection, Window
 
-COLUMNS = ("path", "label", "patient", "series", "position", "site", "window")
-ID_HEADINGS = (*PATIENT_HEADINGS, "id", "case", "case id", "scan", "folder", "file", "file name", "path")
-IDLE_SECONDS = 10
-
-_IDENTIFYING_WORDS = re.compile(
-    r"(?<![a-z])((sur|first|last|full|patient)?name|(birth)?date|birth(day)?|born|dob|(patient|u)?id|mrn|nhs|ssn"
-    r"|accession|address|phone|e?mail|postcode|zip)(?![a-z])"
-)
-_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\b(?:19|20)\d{6}\b"
-_idle_decoders: queue.SimpleQueue = queue.SimpleQueue()
+RECORD = "slicing.json"
 
 
 @dataclass(frozen=True)
@@ -53,128 +47,118 @@ def slice_scans(
     labels: Path | None = None,
     label_column: str = "label",
     keep: Sequence[str] = (),
+    keep_anyway: Sequence[str] = (),
     key: Path | None = None,
+    hu_offset: float | None = None,
     workers: int | None = None,
 ) -> Sliced:
-    """The key from pseudonyms to patients goes to `key`, by default beside `out` and never inside it."""
+    """Finished scans in `out` are not converted again: those given here are labelled afresh, and the rest stay.
+
+    The key from pseudonyms to patients goes to `key`, by default beside `out` and never inside it.
+    """
     selection, rule, chosen_window = selection or Selection(), rule or PatientRule(), Window.parse(window)
     if labels and rule.class_folders:
         raise UserError("Give only one of --labels and --class-folders.")
-    require_new(out)
+    if (keep or keep_anyway) and not labels:
+        raise UserError("--keep copies columns of the --labels table, and there is none.")
+    check_kept_names([*keep, *keep_anyway], COLUMNS)
+    if not (out / RECORD).exists():
+        require_new(out)
     key = key or out.resolve().with_name(f"{out.resolve().name}-key.csv")
     if key.resolve().is_relative_to(out.resolve()) or key.suffix.lower() != ".csv":
         raise UserError(f"--key is {key}. It names the patients: expected a .csv file outside {out}.")
-    found = _find(sources, rule)
-    ids = identify(found.volumes, rule)
-    scans = _describe(found.volumes, ids, rule, labels, label_column, keep)
-    scans["site"] = site or scans.get("site", "")
-    pseudonyms = Pseudonyms(key)
-    scans["patient"] = list(map(pseudonyms.of, scans["site"], ids))
-    scans["series"] = scans["patient"] + "-" + (scans.groupby("patient").cumcount() + 1).astype(str)
-    files = [str(volume.file) for volume in found.volumes]
-    pseudonyms.record(zip(scans["patient"], scans["site"], ids, scans["series"], files, strict=True))
+    found = _find(sources, rule, out)
+    volumes = found.volumes
+    ids = identify(volumes, rule)
+    if labels:
+        columns = labels_from_table(LabelTable(labels, label_column, keep, keep_anyway), volumes, ids, rule)
+    else:
+        columns = labels_from_folders(volumes, ids, rule) if rule.class_folders else [{}] * len(volumes)
+    sites = [site or each.get("site", "") for each in columns]
+    pseudonyms = Pseudonyms(key, rule.exact_ids)
+    patients = pseudonyms.of(sites, ids)
 
-    rows, problems = [], found.problems
-    rendered = in_parallel(
-        lambda volume: _render_apart(volume, chosen_window, selection), found.volumes, workers
-    )
-    for pictures, scan in zip(
-        track(rendered, "Converting", len(scans)), scans.to_dict("records"), strict=True
-    ):
-        if isinstance(pictures, str):
-            warn(pictures)
-            problems.append(pictures)
-            continue
-        (out / "slices" / scan["series"]).mkdir(parents=True)
-        for position, picture in pictures.items():
-            path = f"slices/{scan['series']}/{scan['series']}_{position:04}.png"
-            (out / path).write_bytes(picture)
-            rows.append({**scan, "path": path, "position": position, "window": chosen_window.name})
-    if not rows:
-        raise UserError("No scan could be converted, for the reasons above.")
-    # By pseudonym, since the order of the files would be the order of the hospital's ids.
-    slices = pd.DataFrame(rows).sort_values(["series", "position"], ignore_index=True)
-    slices = slices[[*COLUMNS, *(name for name in slices if name not in COLUMNS)]]
-    write_csv(slices, out / MANIFEST)
+    with _output_folder(out, {"window": chosen_window.name, **dataclasses.asdict(selection)}) as folder:
+        own = OwnTables(out)
+        own.refuse_if_edited(out / MANIFEST)
+        scans = folder.place(volumes, patients, pseudonyms.digest)
+        series, files = [scan.series for scan in scans], [str(volume.file) for volume in volumes]
+        pseudonyms.record(zip(patients, sites, ids, series, files, strict=True))
+        pending = []
+        for volume, scan, given, its_site in zip(volumes, scans, columns, sites, strict=True):
+            before, scan.columns = scan.columns, (given or scan.columns) | {"site": its_site}
+            if not folder.is_finished(scan):
+                pending.append((volume, scan))
+            elif scan.columns != before:
+                folder.record(scan)
+        if finished := len(scans) - len(pending):
+            note(f"Converted earlier: {finished:,} of {count(len(scans), 'scan')}.")
+        problems = found.problems + _convert(pending, folder, chosen_window, selection, hu_offset, workers)
+        if not folder.scans:
+            raise UserError("No scan could be converted, for the reasons above.")
+        slices = folder.manifest(chosen_window.name)
+        own.write(slices, out / MANIFEST)
     return Sliced(out / MANIFEST, slices, key, problems)
 
 
-def _find(sources: Sequence[Path], rule: PatientRule) -> Found:
-    found = find_volumes(sources, rule.deepest_folder)
+def _find(sources: Sequence[Path], rule: PatientRule, out: Path) -> Found:
+    found = find_volumes(sources, rule.deepest_folder, leave_out=out)
     for reason, files in found.passed_over.items():
         note(f"Passed over {count(len(files), 'file')} ({reason}): {some_of(files, 2)}")
     for problem in found.problems:
         warn(problem)
     if not found.volumes:
-        raise UserError(
-            f"Found no axial CT scan in {some_of(sources)}. Expected DICOM files, .nii or .nii.gz."
-        )
+        advice = "See the reasons above." if found.problems else "Expected DICOM files, .nii or .nii.gz."
+        raise UserError(f"Found no axial CT scan that can be read in {some_of(sources)}. {advice}")
     return found
 
 
-def _describe(
-    volumes: Sequence[Volume],
-    ids: list[str],
-    rule: PatientRule,
-    labels: Path | None,
-    label_column: str,
-    keep: Sequence[str],
-) -> pd.DataFrame:
-    """A row for each volume: its label, and whatever else the label table may pass on."""
-    known_ids = {fold(each) for each in [*ids, *(volume.person.id for volume in volumes)]} - {""}
-    if labels is None:
-        if keep:
-            raise UserError("--keep copies columns of the --labels table, and there is none.")
-        classes = unify_spellings(pd.Series([rule.class_of(volume) for volume in volumes]))
-        tags = {fold(volume.person.id) for volume in volumes} - {""}
-        if named := sorted(set(classes[classes.map(fold).isin(tags)])):
-            raise UserError(
-                f"--class-folders: {some_of(named)} are patients' folders, not classes. Use --labels."
-            )
-        return pd.DataFrame({"label": classes})
-    check_kept_names(keep, COLUMNS)
-    names = {
-        fold(name): fold(each) for v, each in zip(volumes, ids, strict=True) for name in _file_names(v, rule)
-    }
-    names |= {fold(each): fold(each) for each in ids}
-    table = read_id_table(
-        labels,
-        ID_HEADINGS,
-        {"label": [label_column], "site": SLIDE_COLUMNS["site"]},
-        keep,
-        lambda text: names.get(fold(text)) or names.get(fold(PureWindowsPath(text).name), fold(text)),
-    )
-    if "label" not in table:
-        raise UserError(f"{labels} has no column '{label_column}'. Name the one to use with --label-column.")
-    check_matches(labels, table.index, list(dict.fromkeys(map(fold, ids))), "patient", required=False)
-    for name in table:
-        values = table[name].map(fold)
-        words = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-        # A grade or an age may equal a short id by chance.
-        is_ids = values[values.str.len() > 2].isin([*known_ids, *names]).any()
-        if _IDENTIFYING_WORDS.search(words) or is_ids or values.str.contains(_DATE).any():
-            raise UserError(
-                f"{labels}: the column '{name}' looks like names, dates or ids, which are never written beside "
-                "the images. Leave it out, and join it through the key file if you need it."
-            )
-    return table.reindex(list(map(fold, ids)), fill_value="").reset_index(drop=True)
-
-
-def _file_names(volume: Volume, rule: PatientRule) -> tuple[str, ...]:
-    return (volume.file.name, volume.name) if rule.origin_for(volume) == "name" else ()
-
-
-def _render_apart(volume: Volume, window: Window, selection: Selection) -> dict[int, bytes] | str:
-    """The pictures, or why there are none. In a process of its own, as a damaged file can abort GDCM."""
+@contextmanager
+def _output_folder(out: Path, settings: dict[str, Any]) -> Iterator[SliceFolder]:
+    """A run that converts nothing leaves nothing, so that the next may use other settings."""
+    is_new, is_empty = not out.exists(), False
     try:
-        decoder = _idle_decoders.get_nowait()
-    except queue.Empty:
-        decoder = loky.ProcessPoolExecutor(1, timeout=IDLE_SECONDS, env={"PYTHONFAULTHANDLER": ""})
+        with resumable_folder(out, RECORD, settings):
+            remove_partials(out)
+            try:
+                yield SliceFolder(out)
+            finally:
+                if is_empty := not (out / "slices").exists() and not (out / MANIFEST).exists():
+                    (out / RECORD).unlink()
+    finally:
+        if is_new and is_empty:
+            with suppress(OSError):
+                (out / ".lock").unlink(missing_ok=True)
+                out.rmdir()
+
+
+def _convert(
+    pending: Sequence[tuple[Volume, Scan]],
+    folder: SliceFolder,
+    window: Window,
+    selection: Selection,
+    offset: float | None,
+    workers: int | None,
+) -> list[str]:
+    """Returns the problems of the scans that were left out."""
+    problems, corrected = [], defaultdict(list)
+    results = in_parallel(lambda job: render_apart(job[0], window, selection, offset), pending, workers)
     try:
-        result = decoder.submit(render, volume, window, selection).result()
-    except BadScanError as error:
-        result = f"{error} That scan is left out."
-    except loky.BrokenProcessPool:
-        return f"The scan {volume.file} stopped its decoder: one of its files is damaged. It is left out."
-    _idle_decoders.put(decoder)
-    return result
+        with closing(results):
+            for rendered, (volume, scan) in zip(
+                track(results, "Converting", len(pending)), pending, strict=True
+            ):
+                if rendered.problem:
+                    warn(rendered.problem)
+                    problems.append(rendered.problem)
+                    continue
+                folder.write(scan, rendered.pictures)
+                for correction in rendered.corrections:
+                    corrected[correction].append(volume.file)
+    finally:
+        release_decoders()
+        for correction, files in corrected.items():
+            note(
+                f"Corrected {count(len(files), 'scan')} to Hounsfield units, as {correction}: {some_of(files, 2)}"
+            )
+    return problems

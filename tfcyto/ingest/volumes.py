@@ -1,9 +1,11 @@
 """A CT volume, whatever its format, and NIfTI as one."""
 
+import errno
+import functools
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,15 +15,20 @@ import nibabel
 import numpy as np
 
 from tfcyto.errors import UserError
+from tfcyto.ingest.hounsfield import NotHounsfieldError, RawSlice, find_correction
 
 NIFTI_ENDINGS = (".nii.gz", ".nii")
 MAX_SLICE_SIDE = 4096
+MAX_SLICES = 20_000
 MAX_VOXELS = 2**31
+MAX_DEFLATE_RATIO = 1032  # no gzip file unpacks to more than this many times its size
 
 _NIFTI_ERRORS = (
     OSError,
     EOFError,
     ValueError,
+    OverflowError,
+    MemoryError,
     zlib.error,
     nibabel.filebasedimages.ImageFileError,
     nibabel.spatialimages.HeaderDataError,
@@ -41,6 +48,10 @@ class Person:
     study: str = ""
     traits: tuple[str, ...] = ()  # name, date of birth and sex, to tell apart two people with one id
 
+    @property
+    def name(self) -> str:
+        return self.traits[0] if self.traits else ""
+
 
 @dataclass(frozen=True)
 class Volume(ABC):
@@ -59,8 +70,43 @@ class Volume(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.file]
+
+    @property
+    def part(self) -> int:
+        """Tells apart the scans that one file holds."""
+        return 0
+
     @abstractmethod
-    def hounsfield(self, indices: Sequence[int]) -> Iterator[np.ndarray]: ...
+    def has_intercept(self, index: int) -> bool:
+        """Whether this slice's header says how far its stored numbers are from Hounsfield units."""
+
+    @abstractmethod
+    def reader(self) -> Callable[[int], RawSlice]: ...
+
+    def hounsfield(
+        self, indices: Sequence[int], offset: float | None = None, notes: list[str] | None = None
+    ) -> Iterator[np.ndarray]:
+        """These slices, with square pixels. What had to be corrected is added to `notes`."""
+        read, corrections = functools.lru_cache(1)(self.reader()), {}
+        # Some files of a series may have lost their intercept while the others have kept it.
+        for has_intercept in sorted({self.has_intercept(index) for index in indices}):
+            alike = [index for index in range(len(self)) if self.has_intercept(index) == has_intercept]
+            try:
+                corrections[has_intercept] = find_correction(read, alike, has_intercept, offset)
+            except NotHounsfieldError as found:
+                raise BadScanError(
+                    f"The scan {self.file} holds {found}, which are not Hounsfield units (air is -1000 and water "
+                    "is 0). It may be a mask, an MR scan or a rescaled copy. If it is CT and you know how much "
+                    "too high its values are, give that number as --hu-offset."
+                ) from None
+        if notes is not None:
+            notes += map(str, filter(None, corrections.values()))
+        for index in indices:
+            raw = read(index)
+            yield square_pixels(corrections[self.has_intercept(index)].apply(raw), *raw.spacing)
 
 
 @dataclass(frozen=True)
@@ -70,21 +116,33 @@ class NiftiVolume(Volume):
     def __len__(self) -> int:
         return self.length
 
-    def hounsfield(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+    def has_intercept(self, index: int) -> bool:
+        return False  # NIfTI's own intercept only packs the numbers, and promises no unit
+
+    def reader(self) -> Callable[[int], RawSlice]:
         try:
             image: Any = nibabel.load(self.file)
             stored = np.asanyarray(image.dataobj.get_unscaled()).reshape(image.shape[:3])
         except _NIFTI_ERRORS as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+                raise BadScanError(f"{self.file} is too large for this computer's memory.") from None
             raise BadScanError(f"{self.file} is damaged ({error}). Copy it again.") from None
         slope, intercept = float(image.dataobj.slope), float(image.dataobj.inter)
-        require_air(self.file, np.array([np.nanmin(stored), np.nanmax(stored)], float) * slope + intercept)
+        wrap = wrap_of(stored, 16, slope, intercept) if stored.itemsize == 2 else None
         axes = nibabel.io_orientation(image.affine)
         # NIfTI's axes run to the right, the front and the head; a picture's run to the back and the left.
         upright = nibabel.apply_orientation(stored, axes)[::-1, ::-1]
         across, down, _ = nibabel.affines.voxel_sizes(image.affine)[np.argsort(axes[:, 0])]
-        for index in indices:
-            values = upright[:, :, index].T.astype(np.float32) * slope + intercept
-            yield square_pixels(np.nan_to_num(values, nan=-1024), down, across)
+        return lambda index: RawSlice(
+            upright[:, :, index].T.astype(np.float32) * slope + intercept, (down, across), wrap
+        )
+
+
+def wrap_of(stored: np.ndarray, bits: int, slope: float, intercept: float) -> tuple[float, float] | None:
+    """See `RawSlice.wrap`."""
+    if stored.dtype.kind != "u" or bits <= 8 or slope <= 0:
+        return None
+    return 2 ** (bits - 1) * slope + intercept, 2**bits * slope
 
 
 def is_nifti(path: Path) -> bool:
@@ -96,29 +154,30 @@ def open_nifti(file: Path, source: Path) -> NiftiVolume:
         image: Any = nibabel.load(file)
         axes = nibabel.io_orientation(image.affine)[:, 0]
     except _NIFTI_ERRORS as error:
-        raise BadScanError(f"{file} is damaged, or is not NIfTI ({error}).") from None
+        raise BadScanError(
+            f"{file} is damaged, or is not NIfTI ({str(error) or 'its header is too large'})."
+        ) from None
     shape = " × ".join(map(str, image.shape))
     if len(image.shape) < 3 or math.prod(image.shape[3:]) != 1 or image.get_data_dtype().kind not in "iuf":
         raise BadScanError(
             f"{file} is {shape} of {image.get_data_dtype()}. Expected one 3D volume of numbers."
         )
-    if not 0 < math.prod(image.shape) <= MAX_VOXELS:
+    if min(image.shape) < 1 or math.prod(image.shape) > MAX_VOXELS:
         raise BadScanError(f"{file} is {shape}. Expected 1 to {MAX_VOXELS:,} voxels.")
+    room = file.stat().st_size * (MAX_DEFLATE_RATIO if file.suffix.lower() == ".gz" else 1)
+    if image.dataobj.offset + math.prod(image.shape) * image.get_data_dtype().itemsize > room:
+        raise BadScanError(f"{file} is damaged (it is too short for {shape} voxels). Copy it again.")
     if not (image.header["sform_code"] or image.header["qform_code"]) or np.isnan(axes).any():
         raise BadScanError(
             f"{file} does not say which way the patient lies (it has no sform or qform), so its slices could "
             "come out mirrored or upside down. Convert it from DICOM again, or give the DICOM files."
         )
-    return NiftiVolume(file, source, Person(), False, image.shape[axes.tolist().index(2)])
-
-
-def require_air(file: Path, values: np.ndarray) -> None:
-    low, high = values.min(), values.max()
-    if not (low < 0 and high - low >= 100):
+    *sides, length = (image.shape[axis] for axis in np.argsort(axes))
+    if max(sides) > MAX_SLICE_SIDE or length > MAX_SLICES:
         raise BadScanError(
-            f"{file} holds values from {low:.4g} to {high:.4g}, which are not Hounsfield units (air is -1000). "
-            "It may be a mask, an MR scan or a rescaled copy: leave it out."
+            f"{file} is {shape}. Expected up to {MAX_SLICES:,} slices, of up to {MAX_SLICE_SIDE:,} pixels a side."
         )
+    return NiftiVolume(file, source, Person(), False, length)
 
 
 def square_pixels(values: np.ndarray, down_mm: float, across_mm: float) -> np.ndarray:

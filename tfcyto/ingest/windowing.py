@@ -84,8 +84,14 @@ class Selection:
         return [indices[(2 * part + 1) * len(indices) // (2 * parts)] for part in range(parts)]
 
 
-def render(volume: Volume, window: Window, selection: Selection) -> dict[int, bytes]:
-    """A PNG for each chosen slice, by its number from the feet."""
+def render(
+    volume: Volume,
+    window: Window,
+    selection: Selection,
+    offset: float | None = None,
+    notes: list[str] | None = None,
+) -> dict[int, bytes]:
+    """A PNG for each chosen slice, by its number from the feet. The rest is as for `Volume.hounsfield`."""
     indices = list(range(len(volume)))
     if selection.number is not None:
         if abs(selection.number) > len(indices):
@@ -96,7 +102,7 @@ def render(volume: Volume, window: Window, selection: Selection) -> dict[int, by
     if not selection.min_lung:
         indices = selection.among(indices)
     pictures, most_lung = {}, 0.0
-    for index, values in zip(indices, volume.hounsfield(indices), strict=True):
+    for index, values in zip(indices, volume.hounsfield(indices, offset, notes), strict=True):
         lung = lung_share(values) if selection.min_lung else 0.0
         most_lung = max(most_lung, lung)
         if lung >= selection.min_lung:
