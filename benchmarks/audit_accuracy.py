@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -23,18 +24,33 @@ SETS["sars-cov-2-ct"] = "path"
 PLANTED, SHUFFLES = 400, 50
 
 
-def plant(file, out, rng):
-    """Resized by 0.5 to 2, saved at a JPEG quality of 50 to 95, and in one of the eight orientations."""
-    image, scale = Image.open(file), 2 ** rng.uniform(-1, 1)
-    image = image.resize([round(side * scale) for side in image.size], int(rng.choice([1, 2, 3])))
-    turn = int(rng.integers(8))
+def resized(image, rng):
+    scale = 2 ** rng.uniform(-1, 1)
+    return image.resize([round(side * scale) for side in image.size], int(rng.choice([1, 2, 3])))
+
+
+def cropped(image, rng):
+    cut = rng.uniform(0, 0.15, (2, 2)) * image.size
+    return image.crop((*cut[0], *(image.size - cut[1])))
+
+
+def turned(image, rng):
+    """With black, white or reflected corners."""
+    turn = cv2.getRotationMatrix2D((image.width / 2, image.height / 2), rng.uniform(-15, 15), 1)
+    corners = [{}, {"borderValue": (255,) * 3}, {"borderMode": cv2.BORDER_REFLECT}][rng.integers(3)]
+    return Image.fromarray(cv2.warpAffine(np.asarray(image), turn, image.size, **corners))
+
+
+def plant(change, file, out, rng):
+    """Changed, then saved at a JPEG quality of 50 to 95 and in one of the eight orientations."""
+    image, turn = change(Image.open(file), rng), int(rng.integers(8))
     (image if turn == 7 else image.transpose(turn)).save(out, quality=int(rng.integers(50, 96)))
     return out
 
 
-def share_found(files, folder, rng):
+def share_found(change, files, folder, rng):
     originals = rng.choice(len(files), PLANTED, replace=False)
-    copies = [plant(files[at], folder / f"{at}.jpg", rng) for at in originals]
+    copies = [plant(change, files[at], folder / f"{at}.jpg", rng) for at in originals]
     facts, pixels = ImageCache().load([*files, *copies], [THUMBNAIL])
     blocks = join_groups(pd.Series(range(len(facts))), find_duplicates(facts, pixels[THUMBNAIL]))
     return np.mean(blocks[originals] == blocks[len(files) :])
@@ -66,5 +82,7 @@ with tempfile.TemporaryDirectory() as scratch:
         )
         rows, files = source.rows.assign(block=source.rows[group]), source.files(source.rows["path"])
         flags = {groups or "all": false_flags(rows, files, rng, groups) for groups in (None, 24, 8)}
-        print(f"{path}: {share_found(files, Path(scratch), rng):.1%} of {PLANTED} planted copies found.")
+        print(f"{path}: of {PLANTED} planted copies of each kind,")
+        for change in (resized, cropped, turned):
+            print(f"  {change.__name__}: {share_found(change, files, Path(scratch), rng):.1%} found")
         print(f"  Audits with a flag in {SHUFFLES} shuffles, by number of groups: {flags}", flush=True)

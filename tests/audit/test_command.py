@@ -76,6 +76,15 @@ def test_sets_with_other_words_for_a_class_share_an_image_without_conflict(scans
     assert copies.identical and copies.faults == ["between data sets"]
 
 
+def test_blank_tiles_of_many_patients_are_listed_and_link_nobody(scans):
+    manifest, table = scans
+    for path in table["path"][::4]:
+        Image.new("L", (64, 64), 255).save(manifest.parent / path)
+    findings = audit_data([manifest]).findings
+    [blanks] = findings.copy_sets
+    assert blanks.empty_field and len(blanks.images) == 20 and findings.copy_warnings() == []
+
+
 def test_groups_are_found_named_or_said_to_be_missing(scans, tfcyto):
     manifest, table = scans
     table.rename(columns={"patient": "Slide ID"}).to_csv(manifest, index=False)
@@ -114,6 +123,8 @@ def test_the_known_copies_in_the_real_ct_sets(shared):
     for test, train in (("29", "0"), ("31", "1")):
         copies = sets[f"covid-ct/covid/kjr-21-e24-p5-{test}.jpg", f"covid-ct/non-covid/71%{train}.jpg"]
         assert copies.labels_conflict and copies.across_split
+    cropped = (f"covid-ct/covid/2020.03.22.20040782-{name}.jpg" for name in ("p24-1533-6", "p25-1543"))
+    assert sets[tuple(cropped)].across_split
     assert max(map(len, sets)) < 8
     assert found.masks == []
 

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from tfcyto.config.schema import Preprocessing
@@ -53,6 +54,30 @@ def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[0x0112] = 6
     assert (decoded(Image.fromarray(RGB), exif=exif) == np.rot90(RGB, -1)).all()
+    assert (decoded(Image.fromarray(RGB), "TIFF", exif=exif) == np.rot90(RGB, -1)).all()
+
+
+def tiff_of(*pages):
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file) as tiff:
+        for pixels, options in pages:
+            tiff.write(pixels, metadata=None, **options)
+    return file.getvalue()
+
+
+def test_a_tiffs_thumbnail_is_passed_over_and_no_other_page_is():
+    picture = cv2.resize(RGB[:8, :8], (128, 128))
+    main, small = (picture, {}), cv2.resize(picture, (32, 32), interpolation=cv2.INTER_AREA)
+    marked = (small, {"subfiletype": 1})
+    for pages in (
+        [main, marked],
+        [marked, main],
+        [main, (cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), {}), marked],
+    ):
+        assert (images.decode(tiff_of(*pages)).pixels == picture).all()
+    for pages in ([main, main], [main, (small[::-1], {})], [(picture, {"tile": (64, 64)}), marked]):
+        with pytest.raises(UserError, match="several pages"):
+            images.decode(tiff_of(*pages))
 
 
 def test_clahe_is_opencvs():

@@ -1,10 +1,10 @@
-"""Sets of images that are copies of one picture: identical, or resized, recompressed, flipped or turned.
+"""Sets of images that are copies of one picture: identical, or resized, recompressed, flipped, turned or cropped.
 
-`candidates` proposes a few partners for each thumbnail, and `likeness` decides.
+`candidates` and `reframed` propose a few partners for each thumbnail, and `likeness` decides.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -12,37 +12,37 @@ from scipy.sparse import coo_array, csgraph
 
 from tfcyto import console
 from tfcyto.audit.candidates import likely_pairs
-from tfcyto.audit.likeness import grey, orient, same_picture
+from tfcyto.audit.export_names import copies_by_name
+from tfcyto.audit.likeness import grey, orient, same_picture, same_when_warped
+from tfcyto.audit.reframed import reframed_pairs
 from tfcyto.data.cache import CachedImages, cache_root
 from tfcyto.files import atomic
 
 # Changes whenever the search does, so that its stored answers are not used again.
-VERSION = 5
+VERSION = 6
 # An image whose likeliest partners were no copies of it is not tried further.
 MOST_MISSES = 2
+# A blank file that occurs more often than this is what the scanner writes for empty glass or air.
+MOST_BLANK_COPIES = 3
+# A smaller image has too little detail to tell a crop of it from a cell of much the same shape.
+LEAST_SIDE_TO_WARP = 40
 BATCH = 1024
 
 
 def find_duplicates(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.ndarray]:
-    """The positions of each set of copies, in order. Nearly blank images join nothing.
+    """The positions of each set of copies, in order. The answer does not depend on the order of the images."""
+    found = [
+        *_same_pictures(facts, thumbnails),
+        *_blank_copies(facts, thumbnails),
+        *copies_by_name(facts["file"]),
+    ]
+    return sorted(_sets(join_groups(pd.Series(range(len(facts))), found)), key=lambda each: each[0])
 
-    The answer depends on the pictures alone, not on their order, and is kept in the cache.
-    """
-    positions = np.flatnonzero(~facts["blank"].to_numpy(bool))
-    hashes, first, picture_of = np.unique(
-        facts["pixel_hash"].to_numpy(str)[positions], return_index=True, return_inverse=True
-    )
-    key = hashlib.sha256(f"{VERSION} {' '.join(hashes)}".encode()).hexdigest()[:32]
-    stored = cache_root().parent / "audits-1" / f"{key}.npy"
-    if stored.is_file():
-        set_of = np.load(stored)
-    else:
-        set_of = _join_near_copies(thumbnails, positions[first])
-        stored.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with atomic(stored) as partial:
-            np.save(partial, set_of)
-    members = pd.Series(positions).groupby(set_of[picture_of], sort=False).indices.values()
-    return sorted((positions[each] for each in members if len(each) > 1), key=lambda each: each[0])
+
+def identical_blanks(facts: pd.DataFrame) -> list[np.ndarray]:
+    """The positions of each set of nearly blank files that have the same bytes."""
+    blank = np.flatnonzero(facts["blank"])
+    return [blank[each] for each in _sets(facts["file_hash"].to_numpy()[blank])]
 
 
 def join_groups(groups: pd.Series, duplicates: list[np.ndarray]) -> np.ndarray:
@@ -58,8 +58,45 @@ def batches(thumbnails: CachedImages, positions: np.ndarray) -> Iterator[np.ndar
         yield thumbnails[positions[start : start + BATCH]]
 
 
-def _join_near_copies(thumbnails: CachedImages, positions: np.ndarray) -> np.ndarray:
-    """For each of these different pictures, a number that it shares with its near copies."""
+def _sets(keys: np.ndarray) -> list[np.ndarray]:
+    """The positions of each key that occurs more than once."""
+    return [each for each in pd.Series(keys).groupby(keys, sort=False).indices.values() if len(each) > 1]
+
+
+def _blank_copies(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.ndarray]:
+    """Blank files that are identical because one was copied. Any others would chain unrelated patients."""
+    sets = identical_blanks(facts)
+    rare = [each for each in sets if len(each) <= MOST_BLANK_COPIES]
+    if len(rare) == len(sets):
+        return rare
+    # This scanner does write identical blanks. Only one with grain in it cannot have come about twice.
+    return [each for each in rare if np.ptp(grey(thumbnails[each[:1]])) > 1]
+
+
+def _same_pictures(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.ndarray]:
+    """Of the images that are not blank. The answer is kept in the cache."""
+    positions = np.flatnonzero(~facts["blank"].to_numpy(bool))
+    hashes, first, picture_of = np.unique(
+        facts["pixel_hash"].to_numpy(str)[positions], return_index=True, return_inverse=True
+    )
+    key = hashlib.sha256(f"{VERSION} {' '.join(hashes)}".encode()).hexdigest()[:32]
+    stored = cache_root().parent / "audits-1" / f"{key}.npy"
+    if stored.is_file():
+        set_of = np.load(stored)
+    else:
+        sides = facts[["width", "height"]].to_numpy().max(axis=1)[positions[first]]
+        set_of = _join_near_copies(thumbnails, positions[first], np.flatnonzero(sides >= LEAST_SIDE_TO_WARP))
+        stored.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with atomic(stored) as partial:
+            np.save(partial, set_of)
+    return [positions[each] for each in _sets(set_of[picture_of])]
+
+
+def _join_near_copies(thumbnails: CachedImages, positions: np.ndarray, large: np.ndarray) -> np.ndarray:
+    """For each of these different pictures, a number that it shares with its near copies.
+
+    Crops and turned copies are looked for among `positions[large]`.
+    """
     if len(positions) < 2:
         return np.zeros(len(positions), np.int32)
     parent = list(range(len(positions)))
@@ -70,16 +107,26 @@ def _join_near_copies(thumbnails: CachedImages, positions: np.ndarray) -> np.nda
             picture = parent[picture]
         return picture
 
-    candidates = likely_pairs(map(grey, batches(thumbnails, positions)))
-    misses = [0] * len(positions)
-    for pair in console.track(candidates, "Looking for copies"):
-        one, other, orientation = pair.tolist()
-        if min(misses[one], misses[other]) >= MOST_MISSES or root(one) == root(other):
-            continue
-        first, second = grey(thumbnails[positions[[one, other]]])
-        if same_picture(first, orient(second, orientation)):
-            parent[root(other)] = root(one)
-        else:
-            misses[one] += 1
-            misses[other] += 1
-    return np.array([root(picture) for picture in range(len(positions))], np.int32)
+    def join(pairs: np.ndarray, hints: np.ndarray, same: Callable[..., bool], description: str) -> np.ndarray:
+        misses = [0] * len(positions)
+        for (one, other), hint in console.track(
+            zip(pairs.tolist(), hints, strict=True), description, len(pairs)
+        ):
+            if min(misses[one], misses[other]) >= MOST_MISSES or root(one) == root(other):
+                continue
+            if same(*grey(thumbnails[positions[[one, other]]]), hint):
+                parent[root(other)] = root(one)
+            else:
+                misses[one] += 1
+                misses[other] += 1
+        return np.array([root(picture) for picture in range(len(positions))], np.int32)
+
+    def same_when_oriented(first: np.ndarray, second: np.ndarray, orientation: int) -> bool:
+        return same_picture(first, orient(second, orientation))
+
+    likely = likely_pairs(map(grey, batches(thumbnails, positions)))
+    set_of = join(likely[:, :2], likely[:, 2], same_when_oriented, "Looking for copies")
+    if len(large) < 2:
+        return set_of
+    pairs, warps = reframed_pairs(map(grey, batches(thumbnails, positions[large])), set_of[large])
+    return join(large[pairs], warps, same_when_warped, "Looking for cropped and turned copies")

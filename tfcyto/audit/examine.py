@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.audit.appearance import Appearance, chi_squared, histogram, measure
-from tfcyto.audit.findings import ClassDistance, Copy, CopySet, Dataset, Findings
+from tfcyto.audit.duplicates import identical_blanks
+from tfcyto.audit.findings import FAULT_MEANINGS, ClassDistance, Copy, CopySet, Dataset, Findings
 from tfcyto.audit.probes import run_probes
 from tfcyto.data.cache import CachedImages
 from tfcyto.data.labels import natural_order
@@ -111,9 +112,13 @@ def _copy_sets(table: pd.DataFrame, facts: pd.DataFrame, duplicates: list[np.nda
     )
     labels_of = {name: set(map(fold, set(labels))) for name, labels in table.groupby("dataset")["label"]}
     rows, hashes = images.to_numpy(object), facts["pixel_hash"].to_numpy(object)
+
+    def copies_at(members: np.ndarray) -> list[Copy]:
+        return [Copy(**dict(zip(images.columns, row, strict=True))) for row in rows[members]]
+
     sets = []
     for members in duplicates:
-        copies = [Copy(**dict(zip(images.columns, row, strict=True))) for row in rows[members]]
+        copies = copies_at(members)
         labelled = {(copy.dataset, fold(copy.label)) for copy in copies if copy.label}
         sets.append(
             CopySet(
@@ -129,11 +134,16 @@ def _copy_sets(table: pd.DataFrame, facts: pd.DataFrame, duplicates: list[np.nda
                 across_groups=_varies({(c.dataset, c.group) for c in copies if c.group}),
             )
         )
-    return sorted(
-        sets,
+    sets.sort(
         key=lambda s: (s.labels_conflict, s.across_split, s.across_datasets, s.across_groups, s.identical),
         reverse=True,
     )
+    joined, harmless = {at for members in duplicates for at in members}, dict.fromkeys(FAULT_MEANINGS, False)
+    return sets + [
+        CopySet(images=copies_at(members), identical=True, empty_field=True, **harmless)
+        for members in identical_blanks(facts)
+        if joined.isdisjoint(members)
+    ]
 
 
 def _part(split: str) -> str:

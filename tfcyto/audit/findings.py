@@ -37,6 +37,7 @@ class CopySet(BaseModel):
     across_split: bool
     across_datasets: bool
     across_groups: bool
+    empty_field: bool = False  # the scanner's own blank, which says nothing about who is who
 
     @property
     def faults(self) -> list[str]:
@@ -126,9 +127,14 @@ class Findings(BaseModel):
         if not sets:
             return "No image is a copy of another."
         identical = sum(each.identical for each in sets)
+        blanks = sum(each.empty_field for each in sets)
         return (
             f"{count(sum(len(each.images) for each in sets), 'image')} are copies of one another, in "
             f"{count(len(sets), 'set')}: {identical:,} identical and {len(sets) - identical:,} near."
+        ) + (
+            f" Empty glass or air makes up {blanks:,} of these sets, which link no patients."
+            if blanks
+            else ""
         )
 
 

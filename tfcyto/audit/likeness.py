@@ -7,6 +7,8 @@ agrees in its fine detail everywhere, and the neighbour's vessels have moved.
 import cv2
 import numpy as np
 
+SIZE = 64
+CENTRE = (SIZE - 1) / 2
 # What hard JPEG compression adds to the detail band, as a variance in grey levels.
 COMPRESSION_NOISE = 0.8
 LEAST_CORRELATION = 0.97
@@ -21,6 +23,11 @@ QUIET_SHARE, LEAST_TEXTURE, FAINT_TEXTURE, FLAT = 0.4, 0.3, 0.1, 0.02
 # For pictures with no texture to compare: the noise allowed, and the difference in mean grey level.
 PLAIN_NOISE, PLAIN_BRIGHTNESS = 0.2, 0.5
 MOST_SHIFT = 4.0  # in thumbnail pixels, at any corner
+# For a crop or a turned copy: how much it may be enlarged, and how much of it must lie on the other.
+MOST_ZOOM, LEAST_OVERLAP = 1.6, 0.7
+# The share of its texture that it must keep; and must keep if most of its blocks differ by over a slight share.
+LEAST_WARPED_TEXTURE, UNTOUCHED_TEXTURE, SLIGHT_DIFFERENCE = 0.4, 0.92, 0.004
+STRAIGHT = 0.02  # less of a turn (in radians) or of a stretch is none
 
 
 def grey(thumbnails: np.ndarray) -> np.ndarray:
@@ -43,16 +50,51 @@ def same_picture(first: np.ndarray, second: np.ndarray) -> bool:
     return aligned is not None and _agree(first, aligned, aligned=True)
 
 
-def _agree(first: np.ndarray, second: np.ndarray, aligned: bool) -> bool:
+def same_when_warped(first: np.ndarray, second: np.ndarray, warp: np.ndarray) -> bool:
+    """For two grey thumbnails, and the warp from the first to the second (see `alignment`)."""
+    stretches = np.linalg.svd(warp[:, :2], compute_uv=False)
+    if max(stretches[0], 1 / max(stretches[1], 1e-6)) > MOST_ZOOM or _only_shifted(warp):
+        return False
+    # Both go onto one grid, which is no finer than either of them.
+    scale = np.minimum(np.linalg.norm(warp[:, :2], axis=0), 1)
+    width, height = np.round(SIZE * scale).astype(int)
+    x, y = np.meshgrid(*((np.arange(side) - (side - 1) / 2) * SIZE / side for side in (width, height)))
+    places = [np.stack([x, y]), np.tensordot(warp, np.stack([x, y, np.ones_like(x)]), 1)]
+    inside = np.abs(places[1]).max(axis=0) <= CENTRE
+    if inside.mean() < LEAST_OVERLAP:
+        return False
+    if np.abs(warp[:, :2]).min(axis=1).max() > STRAIGHT:
+        # Turning fills the corners with black, white or a reflection.
+        inside &= np.maximum(*(np.hypot(*each) for each in places)) <= CENTRE + 2
+    laid = [
+        cv2.remap(
+            picture, *(at + CENTRE).astype(np.float32), cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
+        )
+        for picture, at in zip((first, second), places, strict=True)
+    ]
+    inside = cv2.erode(inside.astype(np.uint8), np.ones((5, 5), np.uint8)).astype(bool)
+    return _agree(laid[0], laid[1], aligned=True, inside=inside[2:-2, 2:-2])
+
+
+def _only_shifted(warp: np.ndarray) -> bool:
+    """Overlapping tiles, and neighbouring cells cut from one field, are not copies."""
+    unscaled = np.abs(warp[:, :2] - warp[:, :2].round()).max() <= STRAIGHT
+    return bool(unscaled and np.abs(warp[:, 2]).max() > MOST_SHIFT)
+
+
+def _agree(first: np.ndarray, second: np.ndarray, aligned: bool, inside: np.ndarray | None = None) -> bool:
     # The rim is left out: alignment has nothing to fill it with.
     inner = [picture[2:-2, 2:-2] for picture in (first, second)]
+    warped = inside is not None
+    inside = np.ones(inner[0].shape, bool) if inside is None else inside
+    inner = [part[inside] for part in inner]
     spreads = [cv2.meanStdDev(part)[1].item() for part in inner]
     if min(spreads) == 0 or cv2.computeECC(*inner) < LEAST_CORRELATION:
         return False
-    one, other = _matched_details(first, second, spreads[0] / spreads[1])
+    one, other = _matched_details(_detail(first) * inside, _detail(second) * inside, spreads[0] / spreads[1])
     energy, shared = _blocks((one * one + other * other) / 2), _blocks(one * other)
     if np.count_nonzero((shared > 0.1) & (shared > 0.5 * energy)) < LEAST_BLOCKS:
-        return bool(np.abs(inner[0] - inner[1]).max() <= 1)
+        return not warped and bool(np.abs(inner[0] - inner[1]).max() <= 1)
     difference = energy - shared - COMPRESSION_NOISE
     if (
         shared.sum() < LEAST_DETAIL_CORRELATION * energy.sum()
@@ -61,8 +103,13 @@ def _agree(first: np.ndarray, second: np.ndarray, aligned: bool) -> bool:
         or np.count_nonzero(difference > MOST_LOCAL_DIFFERENCE * energy) > 1
     ):
         return False
-    textures, shared_texture = _quiet_parts(one, other)
-    if shared_texture >= LEAST_TEXTURE * (np.mean(textures) + FAINT_TEXTURE):
+    textures, shared_texture = _quiet_parts(one, other, inside)
+    kept_texture = shared_texture / (np.mean(textures) + FAINT_TEXTURE)
+    if warped:
+        # A copy that was drawn on differs in a few places. The next slice of a scan differs a little all over.
+        differs = np.median(difference[energy > 0] / energy[energy > 0]) > SLIGHT_DIFFERENCE
+        return bool(kept_texture >= (UNTOUCHED_TEXTURE if differs else LEAST_WARPED_TEXTURE))
+    if kept_texture >= LEAST_TEXTURE:
         return True
     if min(textures) > FLAT and shared_texture < LEAST_TEXTURE * np.sqrt(np.prod(textures)):
         return False  # each has a grain of its own
@@ -74,17 +121,18 @@ def _agree(first: np.ndarray, second: np.ndarray, aligned: bool) -> bool:
     )
 
 
-def _quiet_parts(one: np.ndarray, other: np.ndarray) -> tuple[list[float], float]:
+def _quiet_parts(one: np.ndarray, other: np.ndarray, inside: np.ndarray) -> tuple[list[float], float]:
     """Away from any outline: the energy of each picture's detail, and how much of it they share."""
     around = cv2.GaussianBlur(one * one + other * other, (0, 0), 2)
-    quiet = around <= np.quantile(around, QUIET_SHARE)
+    rank = int(QUIET_SHARE * (np.count_nonzero(inside) - 1))
+    quiet = inside & (around <= np.partition(around[inside], rank)[rank])
     one, other = one[quiet], other[quiet]
     return [float(np.mean(each * each)) for each in (one, other)], float(np.mean(one * other))
 
 
 def _matched_details(first: np.ndarray, second: np.ndarray, contrast: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each picture's fine detail, as sharp and as strong as the other's: a smaller copy has lost some."""
-    details = [_detail(first), _detail(second)]
+    """Two pictures' fine detail, each as sharp and as strong as the other's: a smaller copy has lost some."""
+    details = [first, second]
     sharpness = (np.linalg.norm(details[0]) + 1e-6) / (np.linalg.norm(details[1]) + 1e-6) / contrast
     sharper, ratio = (0, sharpness) if sharpness > 1 else (1, 1 / sharpness)
     if ratio > 1.08:

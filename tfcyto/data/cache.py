@@ -107,7 +107,7 @@ class ImageCache:
     def load(
         self, files: Sequence[Path], preprocessings: Sequence[Preprocessing]
     ) -> tuple[pd.DataFrame, dict[Preprocessing, CachedImages]]:
-        """Each file's facts (see FACT_TYPES), and its pixels in each form. Lists every bad file at once."""
+        """Each file's facts (FACT_TYPES and `file`), and its pixels in each form. Lists every bad file at once."""
         folders = {each: self._lease(each) for each in dict.fromkeys(preprocessings)}
         problems: dict[Path, str] = {}
         hashes = dict(_for_each(_file_hash, list(dict.fromkeys(files)), "Checking images", problems))
@@ -129,7 +129,7 @@ class ImageCache:
             for shard in shards:
                 shard.touch()  # pruning goes by the last use
             pixels[each] = CachedImages(each.image_size, shards, shard_of, rows["row"].to_numpy())
-        return rows.reset_index()[list(FACT_TYPES)], pixels
+        return rows.reset_index()[list(FACT_TYPES)].assign(file=list(files)), pixels
 
     def bytes_to_add(self, file_hashes: Sequence[str], preprocessing: Preprocessing) -> int:
         held = read_index(self._folder(preprocessing), preprocessing).index
@@ -200,11 +200,19 @@ def _for_each(
 
     threads = min(usable_cores(), 16)
     with ThreadPoolExecutor(threads) as pool:
-        chunks = (files[start : start + 16 * threads] for start in range(0, len(files), 16 * threads))
-        outcomes = itertools.chain.from_iterable(pool.map(attempt, chunk) for chunk in chunks)
+        # A thread takes several files at a time: handing over each small one costs as much as reading it.
+        rounds = (
+            pool.map(lambda some: list(map(attempt, some)), _pieces(chunk, -(-len(chunk) // (2 * threads))))
+            for chunk in _pieces(files, 32 * threads)
+        )
+        outcomes = (outcome for done in rounds for some in done for outcome in some)
         for file, outcome in console.track(zip(files, outcomes, strict=True), description, len(files)):
             if outcome is not None:
                 yield file, outcome
+
+
+def _pieces(files: list[Path], length: int) -> Iterator[list[Path]]:
+    return (files[start : start + length] for start in range(0, len(files), length))
 
 
 def _fill(file_of: dict[str, Path], folders: dict[Preprocessing, Path], problems: dict[Path, str]) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import os
 import warnings
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL.TiffImagePlugin import TILEWIDTH, TiffImageFile
 
 from tfcyto.config.schema import Preprocessing
 from tfcyto.errors import UserError
@@ -20,6 +22,8 @@ SLIDE_SUFFIXES = frozenset({".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".
 SCAN_SUFFIXES = frozenset({".dcm", ".nii", ".gz"})
 MAX_PIXELS = 50_000_000
 MAX_FILE_BYTES = 512 * 1024**2
+MOST_PAGES = 8  # a picture and its thumbnails
+NEW_SUBFILE_TYPE, REDUCED_RESOLUTION = 254, 1  # a TIFF tag, and its bit that marks a thumbnail
 CLAHE_CLIP_LIMIT = 2.0
 CLAHE_GRID = (8, 8)
 
@@ -69,12 +73,13 @@ def decode(content: bytes) -> Decoded:
     too_large = f"more than the {MAX_PIXELS:,} pixels that one image may have. {_USE_TILE}"
     try:
         with Image.open(io.BytesIO(content), formats=["PNG", "JPEG", "BMP", "TIFF"]) as image:
+            # A camera's JPEG may hold a preview as a second frame.
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                _seek_past_thumbnails(image)
             if image.width * image.height > MAX_PIXELS:
                 raise BadImageError(too_large)
-            # A camera's JPEG may hold a preview as a second frame; any other frame would be lost.
-            if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
-                raise BadImageError(f"it has several pages. Save each as its own image. {_USE_TILE}")
-            return Decoded(_as_rgb(ImageOps.exif_transpose(image)), str(image.format), image.mode)
+            ImageOps.exif_transpose(image, in_place=True)
+            return Decoded(_as_rgb(image), str(image.format), image.mode)
     except Image.DecompressionBombError:
         raise BadImageError(too_large) from None
     except UnidentifiedImageError:
@@ -126,6 +131,35 @@ def is_nearly_blank(pixels: np.ndarray) -> bool:
     return bool(cv2.meanStdDev(pixels)[1].max() < 2)
 
 
+def _seek_past_thumbnails(image: Image.Image) -> None:
+    """Go to a TIFF's largest page, if the others only show it smaller. Any other page would be lost."""
+    several = BadImageError(f"it has several pages. Save each as its own image. {_USE_TILE}")
+    if not isinstance(image, TiffImageFile):
+        raise several
+    pages = [
+        (page.width * page.height, bool(image.tag_v2.get(NEW_SUBFILE_TYPE, 0) & REDUCED_RESOLUTION))
+        for page in itertools.islice(ImageSequence.Iterator(image), MOST_PAGES + 1)
+    ]
+    largest = max(range(len(pages)), key=lambda at: pages[at][0])
+    area = pages[largest][0]
+    image.seek(largest)
+    if len(pages) > MOST_PAGES or TILEWIDTH in image.tag_v2 or area > MAX_PIXELS:
+        raise several  # a stack, or a slide's pyramid
+    for at, (own_area, marked) in enumerate(pages):
+        if at != largest and not (own_area < area and (marked or _pages_alike(image, at, largest))):
+            raise several
+    image.seek(largest)
+
+
+def _pages_alike(image: Image.Image, *pages: int) -> bool:
+    """Some cameras do not mark their thumbnail as one."""
+    small = []
+    for page in pages:
+        image.seek(page)
+        small.append(np.asarray(image.convert("F").resize((16, 16), Image.Resampling.BOX)))
+    return cv2.computeECC(*small) >= 0.9
+
+
 def _as_rgb(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I"):
         values = np.asarray(image)
@@ -136,7 +170,7 @@ def _as_rgb(image: Image.Image) -> np.ndarray:
         raise BadImageError("floating-point pixels have no fixed scale. Save it as an 8-bit or 16-bit image.")
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 # Our own limit is lower than Pillow's, and its message says what to do.

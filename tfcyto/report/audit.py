@@ -72,7 +72,8 @@ def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
     blocks: list[object] = [Markup('<p class="warning">{}</p>').format(each) for each in findings.warnings]
     blocks += _shortcuts(findings) + _copies(findings, locate, MOST_IN_A_STUDY)
     if findings.copy_sets:
-        blocks.append(KEPT_APART)
+        blanks = any(each.empty_field for each in findings.copy_sets)
+        blocks.append(KEPT_APART + " Empty glass or air is the exception." * blanks)
     blocks += _mean_images(findings, mean_images, images) + _odd_files(findings, locate, MOST_IN_A_STUDY)
     return Section("Data audit", blocks)
 
@@ -104,7 +105,7 @@ def _copies(findings: Findings, locate: Locate, most: int) -> list[object]:
         for image in each.images
     )
     caption = (
-        "Near copies are resized, recompressed, flipped, turned or cropped a little differently. "
+        "Near copies are resized, recompressed, flipped, turned or cropped, or are named as versions of one file. "
         "The sets that do most harm come first"
         + (f"; these are the first {most}." if len(sets) > most else ".")
     )
@@ -117,6 +118,8 @@ def _copies(findings: Findings, locate: Locate, most: int) -> list[object]:
 
 
 def _kind(copies: CopySet) -> str:
+    if copies.empty_field:
+        return "empty glass or air"
     return "identical" if copies.identical else "near"
 
 
