@@ -31,7 +31,7 @@ def _names(text: str) -> list[str]:
 @click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="For the draw and the orders."
 )
-@click.option("--merge", is_flag=True, help="Read the answers, and write labelled.csv beside the manifest.")
+@click.option("--merge", is_flag=True, help="Read the answers, and write labelled.csv.")
 @click.option(
     "--answers", multiple=True, type=PATH, help="A returned sheet or folder kept elsewhere. Repeatable."
 )

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.ingest.builders import read_csv
+from tfcyto.data.sources import read_source
+from tfcyto.ingest import labelling
 from tfcyto.ingest.agreement import agreement, settle
 
 # Image n is grey level 20n, so a rater here answers by looking, as a real one does.
@@ -79,6 +81,22 @@ def test_from_blinded_packets_through_a_decider_to_labels(tfcyto, manifest, form
     assert set(merged.patient) == {"007"} and manifest.read_text() == original
     # Of 7 pairs, 5 agree and chance gives 14/49; once merged, 6 agree and chance gives 23/49.
     assert read_csv(raters.parent / "agreement.csv").kappa.tolist() == pytest.approx([21 / 35, 19 / 26])
+
+
+def test_beside_read_only_data_the_labels_go_to_the_raters_folder(
+    tfcyto, manifest, tmp_path_factory, monkeypatch
+):
+    # Permissions do not stop root, who often runs the tests.
+    monkeypatch.setattr(labelling, "_can_write_in", lambda folder: folder != manifest.parent)
+    out, before = tmp_path_factory.mktemp("round"), sorted(manifest.parent.iterdir())
+    command = ("label", manifest, "--rater", "A", "--classes", "I,II,III", "--as", "csv")
+    assert "read-only" in tfcyto(*command, status=2).output
+    tfcyto(*command, "--out", out)
+    rate(out / "raters/A")
+    tfcyto("label", manifest, "--merge", "--out", out)
+    source = read_source(out / "labelled.csv")
+    assert [number_of(file) for file in source.files(source.rows.path)] == list(range(9))
+    assert source.rows.label[:5].tolist() == ANSWERS["A"][:5] and sorted(manifest.parent.iterdir()) == before
 
 
 def test_bad_answers_are_listed_and_nothing_is_written(tfcyto, manifest):

@@ -1,6 +1,7 @@
 """`tfcyto label`: handing images to raters, and bringing their answers back into the manifest."""
 
 import json
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +65,8 @@ def hand_out(
     if lost := [str(file) for file in source.files(paths) if not file.is_file()]:
         raise UserError(f"{source.path} lists {count(len(lost), 'missing image')}: {some_of(lost)}.")
     require_new(out)
+    if out.parent == source.root and not out.exists() and not _can_write_in(source.root):
+        raise UserError(f"{source.root} is read-only. Name a folder elsewhere for the raters with --out.")
     key = {"classes": classes, "panel": list(raters), "form": form, "seed": seed, "ids": {}}
     return {rater: _add_packet(key, rater, paths, source, out) for rater in raters}
 
@@ -76,7 +79,10 @@ def merge_answers(
     decider: str | None = None,
     merged_classes: Mapping[str, Sequence[str]] | None = None,
 ) -> Merged:
-    """Write labelled.csv beside the manifest. Disputed images that the decider has not seen are handed out."""
+    """Write labelled.csv beside the manifest, or in `out` if the manifest's folder is read-only.
+
+    Disputed images that the decider has not seen are handed out.
+    """
     source, rows = _read_manifest(manifest)
     out = out or source.root / "labelling"
     key = read_record(out / KEY)
@@ -105,10 +111,9 @@ def merge_answers(
     differ = given[key["panel"]].replace("", np.nan).nunique(axis=1) > 1
     by_rater = given.add_prefix("rater_")
 
-    own, labelled = OwnTables(source.root), source.root / "labelled.csv"
-    if labelled.exists() and labelled.samefile(source.path):
-        labelled = source.root / f"labelled-{folder_name(out.absolute().name)}.csv"
-    own.write(_relabel(rows, rated, by_rater, (given != "").any(axis=1), class_of), labelled)
+    labelled = _write_labelled(
+        _relabel(rows, rated, by_rater, (given != "").any(axis=1), class_of), source, out
+    )
     OwnTables(out).write(by_rater.join(rated)[differ].reset_index(), out / "disagreements.csv")
     OwnTables(out).write(kappas, out / "agreement.csv")
     disputed = rated.index[rated["label_note"] == DISAGREE]
@@ -116,6 +121,28 @@ def merge_answers(
         _add_packet(key, decider, unseen.to_series(), source, out)
     waiting = _packet(out, decider) if decider and len(disputed) else None
     return Merged(labelled, rated, kappas, out / "disagreements.csv", waiting)
+
+
+def _write_labelled(rows: pd.DataFrame, source: Source, out: Path) -> Path:
+    folder = source.root if _can_write_in(source.root) else out
+    if folder != source.root:
+        # A table's paths start from its own folder, and this one is not beside the images.
+        files = zip(rows["path"], source.files(rows["path"]), strict=True)
+        rows = rows.assign(path=[path and file.absolute().as_posix() for path, file in files])
+    labelled = folder / "labelled.csv"
+    if labelled.exists() and labelled.samefile(source.path):
+        labelled = folder / f"labelled-{folder_name(out.absolute().name)}.csv"
+    OwnTables(folder).write(rows, labelled)
+    return labelled
+
+
+def _can_write_in(folder: Path) -> bool:
+    """By trying, as permissions do not tell what a network drive allows."""
+    try:
+        with tempfile.TemporaryFile(dir=folder):
+            return True
+    except OSError:
+        return False
 
 
 def _read_manifest(manifest: Path) -> tuple[Source, pd.DataFrame]:
