@@ -3,10 +3,12 @@
 import json
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import keras
 import numpy as np
 import pytest
+from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import safe_open
 from scipy.special import erf, expit, softmax
 
@@ -16,7 +18,7 @@ from tfcyto.errors import UserError
 from tfcyto.models import registry
 from tfcyto.models.families.cait import cait
 from tfcyto.models.network import build_network
-from tfcyto.models.weights import fetch_weights
+from tfcyto.models.weights import fetch_weights, without_downloads
 
 IMAGENET_HEADS = {
     "vgg16": "head.fc",
@@ -148,8 +150,32 @@ def test_another_networks_checkpoint_is_refused(change, message, tmp_path):
 
 def test_only_safetensors_are_opened(tmp_path):
     (tmp_path / "model.pth").write_bytes(b"PK\x03\x04 and so on")
-    with pytest.raises(UserError, match=r"not a \.safetensors file"):
+    with pytest.raises(
+        UserError, match=r"(?s)not a \.safetensors file.*weights_only=True.*model\.safetensors"
+    ):
         fetch_weights(ModelSettings(name="resnet18", weights=str(tmp_path / "model.pth")))
+
+
+def test_a_hub_model_with_only_a_pickle_gets_the_commands_to_convert_it(monkeypatch):
+    def no_such_file(*_):
+        raise RemoteEntryNotFoundError("404", response=Mock())
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", no_such_file)
+    with pytest.raises(
+        UserError, match=r"(?s)hf download lab/vit pytorch_model\.bin config\.json.*python -c"
+    ):
+        fetch_weights(ModelSettings(name="lab/vit"))
+
+
+def test_a_dry_run_checks_and_builds_without_downloading(monkeypatch):
+    download = Mock()
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    with without_downloads():
+        registry.check_model(ModelSettings(name="lab/vit"), 224)
+        assert not build_network(ModelSettings(name="resnet18", freeze="backbone"), 32, 2).pretrained
+    download.assert_not_called()
 
 
 def test_weights_that_cannot_be_had_are_an_error(monkeypatch):

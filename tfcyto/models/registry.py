@@ -22,6 +22,10 @@ Tensor = Any
 ANY_VIT = "vit"
 
 
+class NotDownloadedError(UserError):
+    """A file is not on this computer yet, and this run may not fetch it."""
+
+
 @dataclass(frozen=True)
 class ModelInfo:
     name: str
@@ -95,7 +99,10 @@ def parameter_count(settings: ModelSettings) -> int:
 
 
 def check_model(settings: ModelSettings, image_size: int) -> None:
-    info = describe(settings)
+    try:
+        info = describe(settings)
+    except NotDownloadedError:
+        return  # a dry run says so, and the study itself checks once it has the checkpoint
     has_weights = bool(local_weights(settings) or (settings.weights == "pretrained" and info.hub_id))
     _check_size(info, image_size)
     if settings.gabor and info.patch_size:

@@ -1,13 +1,30 @@
 """Finding a network's pretrained weights. Only safetensors are read: a pickle can run code."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.console import note
 from tfcyto.errors import UserError
-from tfcyto.models.registry import local_weights, model_info
+from tfcyto.models.registry import NotDownloadedError, local_weights, model_info
 
 WEIGHTS_FILE = "model.safetensors"
+PICKLED_WEIGHTS_FILE = "pytorch_model.bin"
+
+_may_download = ContextVar("may_download", default=True)
+
+
+@contextmanager
+def without_downloads() -> Iterator[None]:
+    """For a dry run. A network whose weights are not here yet starts at random, which is enough to time it."""
+    token = _may_download.set(False)
+    try:
+        yield
+    finally:
+        _may_download.reset(token)
 
 
 def fetch_weights(settings: ModelSettings) -> Path | None:
@@ -15,7 +32,8 @@ def fetch_weights(settings: ModelSettings) -> Path | None:
     hub_id = settings.name if "/" in settings.name else model_info(settings.name).hub_id
     path = local_weights(settings)
     if path is None and settings.weights == "pretrained" and hub_id:
-        path = hub_file(hub_id, WEIGHTS_FILE)
+        with suppress(NotDownloadedError):
+            path = hub_file(hub_id, WEIGHTS_FILE)
     if path:
         tensor_shapes(path)
     return path
@@ -24,24 +42,52 @@ def fetch_weights(settings: ModelSettings) -> Path | None:
 def hub_file(hub_id: str, name: str) -> Path:
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+    page = f"https://huggingface.co/{hub_id}"
     try:
         # The cache comes first, so that a study neither needs the network nor changes weights midway.
         if isinstance(cached := try_to_load_from_cache(hub_id, name), str):
             return Path(cached)
+        if not _may_download.get():
+            raise NotDownloadedError(f"{name} of {hub_id} has not been downloaded yet.")
         note(f"Downloading {name} of {hub_id} from Hugging Face.")
         return Path(hf_hub_download(hub_id, name))
+    except NotDownloadedError:
+        raise
     except errors.GatedRepoError:
-        reason = "its owners grant access on request: ask on its page, then run `hf auth login`"
+        advice = f"Its owners grant access on request. Ask for it at {page}, then run `hf auth login`."
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        reason = "there is no public model of that name"
+        advice = "There is no public model of that name. Check model.name or, if it is private, run `hf auth login`."
     except errors.RemoteEntryNotFoundError:
-        reason = "the model has no such file"
+        advice = "The model has no such file, so it is not in timm's format. Look for its timm version."
+        if name == WEIGHTS_FILE:
+            advice = (
+                f"The model has no such file. Many have only {PICKLED_WEIGHTS_FILE}, which tfcyto does not open, "
+                "because such a file can run code. If you trust its authors, download it with\n"
+                f"  hf download {hub_id} {PICKLED_WEIGHTS_FILE} config.json --local-dir weights\n"
+                + _how_to_convert(Path("weights", PICKLED_WEIGHTS_FILE))
+            )
     except Exception as error:  # the client lets its HTTP library's own errors through
-        reason = f"Hugging Face could not be reached, or refused: {type(error).__name__}"
-    raise UserError(
-        f"Cannot download {name} of {hub_id} ({reason}). Get the weights from "
-        f"https://huggingface.co/{hub_id} on another computer, and set model.weights to the "
-        ".safetensors file. To train from a random start instead, set model.weights to none."
+        advice = (
+            f"Hugging Face could not be reached, or refused ({type(error).__name__}). On another computer, get "
+            f"{WEIGHTS_FILE} and config.json from {page}. Put both in one folder, and set model.weights to the "
+            "first. To train from a random start instead, set model.weights to none."
+        )
+    raise UserError(f"Cannot download {name} of {hub_id}. {advice}")
+
+
+def _how_to_convert(checkpoint: Path) -> str:
+    converted = checkpoint.with_suffix(".safetensors")
+    program = (
+        "import sys, torch, safetensors.torch as st; "
+        "tensors = torch.load(sys.argv[1], map_location='cpu', weights_only=True); "
+        "st.save_file({name: t.contiguous().clone() for name, t in tensors.items()}, sys.argv[2])"
+    )
+    files = shlex.join([checkpoint.as_posix(), converted.as_posix()])
+    return (
+        "Convert it once, in a Python environment other than tfcyto's:\n"
+        "  pip install torch numpy packaging safetensors\n"
+        f'  python -c "{program}" {files}\n'
+        f"Then set model.weights to {converted.as_posix()}, and leave model.name as it is."
     )
 
 
@@ -52,7 +98,11 @@ def tensor_shapes(path: Path) -> dict[str, tuple[int, ...]]:
         with safe_open(path, "np") as file:
             return {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
+        if path.suffix.lower() in (".bin", ".pt", ".pth"):
+            raise UserError(
+                f"{path} is not a .safetensors file. tfcyto does not open PyTorch's own checkpoints, because they "
+                f"can run code. {_how_to_convert(path)}"
+            ) from None
         raise UserError(
-            f"{path} is damaged, or is not a .safetensors file ({error}). Download it again. tfcyto does not "
-            "open .pth, .pt or .bin checkpoints, which can run code; docs/models.md shows how to convert one."
+            f"{path} is damaged, or is not a .safetensors file ({error}). Download it again."
         ) from None

@@ -12,10 +12,11 @@ from tfcyto.config.schema import Arm
 from tfcyto.data import images
 from tfcyto.data.cache import ImageCache, cache_root
 from tfcyto.device import start_keras
-from tfcyto.errors import count
+from tfcyto.errors import count, some_of
 from tfcyto.files import free_bytes
 from tfcyto.folder.study_folder import RESULT
-from tfcyto.models.registry import parameter_count
+from tfcyto.models.registry import NotDownloadedError, describe, parameter_count
+from tfcyto.models.weights import without_downloads
 from tfcyto.study.designs import Partition
 from tfcyto.study.plan import Plan, make_plan
 from tfcyto.study.request import Request
@@ -26,7 +27,7 @@ TIMED_STEPS = 5
 
 
 def dry_run(request: Request, timed: bool = False) -> Plan:
-    with ImageCache() as cache:
+    with without_downloads(), ImageCache() as cache:
         plan = make_plan(request, cache, dry_run=True)
         pending = [task for task in plan.tasks if not (task.folder / RESULT).exists()]
         for note in plan.record.notes:
@@ -41,6 +42,13 @@ def dry_run(request: Request, timed: bool = False) -> Plan:
             else ""
         )
         console.say(f"{count(len(plan.tasks), 'fit')}{ended}.")
+        if unknown := [name for name, arm in plan.record.arms.items() if not _is_known(arm)]:
+            console.note(
+                f"The network of these arms has not been downloaded yet: {some_of(unknown)}. A dry run downloads "
+                "nothing, so their settings are not checked against it, and the figures below leave them out. "
+                "`tfcyto models OWNER/MODEL` downloads a network."
+            )
+            pending = [task for task in pending if task.key.arm not in unknown]
         hashes = list(plan.cohort.facts["file_hash"])
         to_cache = sum(
             cache.bytes_to_add(hashes, form) for form in {arm.data for arm in plan.record.arms.values()}
@@ -61,6 +69,15 @@ def study_bytes(plan: Plan, tasks: list[Task]) -> int:
     rows = sum(2 * (len(task.split.test) + len(task.split.validation)) for task in tasks)
     rows += len(plan.partitions) * len(table) // 2
     return int(models + 8 * max(weights.values(), default=0) + rows * row + REPORT_BYTES)
+
+
+def _is_known(arm: Arm) -> bool:
+    """A network that is named by its page on Hugging Face takes its shape from its checkpoint."""
+    try:
+        describe(arm.model)
+    except NotDownloadedError:
+        return False
+    return True
 
 
 def _summary(arm: Arm) -> str:
