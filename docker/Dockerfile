@@ -18,10 +18,12 @@ COPY tfcyto tfcyto
 RUN /opt/tfcyto/bin/pip install -c constraints.txt ".[ray,onnx]"
 
 # The volumes are open to any user, so that `--user "$(id -u)"` can own the results on the host.
+# Such a user has no home folder, so each one's secret for pseudonyms is kept in /cache.
 RUN useradd --create-home --uid 1000 tfcyto \
     && install -d -m 1777 /data /results /weights /cache
 ENV HF_HOME=/weights \
     TFCYTO_CACHE=/cache \
+    TFCYTO_SECRET=/cache \
     MPLCONFIGDIR=/cache/matplotlib \
     KERAS_HOME=/cache/keras
 VOLUME ["/data", "/results", "/weights", "/cache"]

@@ -73,10 +73,11 @@ def driver_gpus() -> list[str]:
 def unused_gpu_warning(device: Device) -> str | None:
     if device.is_gpu or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (gpus := driver_gpus()):
         return None
-    package = "jax[cuda13]" if device.backend == "jax" else "tensorflow[and-cuda]"
+    package = "jax[cuda12]" if device.backend == "jax" else "tensorflow[and-cuda]"
     return (
         f"THE GPU IS NOT BEING USED. The driver sees {gpus[0]}, but {device.backend} does not, so training "
-        f'runs on the CPU, many times slower. The usual fix is: pip install "{package}"'
+        f"runs on the CPU, many times slower. The usual fix is to run this in tfcyto's folder: "
+        f'pip install -c constraints.txt "{package}"'
     )
 
 
@@ -92,6 +93,8 @@ def _tensorflow_device() -> Device:
     import tensorflow as tf
 
     tf.get_logger().setLevel("ERROR")
+    # Otherwise a recent GPU multiplies float32 numbers with only ten bits of their precision.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
         # Not on a GPU, where XLA has no deterministic gradient for max pooling.
@@ -105,6 +108,7 @@ def _tensorflow_device() -> Device:
 def _jax_device() -> Device:
     import jax
 
+    jax.config.update("jax_default_matmul_precision", "float32")  # and not TensorFloat-32
     first = jax.devices()[0]
     if first.platform == "cpu":
         return _cpu("jax")
