@@ -39,7 +39,8 @@ def render_apart(volume: Volume, window: Window, selection: Selection, offset: f
     except (OSError, EOFError, pickle.UnpicklingError):
         _end(decoder)
         return Rendered(
-            problem=f"The scan {volume.file} stopped its decoder: one of its files is damaged. It is left out."
+            problem=f"The scan {volume.file} stopped its decoder, because a file is damaged or memory ran out. "
+            "That scan is left out."
         )
     _idle.put(decoder)
     if isinstance(result, Exception):
