@@ -89,6 +89,9 @@ def test_groups_are_found_named_or_said_to_be_missing(scans, tfcyto):
     manifest, table = scans
     table.rename(columns={"patient": "Slide ID"}).to_csv(manifest, index=False)
     assert "'Slide ID'" in audit_data([manifest]).findings.notes[0]
+    respelt = table["patient"].mask(table.index % 2 == 0, table["patient"].str.replace("P00", "P-"))
+    table.assign(patient=respelt).to_csv(manifest, index=False)
+    assert audit_data([manifest]).findings.datasets[0].groups == 40
     table.drop(columns="patient").to_csv(manifest, index=False)
     assert "No patients are given" in audit_data([manifest]).findings.notes[0]
     assert audit_data([manifest], group_pattern=r"P\d+").findings.datasets[0].groups == 40

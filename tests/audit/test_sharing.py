@@ -31,6 +31,15 @@ def test_no_typed_word_reaches_the_page_and_every_caution_does(tmp_path, tfcyto)
     assert "can be told from a column that gives the scanner alone" in text
 
 
+def test_the_folder_in_which_images_were_found_is_not_named(tmp_path, tfcyto):
+    manifest = write_scans(tmp_path / "data", [4, 4])
+    (manifest.parent / "slices").rename(manifest.parent / "Okafor")
+    table = pd.read_csv(manifest)
+    table.assign(path=table["path"].str.removeprefix("slices/")).to_csv(manifest, index=False)
+    assert "Okafor" in tfcyto("audit", manifest, "--no-images", "--out", tmp_path / "out").stderr
+    assert "Okafor" not in text_in(tmp_path / "out")
+
+
 def test_class_folders_may_bear_patients_names(tmp_path, tfcyto):
     made = write_scans(tmp_path / "made", [10], slices=2).parent / "slices"
     for number, file in enumerate(sorted(made.iterdir())):

@@ -11,8 +11,8 @@ from tfcyto.audit.duplicates import identical_blanks
 from tfcyto.audit.findings import FAULT_MEANINGS, ClassDistance, Copy, CopySet, Dataset, Findings
 from tfcyto.audit.probes import run_probes
 from tfcyto.data.cache import CachedImages
+from tfcyto.data.class_folders import ROLE_OF
 from tfcyto.data.labels import natural_order
-from tfcyto.data.sources import ROLE_OF
 from tfcyto.tables import column_key, find_column, fold
 
 MASK_NAME = re.compile(r"(?:^|[/_. -])(?:masks?|seg|segmentations?)(?:[/_. -]|\d)", re.IGNORECASE)

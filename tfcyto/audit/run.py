@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +13,13 @@ from tfcyto.audit.examine import examine
 from tfcyto.audit.findings import Findings
 from tfcyto.audit.probes import is_site_column
 from tfcyto.data.cache import THUMBNAIL, BadImagesError, ImageCache
+from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
+from tfcyto.data.grouping import groups_from_paths
 from tfcyto.data.labels import MAX_CLASSES
-from tfcyto.data.manifest import NO_PATIENT, groups_from_paths
-from tfcyto.data.sources import PATIENT_HEADINGS, Source, read_source
+from tfcyto.data.patient_ids import patient_cells, patient_columns, same_patients
+from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, fold, require_column, unify_spellings
+from tfcyto.tables import find_column, fold, require_column
 
 # Without a patient column the widest of these is taken: a case may have several slides.
 STAND_INS = ("person", "case", "specimen", "sample", "study", "slide", "scan", "series", "group")
@@ -49,7 +51,11 @@ def audit_data(
     tables = []
     for name, source in sources.items():
         prefix = f"{name}/" if name else ""
-        said: list[str] = []
+        said = list(source.notes)
+        if (fields := find_fields(source)) and fields.are_most:
+            said.append(fields.note)
+            left_out |= dict.fromkeys(prefix + source.rows["path"][fields.whole], WHOLE_FIELD)
+            source = replace(source, rows=source.rows.assign(**{FIELD_COLUMN: fields.field})[~fields.whole])
         table = _listed_images(source, label, group, group_pattern, said)
         left_out |= {f"{prefix}row {row}": "no path" for row in table.index[table["path"] == ""]}
         left_out |= {prefix + path: "not a PNG, JPEG, BMP or TIFF file" for path in source.passed_over}
@@ -98,7 +104,7 @@ def _listed_images(
 ) -> pd.DataFrame:
     rows = source.rows
     heading = find_column(rows, *filter(None, [label]), "label")
-    labels = unify_spellings(rows[heading]) if heading else pd.Series("", index=rows.index)
+    labels = read_labels(rows[heading]) if heading else pd.Series("", index=rows.index)
     classes = labels[labels != ""].nunique()
     if classes > MAX_CLASSES:
         raise UserError(
@@ -110,6 +116,12 @@ def _listed_images(
     elif unlabelled := int((labels == "").sum()):
         notes.append(f"{count(unlabelled, 'image')} with no label: checked for copies and masks only.")
     groups = _groups(source, labels, group, pattern, notes)
+    if alike := same_patients(groups.unique()):
+        groups = groups.map({other: each[0] for each in alike for other in each[1:]}).fillna(groups)
+        notes.append(
+            f"Ids that differ only in zeros or punctuation count as one patient ({count(len(alike), 'case')}). "
+            "Write each patient's id in one way before a study."
+        )
     if (groups != "").any() and (unknown := int((groups == "").sum())):
         notes.append(f"{count(unknown, 'image')} with no patient: each counts as a patient of its own.")
     table = pd.DataFrame(
@@ -137,11 +149,11 @@ def _groups(
         notes.append("Every image counts as a different patient, as --group none says.")
         return pd.Series("", index=rows.index)
     stand_ins = [name + ending for name in STAND_INS for ending in ("", " id", " no", " number")]
-    for name in [*filter(None, [group]), *PATIENT_HEADINGS, *stand_ins]:
+    stand_ins.append(FIELD_COLUMN)
+    for name in [*filter(None, [group]), *patient_columns(rows), *stand_ins]:
         if not (heading := find_column(rows, name)):
             continue
-        ids = unify_spellings(rows[heading])
-        ids = ids.mask(ids.str.casefold().isin(NO_PATIENT), "")
+        ids = patient_cells(rows[heading])
         if name != group and ids.nunique() <= labels.nunique():
             notes.append(
                 f"The column '{heading}' has too few values to tell patients apart, and is not used."

@@ -1,6 +1,7 @@
 """An audit's findings without the words that a user typed, any of which may name a patient."""
 
 import itertools
+import re
 from collections.abc import Collection
 
 from tfcyto.analysis.intervals import LEAST_GROUPS
@@ -77,6 +78,7 @@ def _distance(distance: ClassDistance, aliases: Aliases) -> ClassDistance:
 
 
 def _note(note: str, aliases: Aliases) -> str:
+    note = re.sub(r"the folder '.*'", "one folder", note)
     for name in sorted(aliases.datasets, key=len, reverse=True):
         if name and note.startswith(f"{name}: "):
             return aliases.datasets[name] + note.removeprefix(name)
