@@ -49,7 +49,9 @@ class Correction:
 
     def apply(self, raw: RawSlice) -> np.ndarray:
         values = raw.with_sign() if self.signed else raw.values
-        return np.nan_to_num(values - self.offset, copy=False, nan=AIR)
+        corrected = values - self.offset
+        corrected[~np.isfinite(corrected)] = AIR
+        return corrected
 
 
 USUAL_FAULTS = (

@@ -1,7 +1,6 @@
 """A CT volume, whatever its format, and NIfTI as one."""
 
 import errno
-import functools
 import math
 import zlib
 from abc import ABC, abstractmethod
@@ -90,12 +89,18 @@ class Volume(ABC):
         self, indices: Sequence[int], offset: float | None = None, notes: list[str] | None = None
     ) -> Iterator[np.ndarray]:
         """These slices, with square pixels. What had to be corrected is added to `notes`."""
-        read, corrections = functools.lru_cache(1)(self.reader()), {}
+        read, corrections, sampled = self.reader(), {}, dict[int, RawSlice]()
+
+        def sample(index: int) -> RawSlice:
+            if index not in sampled:
+                sampled[index] = read(index)
+            return sampled[index]
+
         # Some files of a series may have lost their intercept while the others have kept it.
         for has_intercept in sorted({self.has_intercept(index) for index in indices}):
             alike = [index for index in range(len(self)) if self.has_intercept(index) == has_intercept]
             try:
-                corrections[has_intercept] = find_correction(read, alike, has_intercept, offset)
+                corrections[has_intercept] = find_correction(sample, alike, has_intercept, offset)
             except NotHounsfieldError as found:
                 raise BadScanError(
                     f"The scan {self.file} holds {found}, which are not Hounsfield units (air is -1000 and water "
@@ -105,7 +110,7 @@ class Volume(ABC):
         if notes is not None:
             notes += map(str, filter(None, corrections.values()))
         for index in indices:
-            raw = read(index)
+            raw = sampled.get(index) or read(index)
             yield square_pixels(corrections[self.has_intercept(index)].apply(raw), *raw.spacing)
 
 
