@@ -6,16 +6,17 @@ python benchmarks/recipe_search.py STUDY...
 import sys
 from pathlib import Path
 
-from tfcyto.analysis.metrics import metrics_table
+import pandas as pd
+
+from tfcyto.analysis.study_fits import StudyFits
 from tfcyto.folder.study_folder import StudyFolder
 
 for path in sys.argv[1:]:
     folder = StudyFolder(Path(path))
-    predictions, record = folder.predictions(validation=True), folder.record
-    scores = metrics_table(predictions, record.classes, record.positive, record.settings.data.aggregate)
-    by_fit = (
-        scores[scores["level"] == "image"]
-        .pivot(index=["repeat", "fold"], columns="arm", values="auc")
-        .dropna()
-    )
+    reader = StudyFits.as_stored(folder)
+    scores = {
+        arm: {(fit.repeat, fit.fold): fit.score("auc") for fit in reader.read(rows)}
+        for arm, rows in folder.predictions(validation=True).groupby("arm")
+    }
+    by_fit = pd.DataFrame(scores).dropna()
     print(f"{path}, {len(by_fit)} validation parts\n{by_fit.mean().round(4).to_string()}\n")

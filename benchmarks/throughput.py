@@ -43,7 +43,7 @@ def time_tfcyto(
         rng.integers(0, 256, (stored, size, size, 3), np.uint8).tofile(shard)
         rows, form = np.arange(steps * batch), Preprocessing(image_size=size)
         pixels = CachedImages(size, [shard], np.zeros_like(rows), rows % stored)
-        worker = Worker(StudyData({form: pixels}, rows % 2, rows, [], ["a", "b"], "b", "mean"), device)
+        worker = Worker(StudyData({form: pixels}, rows % 2, [], ["a", "b"], "b"), device)
         fits, states, seconds, waited = {}, {}, {mode: [] for mode in modes}, 0.0
         for mode in modes:
             train = TrainSettings(batch_size=batch, optimizer="sgd", learning_rate=1e-4, **MODES[mode])

@@ -42,6 +42,7 @@ reading_options = _all_of(
         "--group", metavar="COLUMN", help="The patient's column, or none.  [default: as in the study]"
     ),
     click.option("--new-patients", is_flag=True, help="Patient ids that equal the study's are other people."),
+    click.option("--exact-ids", is_flag=True, help="Patient ids such as 001 and 1 are different people."),
     click.option(
         "--any-scale", is_flag=True, help="Accept another µm per pixel or CT window than the model's."
     ),

@@ -1,7 +1,10 @@
 import json
 from pathlib import Path
+from typing import Any
 
 import click
+
+from ._rule import grades_option, rule_options
 
 
 @click.command(short_help="Would one arm beat another on new patients?")
@@ -20,9 +23,10 @@ import click
     help="Add results by a setting (model.name) or by a column of the manifest (site). May be repeated.",
 )
 @click.option("--positive", metavar="CLASS", help="The class that sensitivity refers to.")
-@click.option("--aggregate", help="How images become a patient's score: mean, max, or such as top5.")
+@rule_options
+@grades_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
-def command(sources: tuple[Path, ...], by: tuple[str, ...], as_json: bool, **choices: str | None) -> None:
+def command(sources: tuple[Path, ...], by: tuple[str, ...], as_json: bool, **choices: Any) -> None:
     """Compare arms: a verdict about new patients, clinical figures, and the papers' tests over seeds.
 
     \b

@@ -15,7 +15,7 @@ from ._models import model_options, reading_options
 @click.option(
     "--class", "class_name", metavar="CLASS", help="The class to explain.  [default: the predicted]"
 )
-@click.option("--layer", metavar="NAME", help="The layer to look at.  [default: the last with a map]")
+@click.option("--layer", metavar="NAME", help="The layer to look at.  [default: the last with 4 × 4 cells]")
 @click.option("--list-layers", is_flag=True, help="Print the layers that --layer can name, and stop.")
 @reading_options
 def command(

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ._models import model_options, reading_options
+from ._rule import rule_options
 from ._screening import screen_if_slides, slide_options
 
 
@@ -23,7 +24,9 @@ from ._screening import screen_if_slides, slide_options
     help="How to combine models. minmax takes the highest positive probability.",
 )
 @click.option("--tta", is_flag=True, help="Average over flips and quarter turns. Takes 8 times as long.")
-@click.option("--threshold", type=float, help="Predict the positive class from this probability up.")
+@click.option("--threshold", type=float, help="An image, or a slide, is positive from this score up.")
+@click.option("--patient-threshold", type=float, help="A patient is positive from this score up.")
+@rule_options
 @click.option(
     "--score",
     type=click.Choice(["all", "unseen", "none"], case_sensitive=False),
@@ -42,6 +45,9 @@ def command(
     ensemble: str,
     tta: bool,
     threshold: float | None,
+    patient_threshold: float | None,
+    target_sensitivity: float | None,
+    aggregate: str | None,
     score: str,
     **reading: Any,
 ) -> None:
@@ -55,18 +61,24 @@ def command(
     from tfcyto.inference.inputs import Reading
     from tfcyto.inference.predict import output_files, predict_images, write_predictions
     from tfcyto.inference.predictor import load_predictor
+    from tfcyto.inference.progress import Progress
     from tfcyto.inference.scores import print_scores
 
-    predictor = load_predictor(models, arms, ensemble, tta, train_sets, threshold)
-    if screen_if_slides(predictor, inputs, out, reading):
+    predictor = load_predictor(
+        models, arms, ensemble, tta, train_sets, threshold, target_sensitivity, aggregate
+    )
+    if screen_if_slides(predictor, inputs, out, reading, patient_threshold):
         return
-    output_files(out)
-    predictions = predict_images(predictor, inputs, Reading(**reading), score)
+    progress = Progress(output_files(out)["images"], predictor)
+    predictions = predict_images(predictor, inputs, Reading(**reading), score, patient_threshold, progress)
     files = write_predictions(predictions, out)
+    progress.finish()
     if predictor.threshold is not None:
         note(
             f"A new image is called {predictor.positive} from a probability of {predictor.threshold:.4g} up."
         )
+    if predictions.rule:
+        note(" ".join(predictions.rule))
     if predictions.scores is not None:
         print_scores(predictions.scores, predictions.remark)
     called = predictions.images["prediction"].value_counts()

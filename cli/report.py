@@ -1,6 +1,9 @@
 from pathlib import Path
+from typing import Any
 
 import click
+
+from ._rule import grades_option, rule_options
 
 
 @click.command(short_help="Write a study's report, with its tables and figures.")
@@ -17,7 +20,9 @@ import click
     metavar="NAME",
     help="Add results by a setting (model.name) or by a column of the manifest (site). May be repeated.",
 )
-def command(folder: Path, out: Path | None, no_images: bool, by: tuple[str, ...]) -> None:
+@rule_options
+@grades_option
+def command(folder: Path, out: Path | None, no_images: bool, by: tuple[str, ...], **rule: Any) -> None:
     """Write the report of the study in DIR, finished or still running.
 
     It is one HTML file that works offline. Beside it go each table as CSV and LaTeX, each figure as PDF and
@@ -26,6 +31,6 @@ def command(folder: Path, out: Path | None, no_images: bool, by: tuple[str, ...]
     from tfcyto import console
     from tfcyto.report.study import write_report
 
-    page = write_report(folder, images=not no_images, out=out, by=by)
+    page = write_report(folder, images=not no_images, out=out, by=by, **rule)
     console.say(str(page))
     console.note(f"Open it in a browser. Its tables and figures are in {page.with_suffix('')}.")

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from ._rule import aggregate_option
+
 PATH = click.Path(path_type=Path)
 
 
@@ -32,8 +34,12 @@ PATH = click.Path(path_type=Path)
     "--positive", metavar="CLASS", help="The class whose probability is shown.  [default: the model's]"
 )
 @click.option(
-    "--same-patients", is_flag=True, help="Leave out patients whose id is in the training data too."
+    "--same-patients/--new-patients",
+    default=True,
+    help="Whether an id that the study also has is the same person.  [default: the same]",
 )
+@click.option("--exact-ids", is_flag=True, help="Patient ids such as 001 and 1 are different people.")
+@aggregate_option
 def command(out: Path, order: str, **options: Any) -> None:
     """See whether models' probabilities rise with the grade of disease.
 

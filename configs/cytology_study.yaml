@@ -7,7 +7,6 @@ data:
   # classes:
   #   negative: [I, II]
   #   positive: [III, IV, V]
-  aggregate: top5  # ours: most of a cancer's tiles are negative, so their mean would hide it
   image_size: 256
 
 model:

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import recall_score, roc_auc_score
 
-from tests.studies import TWO, cohort, predictions, write_study
+from tests.studies import cohort, predictions, write_study
 from tfcyto.analysis.compare import compare
 from tfcyto.analysis.foreign import read_results
-from tfcyto.analysis.metrics import metrics_table
+from tfcyto.analysis.study_tables import metrics_table
 from tfcyto.analysis.summary import print_results
 from tfcyto.errors import UserError
 
@@ -149,7 +149,12 @@ def test_an_arm_whose_fits_all_failed_is_said_to_have_none(tmp_path, tfcyto):
 
 def test_validation_picks_without_seeing_the_test_part(tmp_path):
     study = write_study(tmp_path, dict.fromkeys("abc", 0.4), cohort(60))
-    held = metrics_table(study.predictions(validation=True), TWO, "abnormal").query("level == 'image'")
+
+    def scores(rows):
+        truth, chance = rows["label"] == "abnormal", rows["p_abnormal"]
+        return pd.Series({"auc": roc_auc_score(truth, chance), "brier": ((truth - chance) ** 2).mean()})
+
+    held = study.predictions(validation=True).groupby(["arm", "repeat", "fold"]).apply(scores).reset_index()
     best = (
         held.round(10)
         .sort_values(["auc", "brier"], ascending=[False, True])
@@ -176,12 +181,12 @@ def test_results_by_a_column_and_calibration(study, answer):
     assert found["mean"] == pytest.approx(band.groupby(["repeat", "fold"])["true"].mean().mean())
 
 
-def test_the_headline_by_patient_agrees_with_metrics_csv(table, saved):
-    expected = (
-        metrics_table(table, TWO, "abnormal", "max").query("level == 'group'").groupby("arm")["f1"].mean()
-    )
-    found = compare([saved(table)], "f1", "group", aggregate="max").panels[0].estimates
-    assert {arm: each.value for arm, each in found.items()} == pytest.approx(expected.to_dict())
+def test_the_headline_by_patient_is_of_the_aggregate_asked_for(table, saved):
+    patients = table.groupby(["arm", "repeat", "fold", "group"], as_index=False)[
+        ["label", "p_abnormal"]
+    ].max()
+    found = compare([saved(table)], "auc", "group", aggregate="max").panels[0].estimates
+    assert found["weak"].value == pytest.approx(fold_aucs(patients)["weak"].mean())
 
 
 def test_two_studies_with_one_arm_name_are_told_apart(tmp_path):
@@ -217,7 +222,7 @@ def test_scores_alone_give_the_papers_tests_and_no_verdict(saved, answer):
 
 
 def test_metrics_csv_is_a_table_of_scores(table, saved):
-    found = compare([saved(metrics_table(table, TWO, "abnormal"))]).panels[0].estimates["weak"]
+    found = compare([saved(metrics_table(compare([saved(table)]).results))]).panels[0].estimates["weak"]
     assert found.value == pytest.approx(fold_aucs(table)["weak"].mean())
 
 

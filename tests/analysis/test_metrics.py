@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from tfcyto.analysis.metrics import aggregate_probabilities, by_group, decide, metrics_table
 from tfcyto.analysis.scoring import METRICS, Cases, leave_one_out, score, score_all
 from tfcyto.config.schema import Metric
 
@@ -19,7 +18,9 @@ def some_cases(draw):
     weights = rng.integers(1, draw(st.sampled_from([2, 4, 1000])), (len(labels), classes))
     probabilities = weights / weights.sum(axis=1, keepdims=True)
     positive = draw(st.integers(0, classes - 1) if classes == 2 else st.none() | st.integers(0, classes - 1))
-    return Cases(labels, probabilities, probabilities.argmax(axis=1), positive)
+    return Cases(
+        labels, probabilities, probabilities.argmax(axis=1), positive, tuple(rng.permutation(classes))
+    )
 
 
 def from_scikit_learn(cases):
@@ -48,7 +49,7 @@ def from_scikit_learn(cases):
         "brier": sk.brier_score_loss(truth, chances),
         "ppv": one_against_rest(sk.precision_score, True),
         "npv": one_against_rest(sk.precision_score, False),
-        "kappa": sk.cohen_kappa_score(truth, called, weights="quadratic"),
+        "kappa": sk.cohen_kappa_score(truth, called, labels=list(cases.grades), weights="quadratic"),
     }
 
 
@@ -74,44 +75,3 @@ def test_what_needs_a_missing_class_is_undefined():
     scores = score_all(Cases(np.array([0, 0]), chances, np.array([0, 1]), 1))
     defined = {name: value for name, value in scores.items() if not np.isnan(value)}
     assert defined == pytest.approx({"accuracy": 0.5, "specificity": 0.5, "brier": 0.325, "ppv": 0, "npv": 1})
-
-
-def test_a_threshold_decides_for_the_positive_class_alone():
-    chances = np.array([[0.5, 0.2, 0.3], [0.3, 0.1, 0.6], [0.05, 0.8, 0.15]])
-    assert list(decide(chances, "abc", "b", None)) == [0, 2, 1]
-    assert list(decide(chances, "abc", "b", 0.2)) == [1, 2, 1]
-    assert list(decide(chances, "abc", "b", 0.9)) == [0, 2, 2]
-
-
-@pytest.mark.parametrize(
-    ("aggregate", "expected"), [("mean", [0.4, 0.3]), ("max", [0.9, 0.3]), ("top2", [0.55, 0.3])]
-)
-def test_images_become_one_score_for_their_group(aggregate, expected):
-    chance = np.array([0.1, 0.3, 0.9, 0.2])
-    joined = aggregate_probabilities(
-        np.column_stack([chance, 1 - chance]), np.array([0, 1, 0, 0]), 0, aggregate
-    )
-    assert joined[:, 0] == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(("positive", "expected"), [(None, [2, 1]), (0, [0, 1])])
-def test_a_group_with_mixed_labels_takes_the_worst(positive, expected):
-    cases = Cases(np.array([0, 2, 1, 1]), np.full((4, 3), 1 / 3), np.zeros(4, int), positive)
-    assert list(by_group(cases, np.array([5, 5, 5, 9]), "mean").labels) == expected
-
-
-def test_the_table_has_both_levels_and_uses_each_fits_threshold():
-    fit = pd.DataFrame(
-        {"group": list("aabb"), "label": ["no", "yes", "no", "no"], "p_yes": [0.1, 0.5, 0.1, 0.2]}
-    )
-    fit = fit.assign(p_no=1 - fit["p_yes"], prediction=["no", "yes", "no", "no"], repeat=1, fold=1)
-    fits = pd.DataFrame({"arm": ["z", "a"], "repeat": 1, "fold": 1, "threshold": [0.25, None]})
-    table = metrics_table(
-        pd.concat([fit.assign(arm="z"), fit.assign(arm="a")]), ["no", "yes"], "yes", "mean", fits
-    )
-    assert table[["arm", "level", "sensitivity", "n"]].to_numpy().tolist() == [
-        ["z", "image", 1, 4],
-        ["z", "group", 1, 2],
-        ["a", "image", 1, 4],
-        ["a", "group", 0, 2],
-    ]

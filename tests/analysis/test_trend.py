@@ -22,7 +22,7 @@ def test_strata_are_put_mildest_first(ordered):
     assert order_strata(ordered[::-1]) == order_strata(sorted(ordered)) == ordered
 
 
-@pytest.mark.parametrize("names", [["high", "low"], ["CT-0", "CT-1", "unknown"], ["1", "1.0"], ["T1", "N2"]])
+@pytest.mark.parametrize("names", [["high", "low"], ["CT-0", "CT-1", "unknown"], ["1", "01"], ["T1", "N2"]])
 def test_an_unclear_order_is_asked_for(names):
     with pytest.raises(UserError, match="--order"):
         order_strata(names)
@@ -70,5 +70,6 @@ def test_many_slices_of_few_patients_make_no_trend():
     p_values = []
     for _ in range(60):
         scores = pd.DataFrame({"model": rng.random(80)[patients]})
-        p_values.append(summarise(images, scores, list("01234"), "ill", pd.DataFrame(), []).trends["model"].p)
+        found = summarise(images, scores, list("01234"), "ill", pd.DataFrame(), [], {"model": "mean"})
+        p_values.append(found.trends["model"].p)
     assert stats.kstest(p_values, "uniform").pvalue > 0.01

@@ -59,12 +59,12 @@ def test_classes_merge_and_keep_their_order(load):
 def test_groups_from_a_pattern_or_none(load):
     text = CLEAN.replace("patient", "note")
     assert list(load(text, group_pattern=r"^(\w)/").table["group"]) == ["a", "a", "b", "b"]
-    assert load(text, group="none").grouped_by is None
+    assert load(text, group="none").grouped_by is load(CLEAN, group="none").grouped_by is None
 
 
 @pytest.mark.parametrize(
     ("settings", "together"),
-    [({"group": "none"}, []), ({"group": "path"}, []), ({"group_pattern": "^(.)/"}, [[0, 1], [2, 3]])],
+    [({"group": "path"}, []), ({"group_pattern": "^(.)/"}, [[0, 1], [2, 3]])],
 )
 def test_a_patient_column_rules_and_what_the_settings_name_stays_together_too(load, settings, together):
     manifest = load(CLEAN.replace("patient", "Patient Code"), **settings)

@@ -15,7 +15,7 @@ from tfcyto.data.images import preprocess, read_image
 from tfcyto.device import start_keras
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.gradcam import gradcam
-from tfcyto.inference.predictor import load_predictor
+from tfcyto.inference.predictor import Predictor, load_predictor
 from tfcyto.models.card import ModelCard
 
 SIZE, RADIUS = 64, 8
@@ -111,6 +111,11 @@ def test_a_study_answers_its_own_images_with_the_fold_that_held_each_out(study, 
     rows = study.predictions().set_index("path").loc[found.index]
     np.testing.assert_allclose(found[SCORES], rows[SCORES], atol=1e-6)
     assert found["prediction"].equals(rows["prediction"]) and found["label"].equals(rows["label"])
+    patients, theirs = (
+        pd.read_csv(file, index_col="group").sort_index()
+        for file in (next(tmp_path.glob("*_groups.csv")), study.path / "predictions_groups.csv")
+    )
+    pd.testing.assert_frame_equal(patients, theirs[patients.columns], atol=1e-4)
     scores = pd.read_csv(next(tmp_path.glob("*_scores.csv"))).set_index(["level", "metric"])["value"]
     reported = pd.read_csv(study.path / "metrics.csv").groupby("level")["accuracy"].mean()
     assert [scores[level, "accuracy"] for level in reported.index] == pytest.approx(list(reported), abs=1e-4)
@@ -133,6 +138,68 @@ def test_new_images_get_the_mean_unless_their_patient_is_known(study, folds, new
     )
     other = predict("--model", study.path, tmp_path / "known.csv", "--new-patients")
     np.testing.assert_allclose(other[SCORES], found[SCORES][:1], atol=1e-6)
+
+
+def test_a_copied_model_carries_its_rules_and_a_target_needs_no_new_fit(study, folds, new, predict, tmp_path):
+    shutil.copy(folds[0], copied := tmp_path / "copy.keras")
+    thresholds = []
+    for model, target in ((folds[0], 0.9), (copied, 0.9), (copied, 0.3)):
+        found = predict("--model", model, new / "labels.csv", "--target-sensitivity", target)
+        groups = pd.read_csv(
+            max(tmp_path.glob("*_groups.csv"), key=lambda file: int(file.stem.split("_")[0]))
+        )
+        thresholds.append(groups["threshold"][0])
+        assert set(found["label"]) == {"lesion", "normal"}, "it merges labels as the study did"
+    others = study.predictions().query("fold == 2 and label == 'lesion'").groupby("group")["p_lesion"].mean()
+    assert thresholds[0] == pytest.approx(thresholds[1]) and thresholds[1] < thresholds[2]
+    assert (others >= thresholds[2]).mean() == pytest.approx(0.3, abs=0.07)
+
+
+def test_flips_and_ensembles_use_no_threshold_that_was_set_for_another_score(
+    study, folds, new, tfcyto, tmp_path
+):
+    assert load_predictor([study.path]).threshold is not None
+    for other in (load_predictor([study.path], tta=True), load_predictor(folds)):
+        assert other.threshold is None and not other.judge.patient_rule(other.judge.new).has_threshold
+    command = ("predict", "--model", study.path, new, "--tta", "--out", tmp_path / "a.csv")
+    assert "other scores" in tfcyto(*command, "--target-sensitivity", 0.9, status=2).stderr
+
+
+def test_patients_get_no_decision_without_a_threshold_and_ids_stay_text(new, predict, tmp_path):
+    rows = pd.DataFrame({"path": [new / f"{n}.png" for n in range(6)], "patient": ["=1+1"] * 3 + ["B"] * 3})
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    model = untrained(tmp_path / "m.keras")
+    assert predict("--model", model, tmp_path / "t.csv")["group"][0] == "'=1+1"
+    assert pd.read_csv(tmp_path / "2_groups.csv")["prediction"].isna().all()
+    predict("--model", model, tmp_path / "t.csv", "--patient-threshold", 0)
+    assert set(pd.read_csv(tmp_path / "4_groups.csv")["prediction"]) == {"lesion"}
+
+
+def test_an_id_with_other_zeros_or_dashes_is_the_same_patient(study, folds, new, tfcyto, tmp_path):
+    patient = study.predictions().query("fold == 2")["group"].iloc[0].replace("P", "p-00")
+    (tmp_path / "t.csv").write_text(f"path,label,Patient Code\n{new / '0.png'},clear,{patient}\n")
+    command = ("predict", "--model", folds[0], tmp_path / "t.csv", "--out", tmp_path / "a.csv")
+    assert "was trained on 1 of these" in tfcyto(*command, status=2).stderr
+    tfcyto(*command, "--exact-ids")
+
+
+def test_it_goes_on_after_an_interruption(study, new, tfcyto, tmp_path, monkeypatch):
+    asked, ask = [], Predictor.probabilities_by_route
+
+    def interrupted_once(self, routes, pixels):
+        asked.append(len(routes))
+        if len(asked) == 3:
+            raise KeyboardInterrupt
+        return ask(self, routes, pixels)
+
+    monkeypatch.setattr("tfcyto.inference.predict.CHUNK_PIXELS", 12 * SIZE**2)
+    monkeypatch.setattr(Predictor, "probabilities_by_route", interrupted_once)
+    command = ("predict", "--model", study.path, new / "labels.csv", "--out")
+    tfcyto(*command, tmp_path / "a.csv", status=130)
+    tfcyto(*command, tmp_path / "a.csv")
+    assert len(asked) == 4 and not list(tmp_path.glob(".*"))
+    tfcyto(*command, tmp_path / "b.csv")
+    assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
 
 
 def test_training_images_are_never_scored(study, folds, old, tfcyto, predict, tmp_path):

@@ -5,11 +5,13 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import pmean
 from sklearn.metrics import roc_auc_score
 
 from tests.ingest.builders import read_csv, spoil_last_tiles, write_leica
 from tfcyto.data.images import read_image
 from tfcyto.errors import UserError
+from tfcyto.inference import screening
 from tfcyto.inference.predictor import load_predictor
 from tfcyto.inference.screening import screen_slides
 from tfcyto.ingest.annotations import read_annotations
@@ -28,8 +30,11 @@ SMALL = (1536, 1280)
 @pytest.fixture(scope="module")
 def folder(tfcyto, tmp_path_factory):
     folder = tmp_path_factory.mktemp("screening")
-    cohort = write_cohort(folder, slides=10, seed=0)
-    tile_slides([cohort.slides], folder / "tiles", annotations=cohort.annotations, slides_table=cohort.table)
+    cohort = write_cohort(folder, slides=12, seed=0)
+    # As in a laboratory, a normal slide has a diagnosis and no annotation.
+    (cohort.annotations / "slide-04.geojson").unlink()
+    settings = {"annotations": cohort.annotations, "slides_table": cohort.table, "min_sharpness": 0.3}
+    tile_slides([cohort.slides], folder / "tiles", image_format="jpeg", **settings)
     (folder / "study.yaml").write_text(STUDY)
     tfcyto("kfold", "--config", folder / "study.yaml", "--out", folder / "study")
     return folder
@@ -53,7 +58,7 @@ def test_planted_abnormal_cells_head_the_gallery_of_an_unseen_slide(tfcyto, fold
     assert f"at x {tiles.x[0]}, y {tiles.y[0]}" in page and "not for diagnosis" in page
     assert page.count("<img") > 1 + 24, "tiles come with Grad-CAM"
     assert "suspicious" in result.stdout and not list(tmp_path.rglob("*.png"))
-    assert read_csv(tmp_path / "out/worklist.csv").score[0] == pytest.approx(tiles.score[:5].mean(), abs=1e-5)
+    assert read_csv(tmp_path / "out/worklist.csv").score[0] == pytest.approx(pmean(tiles.score, 4), abs=1e-5)
 
 
 def test_scores_are_those_of_the_same_tiles_as_files_and_qupath_gets_them_from_the_bounds(
@@ -65,7 +70,9 @@ def test_scores_are_those_of_the_same_tiles_as_files_and_qupath_gets_them_from_t
     slide = write_leica(tmp_path / "s.scn", (4000, 3000), {(700, 900): pixels}, [(512, 256)])
     screen_slides(predictor, [slide], tmp_path / "out")
     screened = read_csv(tmp_path / "out/slides/s/tiles.csv")
-    both = tile_slides([slide], tmp_path / "tiles").tiles.merge(screened, on=["x", "y"], how="outer")
+    both = tile_slides([slide], tmp_path / "tiles", image_format="jpeg", min_sharpness=0.3).tiles.merge(
+        screened, on=["x", "y"], how="outer"
+    )
     expected = predictor.probabilities([read_image(tmp_path / "tiles" / path) for path in both.path])
     assert both.score.to_numpy() == pytest.approx(expected[:, predictor.classes.index("abnormal")], abs=1e-5)
     geojson = tmp_path / "out/slides/s/tiles.geojson"
@@ -99,7 +106,12 @@ def test_the_work_list_ranks_slides_and_never_calls_a_poor_one_negative(predicto
     labels = ["normal", "abnormal", "Abnormal", "normal", "abnormal", "", "normal"]
     pd.DataFrame({"slide": list(plan), "slide_label": labels}).to_csv(tmp_path / "t.csv", index=False)
     screened = screen_slides(
-        predictor, [slides], tmp_path / "out", slides_table=tmp_path / "t.csv", min_tiles=10
+        predictor,
+        [slides],
+        tmp_path / "out",
+        slides_table=tmp_path / "t.csv",
+        min_tiles=10,
+        threshold_from_labels=True,
     )
     worklist = screened.worklist
     assert worklist.result.tolist() == ["suspicious"] * 2 + ["inadequate"] * 2 + ["failed"] + ["negative"] * 2
@@ -132,11 +144,75 @@ def test_a_slide_of_the_study_gets_its_held_out_scores_and_is_never_scored_by_a_
     assert screened.worklist.trained_on[0] and screened.accuracy.table.exact.value.isna().all()
 
 
+def test_the_study_predict_and_screening_give_the_same_decisions(tfcyto, folder, tmp_path):
+    tfcyto(
+        "predict",
+        "--model",
+        folder / "study",
+        folder / "slides",
+        "--slides",
+        folder / "slides.csv",
+        "--gallery",
+        1,
+        "--out",
+        tmp_path / "s",
+    )
+    tfcyto("predict", "--model", folder / "study", folder / "tiles/manifest.csv", "--out", tmp_path / "p.csv")
+    screened = read_csv(tmp_path / "s/worklist.csv").set_index("patient").sort_index()
+    predicted = read_csv(tmp_path / "p_groups.csv").set_index("group").sort_index()
+    reported = read_csv(folder / "study/report/slides.csv").set_index("group").sort_index()
+    assert len(reported) == 12 and list(screened.result) == list(reported.result)
+    assert list(screened.result == "suspicious") == list(predicted.prediction == "abnormal")
+    for scores, other in ((predicted.p_abnormal, predicted), (reported.score, reported)):
+        assert list(screened.score) == pytest.approx(list(scores), abs=1e-4)
+        assert list(screened.threshold) == pytest.approx(list(other.threshold), abs=1e-4)
+    assert screened.threshold.nunique() == 2, "each fold's is set on the other"
+    assert ((screened.result == "suspicious") == (screened.slide_label == "abnormal")).mean() > 0.8
+    patients = read_csv(folder / "study/predictions_groups.csv").set_index("group")
+    assert list(patients.prediction) == list(predicted.prediction[patients.index])
+
+
+def test_slides_are_only_ranked_when_no_threshold_was_set_for_their_score(folder, predictor, tmp_path):
+    slide = tmp_path / "new.svs"
+    write_slide(slide, 0, 8, 8, SMALL)
+    alone = load_predictor([shutil.copy(predictor.members[0].path, tmp_path / "model.keras")])
+    cases = [
+        (alone, {}, "suspicious"),
+        (alone, {"aggregate": "max"}, "ranked"),
+        (predictor, {"aggregate": "max"}, "suspicious"),
+        (predictor, {"min_sharpness": 0.1}, "ranked"),
+        (load_predictor([folder / "study"], tta=True), {}, "ranked"),
+        (load_predictor([folder / "study"], tta=True, threshold=1), {}, "negative"),
+    ]
+    for number, (model, options, expected) in enumerate(cases):
+        model.engines = predictor.engines
+        screened = screen_slides(model, [slide], tmp_path / str(number), min_tiles=5, gallery=1, **options)
+        assert screened.worklist.result[0] == expected, number
+        assert ("No threshold has been set" in screened.page.read_text()) == (expected == "ranked")
+
+
+def test_it_goes_on_after_an_interruption(folder, predictor, tmp_path, monkeypatch):
+    scored, score = [], screening.score_slide
+
+    def interrupted_once(*arguments):
+        scored.append(arguments)
+        if len(scored) == 2:
+            raise KeyboardInterrupt
+        return score(*arguments)
+
+    monkeypatch.setattr(screening, "score_slide", interrupted_once)
+    slides = [folder / f"slides/slide-0{number}.svs" for number in (1, 2)]
+    with pytest.raises(KeyboardInterrupt):
+        screen_slides(predictor, slides, tmp_path, gallery=1)
+    assert len(screen_slides(predictor, slides, tmp_path, gallery=1).worklist) == 2 and len(scored) == 3
+    assert len(list(tmp_path.rglob("slide.html"))) == 2 and not list(tmp_path.glob(".*"))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--mpp", "1"], "screens at that scale only"),
-        (["--aggregate", "top0"], "Expected max, mean"),
+        (["--aggregate", "top0"], "Expected auto, mean"),
         (["--suspicious", "abnormel"], "Did you mean 'abnormal'"),
         (["--slides", "t.csv"], "'cancer' is not a class"),
         (["t.csv"], "apart from images"),

@@ -85,17 +85,32 @@ def test_the_report_shows_the_matrix_and_the_audit(root, tmp_path):
 
 
 def test_the_curve_rises_and_the_ensemble_takes_the_higher_probability(root, tfcyto, tmp_path):
-    said = severity(tfcyto, root, tmp_path, "--minmax", "quick", "Slow", "--train-set", "north")
+    said = severity(
+        tfcyto, root, tmp_path, "--minmax", "quick", "Slow", "--train-set", "north", "--new-patients"
+    )
     trends, strata = pd.read_csv(tmp_path / "trend.csv"), pd.read_csv(tmp_path / "severity.csv")
     assert len(trends) == 3 and (trends["p"] < 0.01).all() and (trends["tau"] > 0.5).all()
     assert all(means.is_monotonic_increasing for _, means in strata.round(2).groupby("curve")["mean"])
-    assert (strata["patients"] == 8).all() and "--same-patients" in said.stderr
+    assert (strata["patients"] == 8).all() and "score is the mean" in said.stderr
     images = pd.read_csv(tmp_path / "images.csv").pivot(index="path", columns="curve", values="probability")
     quick, slow, ensemble = (images[name] for name in trends["curve"])
     assert np.allclose(ensemble, np.maximum(quick, slow))
     assert (tmp_path / "severity.png").is_file() and "rises" in (tmp_path / "severity.html").read_text(
         "utf-8"
     )
+
+
+def test_a_reused_id_is_the_same_patient_as_in_predict(root, tfcyto, tmp_path):
+    said = severity(tfcyto, root, tmp_path, "--arm", "quick", "--train-set", "north")
+    splits = pd.read_csv(root / "study/splits.csv").query(
+        "repeat == 1 and train_set == 'north' and role == 'train'"
+    )
+    trained = set(splits["group"].str.removeprefix("north/"))
+    assert (
+        trained & set(pd.read_csv(root / "graded/manifest.csv")["patient"])
+        and "--new-patients" in said.stderr
+    )
+    assert not trained & set(pd.read_csv(tmp_path / "patients.csv")["group"])
 
 
 def test_shuffled_strata_show_no_trend_and_trained_patients_are_left_out(root, tfcyto, tmp_path):

@@ -18,10 +18,10 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from tests.studies import TWO, cohort, predictions, write_images, write_study
 from tfcyto.analysis import evidence
 from tfcyto.analysis.compare import compare
+from tfcyto.analysis.operating_points import GRID, curve_bands, mean_curves
 from tfcyto.folder.record import FitKey
 from tfcyto.report.gallery import choose_examples
 from tfcyto.report.methods import methods_paragraph
-from tfcyto.report.performance_plots import GRID, mean_curves
 from tfcyto.report.study import write_report
 from tfcyto.report.table import Table, latex_text
 from tfcyto.tables import spreadsheet_text
@@ -65,8 +65,9 @@ def test_every_table_and_figure_is_saved_in_two_forms(study):
         suffix: {file.stem for file in files.glob(f"*.{suffix}")} for suffix in ("png", "pdf", "csv", "tex")
     }
     assert stems["png"] == stems["pdf"] == {
-        "forest", "roc_pr_calibration", "roc_pr_by_class", "confusion", "box_plots", "critical_difference",
-        "nemenyi_map", "learning_curves_loss", "learning_curves_accuracy", "gabor_filters",
+        "forest", "roc_pr", "roc_pr_by_class", "confusion", "box_plots", "critical_difference",
+        "nemenyi_map", "learning_curves_loss", "learning_curves_accuracy", "gabor_filters", "flow",
+        "calibration", "confusion_by_group", "gallery", "gallery_2",
     }  # fmt: skip
     assert (
         stems["csv"]
@@ -81,7 +82,12 @@ def test_every_table_and_figure_is_saved_in_two_forms(study):
 
 def test_the_verdict_comes_first_and_says_that_the_study_is_running(study):
     page = words(study.path / "report.html")
-    assert re.findall("<h2[^>]*>(.*)</h2>", page)[:3] == ["Verdict", "Cohort", "Results"]
+    assert re.findall("<h2[^>]*>(.*)</h2>", page)[:3] == ["Summary", "Cohort", "Results"]
+    opening = page[: page.index("Cohort</h2>")]
+    assert all(
+        text in opening for text in ("108 images", "from 36 patients", "<td>patient</td>", "<td>image</td>")
+    )
+    assert "statistics over seeds say little" in page
     assert page.index("47 of 48 fits have ended") < page.index("Cohort</h2>")
     assert "nan" not in re.findall(r"\w+", page.lower())
 
@@ -123,7 +129,7 @@ def test_the_gallery_has_the_surest_error_and_overlays(study):
     wrong = study.predictions(arm=arm, repeat=1).query("label != prediction")
     assert examples["confidence"][0] == wrong.filter(like="p_").to_numpy().max()
     assert examples["arm"].nunique() == 2
-    assert (study.path / "report.html").read_text("utf-8").count("data:image/jpeg") == 2 * len(examples)
+    assert "Grad-CAM map" in words(study.path / "report.html")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -175,6 +181,7 @@ def test_no_images_leaves_no_picture_or_id_even_from_an_earlier_report(study, tm
     assert not [
         file for file in files if re.search(r"image/jpeg|image\d+\.png|=1\+|blurred|labels\.csv", words(file))
     ]
+    assert not list((copy / "report").glob("gallery*")) and "Grad-CAM" not in words(files[0])
     assert (copy / "report" / "my notes.txt").read_text() == "mine"
 
 
@@ -214,7 +221,9 @@ def test_the_methods_say_what_was_run(tmp_path):
         "15 finished and 1 failed",
         "'plain' used SGD with momentum 0.9.",
         "'sam' used sharpness-aware minimisation (ρ = 0.05) over SGD",
-        "corrected resampled t",
+        "score was the mean probability over all the images",
+        "Youden's point",
+        "never on the patient being judged",
     ):
         assert said in text
     assert "Holm" not in text and "jackknife" not in text
@@ -228,3 +237,38 @@ def test_the_curves_enclose_the_reported_areas():
     assert areas == pytest.approx(
         [roc_auc_score(truth, chances), average_precision_score(truth, chances)], abs=0.005
     )
+
+
+def test_a_band_is_as_wide_as_the_binomial_error_of_a_sensitivity():
+    rng = np.random.default_rng(0)
+    found = np.r_[np.ones(140), np.zeros(60), np.full(200, 0.5)] * 0.9 + rng.uniform(0, 0.01, 400)
+    table = pd.DataFrame(
+        {"group": range(400), "label": np.repeat(TWO[::-1], 200), "p_abnormal": found, "p_normal": 1 - found}
+    )
+    low, high = curve_bands(
+        evidence.Tested(evidence.fits_of(table, TWO, "abnormal", evidence.Numbering())), [1]
+    )
+    assert (high - low)[0, 100] == pytest.approx(2 * 1.96 * np.sqrt(0.7 * 0.3 / 200), rel=0.2)
+
+
+def test_a_grids_arms_get_readable_names_and_other_rules_need_no_new_fit(tmp_path, tfcyto):
+    arms = {"sam_rho=0, optimizer=sgd": 1, "sam_rho=0.05, optimizer=sgd": 1}
+    write_study(tmp_path, arms, repeats=1, compare={"baseline": "sam_rho=0, optimizer=sgd"})
+    tfcyto("report", tmp_path, "--aggregate", "Top 10%", "--target-sensitivity", "0.8")
+    methods = (tmp_path / "report/methods.txt").read_text("utf-8")
+    assert "10% most suspicious images" in methods and "a target sensitivity of 80%" in methods
+    assert "SAM ρ = 0.05, SGD" in (tmp_path / "report/results.tex").read_text("utf-8").replace(r"$\rho$", "ρ")
+    assert set(arms) < set(pd.read_csv(tmp_path / "report/results.csv")["arm"])
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_every_latex_table_compiles(study, tmp_path):
+    tables = "".join(
+        file.read_text("utf-8") + r"\clearpage" for file in (study.path / "report").glob("*.tex")
+    )
+    head = r"\documentclass{article}\usepackage{booktabs, adjustbox}\begin{document}"
+    (tmp_path / "all.tex").write_text(head + "\n" + tables + r"\end{document}", "utf-8")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "all.tex"], cwd=tmp_path, capture_output=True, input=b""
+    )
+    assert done.returncode == 0, done.stdout[-1000:]

@@ -7,6 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tfcyto.analysis.compare import compare
+
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format*")), ids=lambda path: path.name)
 def stored(request, tmp_path):
@@ -30,3 +32,11 @@ def test_a_stored_study_is_compared_extended_and_reported(stored, tfcyto):
     assert "1 of 2 fits had already ended" in result.stderr
     assert (study / "splits.csv").read_text().splitlines()[: len(splits.splitlines())] == splits.splitlines()
     assert "Gabor" in (study / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("stored_as", "used"), [("mean", "auto"), ("max", "max")])
+def test_format_1_takes_the_new_rule_unless_it_named_another(tmp_path, stored_as, used):
+    study = shutil.copytree(Path(__file__).parent / "format1/study", tmp_path / "study")
+    text = (study / "study.yaml").read_text()
+    (study / "study.yaml").write_text(text.replace("aggregate: mean", f"aggregate: {stored_as}", 1))
+    assert compare([study]).results.aggregate == used

@@ -96,8 +96,8 @@ def test_a_threshold_comes_from_validation_and_decides_the_predictions(config, t
         table(tmp_path / "t/predictions.csv"),
     )
     positives = table(tmp_path / "t/validation_predictions.csv").query("label == 'abnormal'")
-    assert (positives["prediction"] == "abnormal").mean() >= 0.6
-    assert (positives["p_abnormal"] - threshold).abs().min() < 1e-12
+    assert (positives["prediction"] == "abnormal").mean() == pytest.approx(0.6, abs=1 / len(positives))
+    assert positives["p_abnormal"].quantile(0.2) < threshold < positives["p_abnormal"].median()
     assert ((tested["p_abnormal"] >= threshold) == (tested["prediction"] == "abnormal")).all()
 
     tfcyto("train", "--config", config, "--out", tmp_path / "t", *overrides, "--final")

@@ -3,17 +3,26 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from sklearn.metrics import roc_auc_score
+from scipy.special import expit
+from sklearn.metrics import log_loss, roc_auc_score
 
 from tests.study.studies import sets, table
+from tfcyto.analysis import evidence
+from tfcyto.analysis.cross_fitting import CrossFitted
+from tfcyto.config.schema import Arm
+from tfcyto.data.splits import Split
+from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.study import store
+from tfcyto.study.settling import calibrate
 from tfcyto.study.store import locked
+from tfcyto.study.task import Task
 
 TWO_ARMS = sets("grid.train.sam_rho=[0,0.05]")
 
@@ -80,6 +89,38 @@ def test_the_folder_holds_what_the_manual_says(study):
     assert "on CPU" in result.stderr or "on GPU" in result.stderr
 
 
+def test_each_fold_is_calibrated_on_the_others_and_decides_its_patients(study):
+    folder = StudyFolder(study[0])
+    fits = [result for result in folder.results() if result.arm == "sam_rho=0"]
+    odds = [
+        np.log(np.divide(*np.load(folder.fit_folder(fit) / "network_outputs.npz")["test"].T)) for fit in fits
+    ]
+    tested = [table(folder.fit_folder(fit) / "predictions.csv") for fit in fits]
+    for own, other in ((0, 1), (1, 0)):
+        slope, shift = np.polyfit(odds[own], np.log(tested[own]["p_abnormal"] / tested[own]["p_normal"]), 1)
+        truth = tested[other]["label"] == "abnormal"
+        assert slope > 0 and log_loss(truth, expit(slope * odds[other] + shift)) < log_loss(
+            truth, expit(odds[other])
+        )
+    patients = table(study[0] / "predictions_groups.csv")
+    assert (patients["prediction"] == "abnormal").equals(patients["p_abnormal"] >= patients["threshold"])
+    right = (patients["prediction"] == patients["label"]).groupby([patients["arm"], patients["fold"]]).mean()
+    assert list(right) == pytest.approx(
+        list(table(study[0] / "metrics.csv").query("level == 'group'")["accuracy"])
+    )
+
+
+def test_class_weights_leave_probabilities_calibrated_and_decisions_balanced():
+    labels = (np.arange(1000) % 10 == 0).astype(int)
+    arm = Arm(data={"image_size": 32}, model={}, train={"balance": "weights"})
+    split = Split(0, 0, np.arange(1000), np.arange(0), np.arange(0))
+    task = Task(FitKey(arm="a", repeat=0, fold=0), arm, split, 0, Path(), False)
+    rules = calibrate(task, labels, CrossFitted(evidence.Tested([])))
+    # To a balanced network, an image that says nothing is 50:50.
+    chances = rules.calibration(np.array([[0.5, 0.5], [0.45, 0.55], [0.55, 0.45]]))
+    assert chances[0] == pytest.approx([0.9, 0.1]) and list(rules.decide_images(chances[1:], 1)) == [1, 0]
+
+
 def test_an_arm_alone_equals_it_after_another_and_a_study_extends(study, config, tmp_path, tfcyto, no_report):
     command = ["kfold", "--config", config, "--out", tmp_path / "b"]
     tfcyto(*command, *sets("train.sam_rho=0.05"))
@@ -103,7 +144,7 @@ def test_an_arm_alone_equals_it_after_another_and_a_study_extends(study, config,
 
 def test_killed_again_and_again_it_ends_with_the_same_predictions(study, config, tmp_path, tfcyto, no_report):
     command = ["kfold", "--config", config, "--out", tmp_path / "k", *TWO_ARMS]
-    for file, nth in [("images.csv", 1), ("result.json", 1), ("checkpoint.npz", 2)]:
+    for file, nth in [("images.csv", 1), ("result.json", 1), ("calibration.json", 1), ("checkpoint.npz", 2)]:
         done = subprocess.run([sys.executable, "-c", KILLED, file, str(nth), *command], capture_output=True)
         assert done.returncode == -signal.SIGKILL, done.stderr
     assert list((tmp_path / "k").rglob("checkpoint.npz"))

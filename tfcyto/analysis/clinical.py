@@ -7,26 +7,36 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.comparison import Comparison, Panel
+from tfcyto.analysis.cross_fitting import GROUP, IMAGE, NOUNS
 from tfcyto.analysis.display import Listing, estimate_row, figure, heading
 from tfcyto.analysis.evidence import Fit, Tested
 from tfcyto.analysis.intervals import LEAST_GROUPS, estimate
 from tfcyto.analysis.scoring import METRICS, Cases
+from tfcyto.data.grades import known_order
 from tfcyto.data.labels import natural_order
 from tfcyto.errors import UserError
 from tfcyto.tables import unify_spellings
 
 CLINICAL = ["auc", "accuracy", "sensitivity", "specificity", "ppv", "npv", "pr_auc", "brier"]
 SHORT = METRICS | {"ppv": "PPV", "npv": "NPV"}
+CALIBRATION = {IMAGE: "calibration", GROUP: "calibration_by_group"}
 CALIBRATION_BINS = 5
 MOST_SUBGROUPS = 50
 NOT_GIVEN = "(not given)"
 
 
-def _interval_note(panel: Panel) -> str:
-    return f"With 95% intervals over {panel.unit}, where a figure rests on {LEAST_GROUPS} or more."
+def interval_note(panel: Panel) -> str:
+    return f"95% confidence intervals are shown where at least {LEAST_GROUPS} {panel.unit} contribute."
 
 
-def _listing(
+def levels_of(comparison: Comparison, panel: Panel) -> list[str]:
+    """By patient first, where some patient has several images."""
+    results = comparison.results
+    decidable = results.positive or len(results.classes) > 2
+    return [GROUP, IMAGE] if panel.evidence and panel.evidence.by_patient and decidable else [IMAGE]
+
+
+def listing(
     name: str, caption: str, keys: list[str], rows: Mapping[tuple, Tested], metrics: Sequence[str]
 ) -> Listing:
     """A row for each key of `rows`, and a column for each metric."""
@@ -40,43 +50,48 @@ def _listing(
     return Listing(name, caption, pd.DataFrame(shown, columns=header), pd.DataFrame(exact))
 
 
-def clinical(panel: Panel) -> Iterator[Listing]:
-    """By image, and by patient too where some patient has several images."""
-    if not (evidence := panel.evidence):
-        return
-    several = any(
-        len(np.unique(fit.groups)) < len(fit.groups) for arm in evidence.arms.values() for fit in arm.fits[:1]
-    )
-    metrics = CLINICAL + ["kappa"] * (len(evidence.classes) > 2)
+def clinical(comparison: Comparison, panel: Panel) -> Iterator[Listing]:
+    assert panel.evidence
+    results, several = comparison.results, len(comparison.results.classes) > 2
+    metrics = CLINICAL + ["kappa"] * (several and bool(results.grades))
     about = (
-        f"Sensitivity, specificity and the predictive values (PPV, NPV) refer to '{evidence.positive}'."
-        if evidence.positive
-        else "Sensitivity, specificity and the predictive values (PPV, NPV) are macro averages."
+        f"Sensitivity, specificity and the predictive values (PPV, NPV) refer to '{results.positive}'."
+        if results.positive
+        else "Sensitivity, specificity and the predictive values (PPV, NPV) are means over the classes."
     ) + " Predictive values hold only where the classes are as common as here."
     if "kappa" in metrics:
-        order = ", ".join(evidence.classes)
-        about += (
-            f" Kappa has quadratic weights. Ignore it unless the classes are grades in this order: {order}."
-        )
-    levels = {"image": "By image."}
-    if several and (evidence.positive or len(evidence.classes) > 2):
-        levels["group"] = (
-            f"By patient, whose score is the {aggregate_words(evidence.aggregate)}, and whose label is their worst."
-        )
-    for level, title in levels.items():
-        rows = {(name,): arm.at(level, evidence.aggregate) for name, arm in evidence.arms.items()}
-        caption = f"{title} {_interval_note(panel)} {about if level == 'image' else ''}".strip()
-        yield _listing(f"clinical_by_{level}", caption, ["arm"], rows, metrics)
+        about += f" Kappa has quadratic weights, for grades in this order: {', '.join(results.grades or [])}."
+    for level in levels_of(comparison, panel):
+        rows = {(name,): arm for name, arm in panel.evidence.at(level).items()}
+        # With more than two classes a patient's scores are not calibrated, so a Brier score would mislead.
+        shown = [name for name in metrics if not (name == "brier" and several and level == GROUP)]
+        caption = f"Results by {NOUNS[level]}. {interval_note(panel)} {about}"
+        yield listing(f"clinical_by_{level}", caption, ["arm"], rows, shown)
 
 
-def aggregate_words(aggregate: str) -> str:
-    if aggregate == "mean":
-        return "mean over their images"
-    return (
-        "score of their most suspicious image"
-        if aggregate == "max"
-        else f"mean over their {aggregate[3:]} most suspicious images"
-    )
+def main_results(comparison: Comparison) -> Listing | None:
+    """What a reader looks for first: the leading arms by patient and by image."""
+    rows: dict[tuple, Tested] = {}
+    for panel in (each for each in comparison.panels if each.evidence):
+        assert panel.evidence
+        for level in levels_of(comparison, panel):
+            arms = panel.evidence.at(level)
+            rows |= {
+                (*panel.sets.values(), NOUNS[level], name): arms[name]
+                for name in comparison.leading_arms(panel)
+            }
+    if not rows:
+        return None
+    positive, first = comparison.results.positive, comparison.panels[0]
+    caption = (
+        f"Sensitivity and specificity refer to '{positive}'."
+        if positive
+        else "Sensitivity and specificity are means over the classes."
+    ) + f" Each figure is the mean over the test parts. {interval_note(first)}"
+    if len(first.ranked) > len(comparison.leading_arms(first)):
+        caption += " Only the leading arms are shown here."
+    keys = ["trained on", "tested on"] * bool(first.sets) + ["by", "arm"]
+    return listing("main_results", caption, keys, rows, ["auc", "sensitivity", "specificity", "accuracy"])
 
 
 def per_class(comparison: Comparison, panel: Panel) -> Listing | None:
@@ -84,16 +99,13 @@ def per_class(comparison: Comparison, panel: Panel) -> Listing | None:
     if len(classes) < 3:
         return None
 
-    def alone(arm: Tested, index: int) -> Tested:
-        return arm.changed(lambda fit: replace(fit, cases=fit.cases.one_against_rest(index)))
-
     rows = {
-        (name, label): alone(arm, index)
+        (name, label): arm.one_against_rest(classes.index(label))
         for name, arm in panel.arms.items()
-        for index, label in enumerate(classes)
+        for label in comparison.results.grades or classes
     }
-    caption = f"Each class against the rest. {_interval_note(panel)}"
-    return _listing(
+    caption = f"Each class against the rest, by {NOUNS[panel.level]}. {interval_note(panel)}"
+    return listing(
         "by_class", caption, ["arm", "class"], rows, ["auc", "sensitivity", "specificity", "ppv", "npv"]
     )
 
@@ -107,25 +119,31 @@ def subgroups(comparison: Comparison, panel: Panel, column: str) -> Listing:
             f"--by: the column '{column}' has {values.nunique():,} different values, and the limit is "
             f"{MOST_SUBGROUPS}. Add a column that puts them in bands."
         )
-    names = sorted(values.unique(), key=natural_order)
+    names = known_order(list(values.unique())) or sorted(values.unique(), key=natural_order)
     value_of = np.zeros(values.index.max() + 1, int)
     value_of[values.index] = pd.Index(names).get_indexer(values)
 
-    def only(arm: Tested, index: int) -> Tested:
-        return arm.changed(lambda fit: fit.take(value_of[fit.images] == index))
-
     rows = {}
     for index, value in enumerate(names):
-        for name, arm in panel.evidence.arms.items():
-            if (part := only(arm, index)).fits:
-                images = len(np.unique(np.concatenate([fit.images for fit in part.fits])))
-                rows[value, name, images] = part.at(panel.level, panel.evidence.aggregate)
+        for name, arm in panel.evidence.at(IMAGE).items():
+            if (part := _having(arm, value_of == index, "images")).fits:
+                images, groups = (
+                    np.concatenate([getattr(f, of) for f in part.fits]) for of in ("images", "groups")
+                )
+                if panel.level == GROUP:
+                    chosen = np.bincount(groups, minlength=len(comparison.results.numbering.number_of)) > 0
+                    part = _having(panel.arms[name], chosen, "groups")
+                rows[value, name, len(np.unique(images))] = part
     caption = (
-        f"Results by {column}. {_interval_note(panel)} A figure is undefined where a subgroup lacks a class "
-        "that it needs. Gaps between subgroups are not tested."
+        f"Results by {column}, for {NOUNS[panel.level]}s. {interval_note(panel)} A figure is undefined where a "
+        "subgroup lacks a class that it needs. Gaps between subgroups are not tested."
     )
     metrics = list(dict.fromkeys([panel.metric, "accuracy", "sensitivity", "specificity"]))
-    return _listing("subgroups", caption, ["subgroup", "arm", "images"], rows, metrics)
+    return listing("subgroups", caption, ["subgroup", "arm", "images"], rows, metrics)
+
+
+def _having(arm: Tested, chosen: np.ndarray, numbers: str) -> Tested:
+    return arm.changed(lambda fit: fit.take(chosen[getattr(fit, numbers)]))
 
 
 def forecast(cases: Cases) -> tuple[np.ndarray, np.ndarray]:
@@ -134,7 +152,9 @@ def forecast(cases: Cases) -> tuple[np.ndarray, np.ndarray]:
     return cases.probabilities[np.arange(len(cases.labels)), named], cases.labels == named
 
 
-def calibration(comparison: Comparison, panel: Panel) -> Listing:
+def calibration(comparison: Comparison, panel: Panel, level: str = IMAGE) -> Listing:
+    assert panel.evidence
+
     def in_band(fit: Fit, band: int) -> Fit:
         """The cases in the band, scored so that accuracy is the share that came true."""
         chance, happened = forecast(fit.cases)
@@ -146,7 +166,7 @@ def calibration(comparison: Comparison, panel: Panel) -> Listing:
         )
 
     exact, shown = [], []
-    for name, arm in panel.arms.items():
+    for name, arm in panel.evidence.at(level).items():
         for band in range(CALIBRATION_BINS):
             if (
                 part := arm.having([each for fit in arm.fits if len((each := in_band(fit, band)).images)])
@@ -169,8 +189,9 @@ def calibration(comparison: Comparison, panel: Panel) -> Listing:
                 shown.append([name, bounds, f"{share:.1%}", figure(predicted), str(found)])
     about = f"'{comparison.results.positive}'" if comparison.results.positive else "the likeliest class"
     return Listing(
-        "calibration",
-        f"Calibration: the predicted probability of {about}, and how often it came true. {_interval_note(panel)}",
+        CALIBRATION[level],
+        f"Calibration by {NOUNS[level]}: the predicted probability of {about}, and how often it came true. "
+        f"{interval_note(panel)}",
         pd.DataFrame(shown, columns=["Arm", "Probability", "Share of cases", "Mean predicted", "Observed"]),
         pd.DataFrame(exact),
     )

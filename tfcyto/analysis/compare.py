@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-from pydantic import ValidationError
 
 from tfcyto.analysis.comparison import Comparison, Panel
+from tfcyto.analysis.cross_fitting import CrossFitted
 from tfcyto.analysis.evidence import Tested
 from tfcyto.analysis.foreign import SETS, Scores, read_results
+from tfcyto.analysis.rule_words import ask_for_grades
 from tfcyto.analysis.scoring import METRICS
 from tfcyto.analysis.sources import Results, arm_factors, arm_names, gather
-from tfcyto.config.schema import CompareSettings, DataSettings
+from tfcyto.config.schema import CompareSettings
 from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.tables import column_key
@@ -24,6 +25,8 @@ def compare(
     baseline: str | None = None,
     positive: str | None = None,
     aggregate: str | None = None,
+    target_sensitivity: float | None = None,
+    grades: Sequence[str] = (),
 ) -> Comparison:
     """Compare the arms in study folders and tables. What is not given is what the first study chose."""
     paths = list(map(Path, sources))
@@ -37,15 +40,14 @@ def compare(
             f"{some_of(scores)} has scores alone, and cannot be mixed with predictions. Give a study's metrics.csv "
             "in place of its folder, or predictions for every arm."
         )
+    if scores and (target_sensitivity is not None or aggregate or grades):
+        raise UserError(
+            f"{some_of(scores)} has scores alone. --target-sensitivity, --aggregate and --grades need predictions."
+        )
     if scores:
         return _compare_scores(scores, metric, level, baseline)
-    try:
-        aggregate = aggregate and DataSettings.model_validate({"aggregate": aggregate}).aggregate
-    except ValidationError:
-        raise UserError(
-            f"--aggregate is '{aggregate}'. Give mean, max, or a top-k mean such as top5."
-        ) from None
-    return compare_results(gather(others, positive, aggregate), metric, level, baseline)
+    results = gather(others, positive, aggregate, target_sensitivity, grades)
+    return compare_results(results, metric, level, baseline)
 
 
 def compare_results(
@@ -61,16 +63,16 @@ def compare_results(
         results.notes.append(
             "No class is known as the positive one. Add --positive CLASS for its sensitivity."
         )
+    if metric == "kappa" and len(results.classes) > 2 and not results.grades:
+        raise UserError(f"Weighted kappa needs an order of the classes. {ask_for_grades(results.classes)}")
     arms = list(results.factors)
     if baseline:
         baseline = choose("--baseline", baseline, arms)
     elif chosen.baseline:
-        baseline = next(
-            (arm for arm in arms if arm == chosen.baseline or arm.endswith(f": {chosen.baseline}")), None
-        )
+        baseline = results.names.get(chosen.baseline)
     panels = [Panel(metric, level, evidence.sets, evidence) for evidence in results.evidence.values()]
     for evidence in results.evidence.values():
-        evidence.arms = {arm: evidence.arms.get(arm, Tested([])) for arm in arms}
+        evidence.arms = {arm: evidence.arms.get(arm) or CrossFitted(Tested([])) for arm in arms}
     return Comparison(results, metric, level, baseline, panels)
 
 

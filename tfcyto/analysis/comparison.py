@@ -8,15 +8,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.evidence import Evidence, Fit, Tested
+from tfcyto.analysis.evidence import Fit, Tested
 from tfcyto.analysis.intervals import JACKKNIFE, Estimate, estimate
+from tfcyto.analysis.rule_words import rule_cautions
 from tfcyto.analysis.scoring import LOWER_IS_BETTER, METRICS
-from tfcyto.analysis.sources import Results
+from tfcyto.analysis.sources import Evidence, Results
 from tfcyto.analysis.verdict import UNGROUPED, Pair, adjust, arm_pairs, compare_pair, named
 from tfcyto.errors import count, some_of
 
-MOST_SENTENCES = 6
+MOST_SENTENCES, MOST_LEADING_ARMS = 6, 4
 SCORES_ALONE = "scores alone do not say which patients were tested; give `tfcyto compare` the predictions"
+NO_ORDER = "patients have images of several classes, and the classes have no known order"
 
 
 def lower_is_better(metric: str) -> bool:
@@ -57,15 +59,17 @@ class Panel:
     @functools.cached_property
     def arms(self) -> dict[str, Tested]:
         """At the level of the headline."""
-        if not self.evidence:
-            return {}
-        return {name: arm.at(self.level, self.evidence.aggregate) for name, arm in self.evidence.arms.items()}
+        return self.evidence.at(self.level) if self.evidence else {}
 
     @functools.cached_property
     def estimates(self) -> dict[str, Estimate]:
         if self.scores is not None:
             return {arm: Estimate(runs.mean(), reason=SCORES_ALONE) for arm, runs in self.by_repeat().items()}
-        return {name: estimate(arm, self.metric) for name, arm in self.arms.items()}
+        found = {name: estimate(arm, self.metric) for name, arm in self.arms.items()}
+        for name, arm in self.evidence.arms.items() if self.evidence else ():
+            if arm.tested.fits and not self.arms[name].fits:
+                found[name] = Estimate(reason=NO_ORDER)
+        return found
 
     @functools.cached_property
     def ranked(self) -> list[str]:
@@ -166,6 +170,11 @@ class Comparison:
             return self.metric
         return METRICS[self.metric] + (" by patient" if self.level == "group" and self.grouped else "")
 
+    def leading_arms(self, panel: Panel) -> list[str]:
+        """The baseline and the best few, in the study's order."""
+        first = sorted(panel.ranked, key=lambda arm: arm != self.baseline)[:MOST_LEADING_ARMS]
+        return [arm for arm in panel.estimates if arm in first]
+
     def leading_pairs(self, panel: Panel) -> list[Pair]:
         """Every pair if they are few, or else those of the baseline or the best arm."""
         if len(panel.pairs) <= MOST_SENTENCES or self.baseline or not panel.ranked:
@@ -233,6 +242,7 @@ class Comparison:
     def notes(self) -> list[str]:
         """What a reader must know beside the verdict."""
         notes = [*([] if self.grouped else [UNGROUPED]), *self.results.notes]
+        notes += rule_cautions(self.results)
         chosen = self.results.settings
         if chosen and (chosen.metric, chosen.level) != (self.metric, self.level):
             notes.append(

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.metrics import by_group, cases_of
 from tfcyto.analysis.scoring import Cases, score
 
 FIXED_FROM_SHARE = 0.8
@@ -44,7 +43,6 @@ class Fit:
     images: np.ndarray
     groups: np.ndarray
     blocks: np.ndarray  # what is independent: a group, or groups that share a copy of an image
-    threshold: float | None = None
     validation: "Fit | None" = None
     _scores: dict[str, float] = field(default_factory=dict, init=False)
 
@@ -61,14 +59,6 @@ class Fit:
     def take(self, rows: np.ndarray) -> "Fit":
         kept = {name: getattr(self, name)[rows] for name in ("images", "groups", "blocks")}
         return replace(self, cases=self.cases.take(rows), **kept)
-
-    def by_group(self, aggregate: str) -> "Fit":
-        first = np.unique(self.groups, return_index=True)[1]
-        return replace(
-            self.take(first),
-            cases=by_group(self.cases, self.groups, aggregate, self.threshold),
-            validation=self.validation and self.validation.by_group(aggregate),
-        )
 
 
 @dataclass(frozen=True)
@@ -93,8 +83,8 @@ class Tested:
     def changed(self, change: Callable[[Fit], Fit]) -> "Tested":
         return self.having([fit for fit in map(change, self.fits) if len(fit.images)])
 
-    def at(self, level: str, aggregate: str) -> "Tested":
-        return self if level == "image" else self.changed(lambda fit: fit.by_group(aggregate))
+    def one_against_rest(self, index: int) -> "Tested":
+        return self.changed(lambda fit: replace(fit, cases=fit.cases.one_against_rest(index)))
 
     def whole_repeats(self) -> dict[int, list[Fit]]:
         """The repeats with every fold done, less any that only copy an earlier one's predictions."""
@@ -109,22 +99,45 @@ class Tested:
         return {repeat: repeats[repeat] for repeat in distinct.values()}
 
 
-@dataclass
-class Evidence:
-    """The arms that can be set side by side. An external study has one for each training and test set."""
+def class_indices(names: Sequence[str] | np.ndarray | pd.Series, classes: Sequence[str]) -> np.ndarray:
+    """An empty name, for no label or no decision, gives -1."""
+    indices = pd.Index(["", *classes]).get_indexer(names)
+    if (indices < 0).any():
+        raise ValueError(f"'{np.asarray(names)[indices < 0][0]}' is not one of the classes {list(classes)}")
+    return indices - 1
 
-    classes: list[str]
-    positive: str | None
-    aggregate: str = "mean"
-    sets: dict[str, str] = field(default_factory=dict)  # train_set and test_set
-    arms: dict[str, Tested] = field(default_factory=dict)
+
+def grade_indices(grades: Sequence[str] | None, classes: Sequence[str]) -> tuple[int, ...] | None:
+    return tuple(map(list(classes).index, grades)) if grades else None
+
+
+def cases_of(
+    predictions: pd.DataFrame,
+    classes: Sequence[str],
+    positive: str | None,
+    grades: Sequence[str] | None = None,
+) -> Cases:
+    """From the columns label, p_<class> and prediction. Without the last, the likeliest class is taken."""
+    probabilities = predictions[[f"p_{name}" for name in classes]].to_numpy(float)
+    predicted = (
+        class_indices(predictions["prediction"], classes)
+        if "prediction" in predictions
+        else probabilities.argmax(axis=1)
+    )
+    index = None if positive is None else list(classes).index(positive)
+    labels = class_indices(predictions["label"], classes)
+    return Cases(labels, probabilities, predicted, index, grade_indices(grades, classes))
 
 
 def fits_of(
-    predictions: pd.DataFrame, classes: Sequence[str], positive: str | None, numbering: Numbering
+    predictions: pd.DataFrame,
+    classes: Sequence[str],
+    positive: str | None,
+    numbering: Numbering,
+    grades: Sequence[str] | None = None,
 ) -> list[Fit]:
     """From one arm's predictions. The columns repeat, fold, path and block may be missing."""
-    cases, groups = cases_of(predictions, classes, positive), numbering(predictions["group"])
+    cases, groups = cases_of(predictions, classes, positive, grades), numbering(predictions["group"])
     keys = [predictions.get(name, pd.Series(1, predictions.index)) for name in ("repeat", "fold")]
     images = numbering(predictions["path"]) if "path" in predictions else np.arange(len(groups))
     blocks = numbering(predictions["block"]) if "block" in predictions else groups

@@ -1,6 +1,6 @@
 """An external study's train × test matrix: each cell's score, its drop, and each class's precision and recall."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from tfcyto import console
 from tfcyto.analysis.evidence import Tested
 from tfcyto.analysis.intervals import Estimate, estimate, unpaired_difference
 from tfcyto.analysis.scoring import LOWER_IS_BETTER, METRICS
-from tfcyto.analysis.sources import gather
+from tfcyto.analysis.sources import Results, gather
 from tfcyto.errors import count
 from tfcyto.folder.study_folder import StudyFolder
 
@@ -115,24 +115,24 @@ def _numbers(name: str, found: Estimate) -> dict[str, object]:
     return {name: found.value, f"{name}_low": found.low, f"{name}_high": found.high}
 
 
-def external_matrix(folder: StudyFolder) -> Matrix:
+def external_matrix(folder: StudyFolder, results: Results | None = None) -> Matrix:
     """On the metric and level that the study chose. Fits that have not ended leave their cells undefined."""
-    record, results = folder.record, gather({folder.path: folder})
+    record, results = folder.record, results or gather({folder.path: folder})
     metric, level = record.settings.compare.metric, record.settings.compare.level
     shared = _shared_images(folder)
 
     def tested(arm: str, train_set: str, test_set: str) -> Tested:
         evidence = results.evidence.get((train_set, test_set))
-        return evidence.arms.get(arm, Tested([])).at(level, results.aggregate) if evidence else Tested([])
+        return evidence.arms[arm].at(level) if evidence and arm in evidence.arms else Tested([])
 
     cells = []
-    for arm in record.arms:
+    for arm in results.factors:
         for train_set in record.train_sets:
             own = tested(arm, train_set, train_set)
             for test_set in record.datasets:
                 here = own if test_set == train_set else tested(arm, train_set, test_set)
                 worse, better = (own, here) if metric in LOWER_IS_BETTER else (here, own)
-                alone = {name: _one_class(here, index) for index, name in enumerate(record.classes)}
+                alone = {name: here.one_against_rest(index) for index, name in enumerate(record.classes)}
                 cells.append(
                     Cell(
                         arm,
@@ -148,10 +148,6 @@ def external_matrix(folder: StudyFolder) -> Matrix:
                 )
     notes = [*results.notes, *_notes(folder, cells, shared)]
     return Matrix(metric, level, record.train_sets, list(record.datasets), cells, notes)
-
-
-def _one_class(tested: Tested, index: int) -> Tested:
-    return tested.changed(lambda fit: replace(fit, cases=fit.cases.one_against_rest(index)))
 
 
 def _shared_images(folder: StudyFolder) -> dict[tuple[str, str], int]:

@@ -63,8 +63,6 @@ def estimate_from_table(
     classes: Sequence[str],
     positive: str | None,
     metric: str,
-    level: str = "image",
-    aggregate: str = "mean",
     test_share: float = 1.0,
 ) -> Estimate:
     """One arm's score on a fixed or external test set, with its interval over patients.
@@ -75,7 +73,7 @@ def estimate_from_table(
     if predictions.empty:
         return Estimate(reason="there are no predictions")
     tested = Tested(fits_of(predictions, classes, positive, Numbering()), test_share)
-    return estimate(tested.at(level, aggregate), metric)
+    return estimate(tested, metric)
 
 
 def estimate(tested: Tested, metric: str) -> Estimate:

@@ -5,7 +5,7 @@ thousands of groups and runs, which is why they are not scikit-learn's own funct
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,8 +36,9 @@ class Cases:
 
     labels: np.ndarray
     probabilities: np.ndarray  # cases × classes
-    predicted: np.ndarray
+    predicted: np.ndarray  # negative where no decision could be made
     positive: int | None
+    grades: tuple[int, ...] | None = None  # the classes, mildest first, if they have an order
 
     @property
     def classes(self) -> int:
@@ -48,12 +49,14 @@ class Cases:
         return _from_counts(self, None)
 
     def take(self, rows: np.ndarray) -> "Cases":
-        return Cases(self.labels[rows], self.probabilities[rows], self.predicted[rows], self.positive)
+        kept = {name: getattr(self, name)[rows] for name in ("labels", "probabilities", "predicted")}
+        return replace(self, **kept)
 
     def one_against_rest(self, index: int) -> "Cases":
         chance = self.probabilities[:, index]
         both = np.column_stack([1 - chance, chance])
-        return Cases((self.labels == index).astype(int), both, (self.predicted == index).astype(int), 1)
+        predicted = np.where(self.predicted < 0, self.predicted, self.predicted == index)
+        return Cases((self.labels == index).astype(int), both, predicted, 1)
 
 
 def score(cases: Cases, metric: str) -> float:
@@ -71,6 +74,8 @@ def leave_one_out(cases: Cases, metric: str, groups: np.ndarray) -> np.ndarray:
 
 
 def _scores(cases: Cases, metric: str, groups: np.ndarray | None) -> np.ndarray:
+    if metric not in OF_PROBABILITIES and (cases.predicted < 0).any():
+        return np.full(1 if groups is None else groups.max() + 1, np.nan)
     with np.errstate(invalid="ignore", divide="ignore"):
         if metric == "accuracy":
             return _mean(cases.labels == cases.predicted, groups)
@@ -125,7 +130,9 @@ def _from_counts(cases: Cases, groups: np.ndarray | None) -> dict[str, np.ndarra
     precision = np.where(called > 0, hits / called, 0)
     spread_actual, spread_called = size**2 - (actual**2).sum(axis=1), size**2 - (called**2).sum(axis=1)
     mcc = (right * size - (actual * called).sum(axis=1)) / np.sqrt(spread_actual * spread_called)
-    distance = np.subtract.outer(np.arange(classes), np.arange(classes)) ** 2.0
+    places = np.argsort(cases.grades or range(classes))
+    distance = np.subtract.outer(places, places) ** 2.0
+    ordered = cases.grades is not None or classes == 2
     by_chance = ((actual @ distance) * called).sum(axis=1) / size
     kappa = 1 - _total(distance[cases.labels, cases.predicted], groups) / by_chance
     return {
@@ -139,7 +146,7 @@ def _from_counts(cases: Cases, groups: np.ndarray | None) -> dict[str, np.ndarra
         "mcc": np.where(spread_actual > 0, np.where(spread_called > 0, mcc, 0), np.nan),
         "ppv": clinical(hits / called),
         "npv": clinical(rejections / (size[:, None] - called)),
-        "kappa": np.where(spread_actual > 0, kappa, np.nan),
+        "kappa": np.where((spread_actual > 0) & ordered, kappa, np.nan),
     }
 
 
@@ -147,6 +154,14 @@ def _below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     """How many of `others` each value exceeds, a tie counting a half."""
     others = np.sort(others)
     return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / 2
+
+
+def placements(scores: np.ndarray, is_case: np.ndarray) -> np.ndarray:
+    """For each case or control, the share of the other side that it is ranked rightly against."""
+    cases, controls, shares = scores[is_case], scores[~is_case], np.empty(len(scores))
+    shares[is_case] = _below(cases, controls) / len(controls)
+    shares[~is_case] = 1 - _below(controls, cases) / len(cases)
+    return shares
 
 
 def _auc(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

@@ -188,7 +188,7 @@ def training(comparison: Comparison, panel: Panel) -> Listing | None:
     ]
     tested = [
         (name, fit.repeat, fit.fold, fit.score("accuracy"))
-        for name, arm in panel.evidence.arms.items()
+        for name, arm in panel.evidence.at("image").items()
         for fit in arm.fits
     ]
     fits = pd.DataFrame(tested, columns=["arm", "repeat", "fold", "test_accuracy"]).merge(fits)

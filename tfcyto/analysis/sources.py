@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.evidence import Evidence, Fit, Numbering, Tested, digest, fits_of
+from tfcyto.analysis.cross_fitting import CrossFitted
+from tfcyto.analysis.evidence import Fit, Numbering, Tested, digest, fits_of
 from tfcyto.analysis.foreign import SETS, Predictions
-from tfcyto.analysis.metrics import fit_thresholds
+from tfcyto.analysis.study_fits import Sets, StudyFits, by_sets, mean_size, study_grades
+from tfcyto.analysis.thresholds import check_target
+from tfcyto.config.aggregates import AUTO, aggregate_option
 from tfcyto.config.schema import CompareSettings
+from tfcyto.data.grades import grades_of
 from tfcyto.data.labels import guess_positive
 from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.folder.study_folder import StudyFolder
@@ -21,12 +25,30 @@ OWN_COLUMNS = ["path", "label", "group", "block", "pixel_hash", "dataset"]
 
 
 @dataclass
+class Evidence:
+    """The arms that can be set side by side. An external study has one for each training and test set."""
+
+    sets: dict[str, str] = field(default_factory=dict)  # train_set and test_set
+    arms: dict[str, CrossFitted] = field(default_factory=dict)
+
+    def at(self, level: str) -> dict[str, Tested]:
+        return {name: arm.at(level) for name, arm in self.arms.items()}
+
+    @property
+    def by_patient(self) -> bool:
+        return any(arm.by_patient for arm in self.arms.values())
+
+
+@dataclass
 class Results:
     classes: list[str]
     positive: str | None
-    aggregate: str = "mean"
+    grades: list[str] | None = None
+    aggregate: str = AUTO
+    target: float | None = None  # a sensitivity asked for after training, in place of each arm's own
     settings: CompareSettings | None = None  # what the first study chose before it ran
     evidence: dict[tuple[str, ...], Evidence] = field(default_factory=dict)  # by train_set and test_set
+    names: dict[str, str] = field(default_factory=dict)  # what the first study's arms are called here
     factors: dict[str, dict[str, str]] = field(default_factory=dict)  # each arm's settings
     columns: pd.DataFrame = field(default_factory=pd.DataFrame)  # the manifest's others, by image number
     training: pd.DataFrame = field(default_factory=pd.DataFrame)  # fits.csv
@@ -34,9 +56,9 @@ class Results:
     numbering: Numbering = field(default_factory=Numbering)
     labels: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))  # by image number
 
-    def add(self, sets: tuple[str, ...], arm: str, tested: Tested) -> None:
-        new = Evidence(self.classes, self.positive, self.aggregate, dict(zip(SETS, sets, strict=False)))
-        self.evidence.setdefault(sets, new).arms[arm] = tested
+    def add(self, sets: Sets, arm: str, tested: Tested, target: float | None = None) -> None:
+        evidence = self.evidence.setdefault(sets, Evidence(dict(zip(SETS, sets, strict=False))))
+        evidence.arms[arm] = CrossFitted(tested, self.aggregate, self.target or target)
 
     def meet(self, images: pd.DataFrame, others: pd.DataFrame, source: Path) -> bytes:
         """Take note of a source's images, a row each. Gives what is equal for equal cohorts."""
@@ -56,9 +78,14 @@ Source = StudyFolder | Predictions
 
 
 def gather(
-    sources: Mapping[Path, Source], positive: str | None = None, aggregate: str | None = None
+    sources: Mapping[Path, Source],
+    positive: str | None = None,
+    aggregate: str | None = None,
+    target: float | None = None,
+    grades: Sequence[str] = (),
+    titles: Mapping[str, str] | None = None,
 ) -> Results:
-    """The first study's settings hold for all, unless `positive` or `aggregate` is given."""
+    """The first study's settings hold for all, except those given here. `titles` renames arms."""
     studies = [source.record for source in sources.values() if isinstance(source, StudyFolder)]
     classes_in = {path: _classes(source) for path, source in sources.items()}
     classes = studies[0].classes if studies else next(iter(classes_in.values()))
@@ -70,13 +97,24 @@ def gather(
     results = Results(classes, _positive(classes, positive or (studies[0].positive if studies else None)))
     if studies:
         results.settings, results.aggregate = studies[0].settings.compare, studies[0].settings.data.aggregate
-    results.aggregate = aggregate or results.aggregate
+    results.aggregate, results.target = aggregate_option(aggregate) or results.aggregate, target
+    check_target(target, results.positive)
+    results.grades = (
+        study_grades(studies[0]) if studies and not grades else grades_of(classes, grades, option="--grades")
+    )
     names = arm_names({path: _arms(source) for path, source in sources.items()})
+    names = {
+        path: {arm: (titles or {}).get(arm, name) for arm, name in own.items()} for path, own in names.items()
+    }
     for path, source in sources.items():
         if isinstance(source, StudyFolder):
             _add_study(results, source, names[path], f"{path}: " if len(sources) > 1 else "")
         else:
             _add_table(results, source, names[path], path)
+    for (train_set, _), evidence in ((sets, each) for sets, each in results.evidence.items() if sets):
+        internal = results.evidence.get((train_set, train_set), evidence)
+        for name in evidence.arms.keys() & internal.arms.keys():
+            evidence.arms[name].take_rules_from(internal.arms[name])
     return results
 
 
@@ -117,10 +155,6 @@ def _positive(classes: list[str], chosen: str | None) -> str | None:
     return by_folded[fold(chosen)]
 
 
-def _by_sets(table: pd.DataFrame) -> Iterator[tuple[tuple[str, ...], pd.DataFrame]]:
-    return iter(table.groupby(SETS, sort=False) if "test_set" in table else [((), table)])
-
-
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in settings.items():
         if isinstance(value, dict):
@@ -131,47 +165,19 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], prefix: str) -> None:
     record, images, fits = folder.record, folder.images, folder.fits()
+    results.names = results.names or names
     cohort = results.meet(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), folder.path)
-    paths = results.numbering(images["path"])
-    block_of = np.zeros(paths.max() + 1, np.int32)
-    block_of[paths] = pd.factorize(images["block"])[0]
-    threshold_of = fit_thresholds(
-        fits.assign(train_set=fits.get("train_set", "")), ["arm", "train_set", "repeat", "fold"]
-    )
-
-    def read(table: pd.DataFrame, arm: str, train_set: str) -> dict[tuple[int, int], Fit]:
-        return {
-            (fit.repeat, fit.fold): replace(
-                fit,
-                blocks=block_of[fit.images],
-                threshold=threshold_of.get((arm, train_set, fit.repeat, fit.fold)),
-            )
-            for fit in (
-                fits_of(table, results.classes, results.positive, results.numbering) if len(table) else []
-            )
-        }
-
+    stored = StudyFits(folder, results.numbering, results.classes, results.positive, results.grades)
     for arm, name in names.items():
         results.factors[name] = dict(_flat(record.arms[arm].model_dump()))
-        held = folder.predictions(validation=True, arm=arm)
-        for sets, table in _by_sets(folder.predictions(arm=arm)):
-            train_set, test_set = sets or ("", "")
-            validation = read(held[held["train_set"] == train_set] if sets else held, arm, train_set)
-            own = [
-                replace(fit, validation=validation.get(key))
-                for key, fit in read(table, arm, train_set).items()
-            ]
-            dataset = record.datasets[test_set]
-            size = (images["dataset"] == test_set).sum() if sets else len(images)
-            if not own or record.design == "given" or dataset.given_split or train_set != test_set:
-                share = 1.0
-            else:
-                share = _mean_size(own) / size
-            results.add(sets, name, Tested(own, share, record.folds, cohort, dataset.grouped_by is not None))
+        # An arm's own target refers to its own positive class.
+        target = record.arms[arm].train.target_sensitivity if results.positive == record.positive else None
+        for sets, tested in stored.of_arm(arm).items():
+            results.add(sets, name, replace(tested, cohort=cohort), target)
     results.training = pd.concat(
         [results.training, fits.assign(arm=fits["arm"].map(names))], ignore_index=True
     )
-    results.notes += [prefix + note for note in _progress(folder, fits)]
+    results.notes += [prefix + note for note in _progress(folder, fits.assign(arm=fits["arm"].map(names)))]
 
 
 def _progress(folder: StudyFolder, fits: pd.DataFrame) -> Iterator[str]:
@@ -206,8 +212,8 @@ def _add_table(results: Results, source: Predictions, names: dict[str, str], pat
     grouped = not images["group"].equals(images["path"])
     for arm, rows in table.groupby("arm", sort=False):
         results.factors[names[arm]] = factors.get(arm, {})
-        for sets, part in _by_sets(rows):
-            fits = fits_of(part, results.classes, results.positive, results.numbering)
+        for sets, part in by_sets(rows):
+            fits = fits_of(part, results.classes, results.positive, results.numbering, results.grades)
             numbers, where = np.unique(np.concatenate([fit.images for fit in fits]), return_index=True)
             groups = np.concatenate([fit.groups for fit in fits])[where]
             tested = Tested(
@@ -219,13 +225,9 @@ def _add_table(results: Results, source: Predictions, names: dict[str, str], pat
             )
             if len(set(sets)) < 2:
                 # Images that were never tested are unknown here, which overstates the share and widens intervals.
-                share, split = _mean_size(fits) / len(numbers), _split_groups(fits, np.bincount(groups))
+                share, split = mean_size(fits) / len(numbers), _split_groups(fits, np.bincount(groups))
                 tested = replace(tested, test_share=share, split_groups=split)
             results.add(sets, names[arm], tested)
-
-
-def _mean_size(fits: list[Fit]) -> float:
-    return float(np.mean([len(fit.images) for fit in fits]))
 
 
 def _split_groups(fits: list[Fit], sizes: np.ndarray) -> int:

@@ -10,6 +10,8 @@ from tfcyto.analysis import clinical, display, seed_tables, seeds
 from tfcyto.analysis.compare import choose, compare_results
 from tfcyto.analysis.comparison import MOST_SENTENCES, Comparison, Panel
 from tfcyto.analysis.display import Listing
+from tfcyto.analysis.operating_points import operating_points
+from tfcyto.analysis.rule_words import describe_decisions
 from tfcyto.analysis.sources import gather
 from tfcyto.errors import UserError
 from tfcyto.files import safe_name
@@ -38,8 +40,11 @@ def details(comparison: Comparison, panel: Panel, by: Sequence[str] = ()) -> Det
         raise UserError(f"--by: there is no '{by[0]}'. The table has no other column to group by.")
     figures: list[Listing | None] = []
     if panel.evidence:
-        figures = [*clinical.clinical(panel), clinical.per_class(comparison, panel)]
-        figures.append(clinical.calibration(comparison, panel))
+        levels = clinical.levels_of(comparison, panel)
+        figures = [*clinical.clinical(comparison, panel), clinical.per_class(comparison, panel)]
+        figures += [operating_points(comparison, panel, level) for level in levels]
+        calibrated = levels if len(comparison.results.classes) == 2 else levels[-1:]
+        figures += [clinical.calibration(comparison, panel, level) for level in calibrated]
     tests, ranking = seed_tables.seed_tests(comparison, panel)
     papers = [seed_tables.every_metric(comparison, panel) if tests else None, *tests]
     for name in dict.fromkeys(choose("--by", each, list(dict.fromkeys(factors + columns))) for each in by):
@@ -83,6 +88,7 @@ def print_results(folder: StudyFolder) -> None:
     """The table and the verdict that end a run."""
     comparison = compare_results(gather({folder.path: folder}))
     _show_results(comparison, every_pair=False)
+    _show(filter(None, [clinical.main_results(comparison)]))
     _show_verdict(comparison)
 
 
@@ -100,6 +106,7 @@ def print_comparison(comparison: Comparison, by: Sequence[str] = ()) -> None:
         where = f" ({panel.title})" if panel.title else ""
         if tables.clinical:
             console.say(f"CLINICAL FIGURES{where}\n")
+            console.say(" ".join(describe_decisions(comparison.results)) + "\n")
             _show(tables.clinical)
         if panel.ranked:
             console.say(f"OVER TRAINING SEEDS, ON THESE IMAGES{where}\n")
@@ -138,7 +145,8 @@ def as_json(comparison: Comparison, by: Sequence[str] = ()) -> dict[str, Any]:
             ]
     whole = {
         "metric": comparison.metric, "level": comparison.level, "baseline": comparison.baseline,
-        "verdict": comparison.verdict(), "notes": comparison.notes(), "pairs": pairs, "arms": arms,
+        "verdict": comparison.verdict(), "notes": comparison.notes(), "rule": describe_decisions(comparison.results),
+        "pairs": pairs, "arms": arms,
         "picked_by_validation": picked, "tables": tables,
     }  # fmt: skip
     return json.loads(json.dumps(whole, default=lambda value: value.item()), parse_constant=lambda _: None)

@@ -1,68 +1,95 @@
-"""A decision threshold that reaches a target sensitivity on new patients, on average.
-
-The threshold that just reaches the target on the patients at hand falls short on new ones. So, as in
-conformal risk control, one more patient is imagined, all of whose images are missed.
-"""
+"""Thresholds from held-out scores: Youden's point, and the one for each target sensitivity."""
 
 import math
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
+from scipy.special import expit, logit
 
-from tfcyto.errors import UserError, count
-from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.errors import UserError
+from tfcyto.folder.record import Stored
 
-ROUNDING = 1e-9
+TARGETS = np.linspace(0, 1, 101)
+ROUNDING = 1e-12
+
+
+class Threshold(Stored):
+    """A case is positive from the threshold up."""
+
+    youden: float
+    by_sensitivity: tuple[float, ...] = Field(min_length=len(TARGETS), max_length=len(TARGETS))
+    positives: int  # the patients that it was set on
+    negatives: int
+
+    @classmethod
+    def set_on(cls, scores: np.ndarray, is_positive: np.ndarray, groups: np.ndarray) -> Self | None:
+        """None unless there are cases on both sides."""
+        if is_positive.all() or not is_positive.any():
+            return None
+        return cls(
+            youden=_youden(scores, is_positive),
+            by_sensitivity=tuple(_by_sensitivity(scores, is_positive, groups)),
+            positives=len(np.unique(groups[is_positive])),
+            negatives=len(np.unique(groups[~is_positive])),
+        )
+
+    def at(self, target: float | None) -> float:
+        """For a target sensitivity or, with none, Youden's point."""
+        return self.youden if target is None else float(np.interp(target, TARGETS, self.by_sensitivity))
+
+
+def reaches(scores: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
+    """Equal scores can differ in their last digit, by the order in which their images were added up."""
+    return scores >= threshold * (1 - ROUNDING)
 
 
 def positives_needed(target: float) -> int:
     """With fewer, even a threshold that misses none of them is expected to fall short of the target."""
-    return max(2, math.ceil(target / (1 - target) - ROUNDING))
+    return max(2, math.ceil(target / (1 - target) - 1e-9))
 
 
-def require_enough_positives(positive_groups: int, target: float, where: str) -> None:
-    """`where` names the patients that would set the threshold: 'the validation part of repeat 1, fold 2'."""
-    if positive_groups < (needed := positives_needed(target)):
+def check_target(target: float | None, positive: str | None) -> None:
+    if target is not None and not 0 < target < 1:
         raise UserError(
-            f"train.target_sensitivity: {target:g} needs at least {needed} positive patients to set a "
-            f"threshold on, and {where} has {count(positive_groups, 'positive patient')}. "
-            "Raise split.validation, lower the target, or leave it unset."
+            f"--target-sensitivity is {target:g}. Expected a share between 0 and 1, such as 0.95."
         )
+    if target is not None and positive is None:
+        raise UserError("--target-sensitivity needs a positive class, which is the class that it refers to.")
 
 
-def threshold_for_sensitivity(
-    scores: np.ndarray, is_positive: np.ndarray, groups: np.ndarray, target: float
-) -> float:
-    """The highest threshold (positive from there up) that reaches `target` both by image and by patient."""
-    is_positive = np.asarray(is_positive, bool)
-    scores = np.asarray(scores, float)[is_positive]
-    patient, names = pd.factorize(np.asarray(groups)[is_positive])
-    require_enough_positives(len(names), target, "the data")
-    order = np.argsort(scores)
-    weights = 1 / np.bincount(patient)[patient[order]]
-    patients_missed = (np.cumsum(weights) - weights + 1) / (len(names) + 1)
-    images_missed = np.arange(len(scores)) / len(scores)
-    allowed = np.maximum(patients_missed, images_missed) <= 1 - target + ROUNDING
-    return float(scores[order][allowed][-1])
+def _between(low: float, high: float) -> float:
+    """Halfway in log odds, which treats scores near 0 and near 1 alike."""
+    middle = float(expit(logit(np.clip([low, high], 1e-9, 1 - 1e-9)).mean()))
+    return middle if low < middle < high else (low + high) / 2
 
 
-def deployed_threshold(folder: StudyFolder, arm: str, train_set: str = "") -> float | None:
-    """From every out-of-fold prediction of the arm. None if it has no target, or no prediction yet.
+def _youden(scores: np.ndarray, is_positive: np.ndarray) -> float:
+    """Where sensitivity plus specificity is highest. Of several such places, the middle one."""
+    values, place = np.unique(scores, return_inverse=True)
+    if len(values) == 1:
+        return float(values[0])
+    steps = np.where(is_positive, -1 / is_positive.sum(), 1 / (~is_positive).sum())
+    index = np.bincount(place, steps).cumsum()[:-1]
+    best = np.flatnonzero(index >= index.max() - 1e-9)
+    at = best[(len(best) - 1) // 2]
+    return _between(values[at], values[at + 1])
 
-    In an external study these are the held-out images of `train_set`, or of every training set.
+
+def _by_sensitivity(scores: np.ndarray, is_positive: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The thresholds that reach each of TARGETS on new patients, on average.
+
+    Of n independent positives, a new one falls below the k-th lowest with the chance k / (n + 1). Images of
+    one patient are not independent, so n is their number divided by the design effect of their ranks.
     """
-    target, positive = folder.record.arms[arm].train.target_sensitivity, folder.record.positive
-    if target is None or positive is None:
-        return None
-    table = folder.predictions(arm=arm)
-    if "train_set" in table:
-        table = table[
-            (table["train_set"] == table["test_set"]) & table["train_set"].eq(train_set or table["train_set"])
-        ]
-    if table.empty:
-        return None
-    is_positive = (table["label"] == positive).to_numpy()
-    require_enough_positives(table["group"][is_positive].nunique(), target, f"what {folder.path} has tested")
-    return threshold_for_sensitivity(
-        table[f"p_{positive}"].to_numpy(), is_positive, table["group"].to_numpy(), target
-    )
+    found, missed = scores[is_positive], 1 - TARGETS
+    ranks = pd.Series(found).rank() - (len(found) + 1) / 2
+    design_effect = (ranks.groupby(groups[is_positive]).sum() ** 2).sum() / max((ranks**2).sum(), ROUNDING)
+    shares = missed - (0.5 - missed) * max(design_effect, 1) / len(found)
+    thresholds = np.quantile(np.sort(found), np.clip(shares, 0, 1), method="hazen")
+    # A target too high for so few positives gets what is to be had at no cost in specificity.
+    below = scores[scores < found.min()]
+    if len(below):
+        thresholds[shares * len(found) < 0.5 - 1e-9] = _between(below.max(), found.min())
+    return thresholds

@@ -1,7 +1,6 @@
 """Whether a model's probability rises with the grade of disease. The patient is the unit throughout."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,17 +8,14 @@ import pandas as pd
 from scipy import stats
 
 from tfcyto.analysis.intervals import ALPHA, Estimate
+from tfcyto.analysis.pooling import pool
+from tfcyto.analysis.rule_words import aggregate_words
 from tfcyto.analysis.verdict import holm
-from tfcyto.errors import UserError, count, did_you_mean, some_of
-from tfcyto.tables import fold
+from tfcyto.data.grades import in_given_order, known_order
+from tfcyto.errors import UserError, count, some_of
 
 # Up to this many patients, the normal approximation gives way to permutations.
 FEW_PATIENTS, PERMUTATIONS = 60, 9999
-SCALES = (
-    ("0", "i", "ii", "iii", "iv", "v", "vi"),
-    ("none", "minimal", "mild", "moderate", "severe", "critical"),
-    ("normal", "minimal", "mild", "moderate", "severe", "critical"),
-)
 
 
 @dataclass(frozen=True)
@@ -73,33 +69,15 @@ class Severity:
 
     @property
     def caption(self) -> str:
-        return f"The mean probability of '{self.positive}' in each stratum, with its 95% CI over patients."
+        return f"The mean of the patients' scores for '{self.positive}' in each stratum, with its 95% CI."
 
 
 def order_strata(present: Sequence[str], order: Sequence[str] = ()) -> list[str]:
-    """Mildest first. Names are never sorted by the alphabet, which would put 'critical' before 'mild'."""
-    by_folded = {fold(name): name for name in present}
+    """Mildest first."""
     if order:
-        wanted = [fold(name) for name in order]
-        if unknown := [name for name in order if fold(name) not in by_folded]:
-            raise UserError(
-                f"--order: no image is in the stratum '{unknown[0]}'. {did_you_mean(unknown[0], present)}"
-            )
-        if len(set(wanted)) < len(wanted):
-            raise UserError(f"--order names a stratum twice: {some_of(order, 30)}.")
-        return [by_folded[name] for name in wanted]
-    if len(present) < 2:
-        return list(present)
-    numbered = [re.fullmatch(r"(-?|\D+?)(\d+(?:[.,]\d+)?)(\D*)", name) for name in by_folded]
-    parts = [(re.sub(r"[\s_-]", "", m[1] + m[3]), float(m[2].replace(",", ".")), m[1]) for m in numbered if m]
-    if len(parts) == len(present) and len({words for words, _, _ in parts}) == 1:
-        grades = [-number if before == "-" else number for _, number, before in parts]
-        if len(set(grades)) == len(grades):
-            return [name for _, name in sorted(zip(grades, by_folded.values(), strict=True))]
-    words = [name.rpartition(" ") for name in by_folded]
-    for scale in SCALES:
-        if len({before for before, _, _ in words}) == 1 and all(last in scale for _, _, last in words):
-            return sorted(present, key=lambda name: scale.index(fold(name).rpartition(" ")[2]))
+        return in_given_order(present, order, "--order")
+    if (known := list(present) if len(present) < 2 else known_order(present)) is not None:
+        return known
     raise UserError(
         f"The order of the strata {some_of(map(repr, present), 30)} cannot be told from their names. "
         "Give them mildest first, as --order FIRST,SECOND,THIRD. Any that it does not name are left out."
@@ -144,10 +122,18 @@ def summarise(
     positive: str,
     excluded: pd.DataFrame,
     notes: list[str],
+    aggregates: Mapping[str, str],
 ) -> Severity:
     """`images` has path, group and stratum. `scores` has the same rows, and a column for each curve."""
     grades = pd.Series(pd.Index(strata).get_indexer(images["stratum"]), images.index).groupby(images["group"])
-    worst, by_patient = grades.max(), scores.groupby(images["group"]).mean()
+    worst, numbers = grades.max(), grades.ngroup().to_numpy()
+    by_patient = pd.DataFrame(
+        {name: pool(own.to_numpy(), numbers, aggregates[name]) for name, own in scores.items()}
+    )
+    curves_by = pd.Series(aggregates).groupby(aggregates, sort=False).groups
+    for aggregate, names in curves_by.items():
+        start = f"For {some_of(names)}, a" if len(curves_by) > 1 else "A"
+        notes = [*notes, f"{start} patient's score is {aggregate_words([aggregate])}."]
     if mixed := int((grades.min() < worst).sum()):
         notes = [*notes, f"In several strata, and counted in the worst: {count(mixed, 'patient')}."]
     if worst.nunique() < 2:

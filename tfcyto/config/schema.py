@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from tfcyto.config.aggregates import AUTO, spell_aggregate
+
 Metric = Literal[
     "auc",
     "accuracy",
@@ -60,7 +62,8 @@ class DataSettings(Section):
     exact_ids: bool = False  # ids such as 001 and 1 are different people
     classes: dict[str, Names] | None = None
     positive: Name = None
-    aggregate: Annotated[str, AnyCase] = "mean"
+    grades: Names = []  # the classes, mildest first
+    aggregate: str = AUTO
     exclude: Names = []
     image_size: int = Field(default=224, ge=16, le=2048)
     equalize: Annotated[Equalize, AnyCase] = "none"
@@ -73,11 +76,7 @@ class DataSettings(Section):
     @field_validator("aggregate")
     @classmethod
     def _known_aggregate(cls, value: str) -> str:
-        if top := re.fullmatch(r"top[-_ ]?([1-9]\d*)", value):
-            return f"top{top[1]}"
-        if value not in ("mean", "max"):
-            raise ValueError("expected mean, max, or the mean of the highest few, such as top5")
-        return value
+        return spell_aggregate(value)
 
     @field_validator("group_pattern")
     @classmethod
@@ -177,10 +176,6 @@ class TrainSettings(Section):
         if self.weight_decay is not None:
             return self.weight_decay
         return 0.01 if self.optimizer == "adamw" else 0.0
-
-    @property
-    def needs_validation(self) -> bool:
-        return self.patience is not None or self.target_sensitivity is not None
 
 
 class SplitSettings(Section):

@@ -38,12 +38,17 @@ class Grouping:
 def group_images(
     source: Source, settings: DataSettings, labels: pd.Series, fields: Fields | None, notes: list[str]
 ) -> Grouping:
-    """A column of patients rules, whatever the settings name: what they name is then kept whole as well."""
+    """A column of patients rules, whatever the settings name: what they name is then kept whole as well.
+
+    Only `group: none` sets it aside, which is how the papers' splits are reproduced.
+    """
     named = _named_grouping(source, settings, fields)
     heading = find_patient_column(source.rows)
     if named and named.name and (named.name == heading or repeats_label(named.ids, labels)):
         return named
-    if heading:
+    if heading and named and not named.name:
+        notes.append(f"With group: none, the column '{heading}' is not used, and its patients can be split.")
+    elif heading:
         ids = patient_cells(source.rows[heading], exact=settings.exact_ids)
         if named is None:
             notes.append(f"Images are grouped by the column '{heading}': no patient is split between parts.")
@@ -51,7 +56,7 @@ def group_images(
         if ids[ids != ""].nunique() > 1 and not repeats_label(ids, labels):
             if named.name in patient_columns(source.rows):
                 return replace(named, together=ids)
-            also = f" Images that share a value of {named.name} stay together too." if named.name else ""
+            also = f" Images that share a value of {named.name} stay together too."
             notes.append(
                 f"The column '{heading}' names the patients, so no patient is split between parts, and results by "
                 f"patient count these.{also} If that column does not hold patients, rename it."
@@ -126,4 +131,4 @@ def _by_patient(ids: pd.Series, heading: str, named: Grouping) -> Grouping:
     known = ids.mask(ids == "").groupby(named.ids)
     of_group = known.transform("first").where(known.transform("nunique") == 1, "(no id) " + named.ids)
     ids = ids.mask(ids == "", of_group).mask(named.ids == "", "")
-    return Grouping(ids, heading, named.ids if named.name else None)
+    return Grouping(ids, heading, named.ids)

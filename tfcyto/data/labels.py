@@ -1,6 +1,7 @@
 """From the labels in a table to a study's classes, and which class is the positive one."""
 
 import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -61,7 +62,7 @@ def positive_class(classes: list[str], chosen: str | None, source: Path, notes: 
 def guess_positive(classes: list[str]) -> str | None:
     named = [name for name in classes if fold(name) in POSITIVE_NAMES]
     # Of the classes 1 and 2, either may be the disease.
-    coded_from_one = sorted(classes) == ["1", "2"]
+    coded_from_one = sorted(map(fold, classes)) == ["1", "2"]
     return named[0] if len(named) == 1 and not coded_from_one else None
 
 
@@ -92,3 +93,15 @@ def _merge(
             elif (first := class_of.setdefault(by_folded[fold(member)], name)) != name:
                 raise UserError(f"data.classes puts the label '{member}' in both '{first}' and '{name}'.")
     return class_of
+
+
+def class_finder(classes: Sequence[str], merged: Mapping[str, Sequence[str]] | None) -> Callable[[str], str]:
+    """Gives a label's class as the study did, or "". A class's own name counts unless it is another's label."""
+    names = {fold(name): name for name in classes}
+    class_of = names | {
+        fold(label): names[fold(name)]
+        for name, labels in (merged or {}).items()
+        for label in labels
+        if fold(name) in names
+    }
+    return lambda label: class_of.get(fold(label), "")

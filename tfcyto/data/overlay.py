@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 OPACITY = 0.55
+LEAST_MAP_SIDE = 4  # cells
 
 
 def is_empty(raw_map: np.ndarray) -> bool:
@@ -16,6 +17,16 @@ def overlay(image: np.ndarray, raw_map: np.ndarray) -> np.ndarray:
     if is_empty(raw_map):
         return image
     heat = cv2.resize((raw_map / raw_map.max()).astype(np.float32), image.shape[1::-1])
-    colours = cv2.applyColorMap(cv2.convertScaleAbs(heat, alpha=255), cv2.COLORMAP_TURBO)
     share = OPACITY * np.minimum(1, 3 * heat)
-    return cv2.blendLinear(cv2.cvtColor(colours, cv2.COLOR_BGR2RGB), image, share, 1 - share)
+    return cv2.blendLinear(_colours(heat), image, share, 1 - share)
+
+
+def colour_bar(width: int = 160, height: int = 12) -> np.ndarray:
+    """The overlay's colours, from 0 on the left to a map's peak."""
+    return _colours(np.tile(np.linspace(0, 1, width), (height, 1)))
+
+
+def _colours(heat: np.ndarray) -> np.ndarray:
+    # Viridis is even in lightness, so it reads the same in grey print and with colour blindness.
+    colours = cv2.applyColorMap(cv2.convertScaleAbs(heat, alpha=255), cv2.COLORMAP_VIRIDIS)
+    return cv2.cvtColor(colours, cv2.COLOR_BGR2RGB)

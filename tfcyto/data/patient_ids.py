@@ -82,7 +82,9 @@ def same_patients(ids: Iterable[str]) -> list[list[str]]:
     known = set(keys.values())
     people = defaultdict(list)
     unbroken = {
-        key: joined for text, key in keys.items() if (joined := patient_key("".join(_parts(text)))) in known
+        key: joined
+        for text, key in keys.items()
+        if "-" in key and (joined := patient_key("".join(_parts(text)))) in known
     }
     for text, key in keys.items():
         people[unbroken.get(key, key)].append(spellings[text])

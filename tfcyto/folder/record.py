@@ -1,12 +1,13 @@
-"""What a study folder stores about the study and about each fit. docs/study-folder.md is the reference."""
+"""What a study folder stores about the study and about each fit. docs/studies.md is the reference."""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from tfcyto.config.aggregates import AUTO, MEAN
 from tfcyto.config.schema import Arm, Settings
 
-FORMAT = 1
+FORMAT = 2
 
 # holdout: drawn anew for each repeat. given: the manifest's split, the same for all. final: no test part.
 Design = Literal["kfold", "holdout", "given", "external", "final"]
@@ -43,6 +44,7 @@ class StudyRecord(Stored):
     settings: Settings  # with every default filled in; `arms` rule over its model and train
     arms: dict[str, Arm]
     weights: dict[str, str] = {}  # each arm's starting weights, as the hash of their file
+    calibrated: bool = True  # a study begun in format 1 is not, so that all its fits stay comparable
     notes: list[str] = []  # what the user was told about the data and its splits
     runs: list[Run] = []
     defaults: dict[str, Any] = {}  # of the release that began the study; they rule when it resumes
@@ -63,6 +65,19 @@ class StudyRecord(Stored):
     def planned_fits(self) -> int:
         repeats = 0 if self.design == "final" else self.settings.split.repeats
         return len(self.arms) * len(self.train_sets) * repeats * self.folds
+
+
+def from_format_1(stored: dict[str, Any]) -> None:
+    """Format 1 wrote its default, the mean, as if the study file had named it."""
+    settings = stored["settings"]
+    for data in (
+        settings["data"],
+        *settings["datasets"].values(),
+        stored.get("defaults", {}).get("data", {}),
+    ):
+        if data.get("aggregate") == MEAN:
+            data["aggregate"] = AUTO
+    stored |= {"format": FORMAT, "calibrated": False}
 
 
 class FitKey(Stored):
@@ -89,7 +104,7 @@ class FitResult(FitKey):
     error: str = ""
     epochs: int = 0
     best_epoch: int | None = None  # the one kept: the lowest validation loss with early stopping, or the last
-    threshold: float | None = None
+    threshold: float | None = None  # for images, with a target sensitivity
     train_loss: float | None = None  # as it ran: on augmented batches, while the weights changed
     train_accuracy: float | None = None
     validation_loss: float | None = None

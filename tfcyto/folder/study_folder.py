@@ -15,11 +15,14 @@ from ruamel.yaml import YAML, YAMLError
 
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, safe_name
-from tfcyto.folder.record import FORMAT, FitKey, FitResult, StudyRecord
+from tfcyto.folder.record import FORMAT, FitKey, FitResult, StudyRecord, from_format_1
 
 RECORD = "study.yaml"
 RESULT, MODEL, HISTORY = "result.json", "model.keras", "history.csv"
 PREDICTIONS, VALIDATION_PREDICTIONS = "predictions.csv", "validation_predictions.csv"
+NETWORK_OUTPUTS, CALIBRATION = "network_outputs.npz", "calibration.json"
+WHOLE_SLIDES = "whole_slides"
+SLIDE_COLUMNS = ["dataset", "slide", "group", "block", "diagnosis", "fingerprint"]
 GABOR_FILTERS, GALLERY_MAPS = "gabor_filters.npz", "gallery_maps.npz"
 HISTORY_COLUMNS = [
     "epoch",
@@ -59,8 +62,10 @@ class StudyFolder:
                 raise UserError(
                     f"{path} was made by a newer tfcyto (format {stored['format']}). Upgrade tfcyto."
                 )
+            if isinstance(stored, dict) and stored.get("format") == 1:
+                from_format_1(stored)
             self.record = StudyRecord.model_validate(stored)
-        except (YAMLError, ValidationError) as error:
+        except (YAMLError, ValidationError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path / RECORD} is damaged or was edited: {error}") from None
 
     @functools.cached_property
@@ -151,6 +156,36 @@ class StudyFolder:
             if result.status == "done"
         }
         return {key: file for key, file in files.items() if file.is_file()}
+
+    def tested_blocks(self, key: FitKey) -> frozenset[str]:
+        """The blocks that a fit was tested on, and learnt nothing from."""
+        if key.is_final:
+            return frozenset()
+        rows = self._block_roles
+        rows = rows[(rows["repeat"] == key.repeat) & (rows["fold"] == key.fold)]
+        if key.train_set:
+            rows = rows[rows["train_set"] == key.train_set]
+        learnt = rows["role"].isin(["train", "validation"])
+        return frozenset(rows["block"][rows["role"] == "test"]) - frozenset(rows["block"][learnt])
+
+    @functools.cached_property
+    def _block_roles(self) -> pd.DataFrame:
+        rows = self.splits().merge(self.images[["path", "block"]], on="path")
+        return rows.drop(columns=["path", "group"]).drop_duplicates()
+
+    def whole_slides(self) -> pd.DataFrame:
+        """SLIDE_COLUMNS, for the slides that the study's tiles were cut from. A diagnosis is a class, or empty."""
+        file = self.path / WHOLE_SLIDES / "slides.csv"
+        return (
+            pd.read_csv(file, dtype=str, na_filter=False)
+            if file.is_file()
+            else pd.DataFrame(columns=SLIDE_COLUMNS)
+        )
+
+    def slide_scores_file(self, arm: str, dataset: str, slide: str) -> Path:
+        """Holds `probabilities` of all the slide's tiles, and the `fold` that held it out: 0 if all did."""
+        names = map(safe_name, filter(None, [arm, dataset]))
+        return self.path.joinpath(WHOLE_SLIDES, *names, f"{safe_name(slide)}.npz")
 
     def gabor_filters(self, arm: str) -> tuple[np.ndarray, np.ndarray] | None:
         """The first fit's kernels (height, width, in, out) before and after training, if the arm has them."""

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from tfcyto.data.overlay import LEAST_MAP_SIDE
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError, did_you_mean
 from tfcyto.models.layers import GRADCAM_LAYER, PATCH_LAYER
@@ -68,10 +69,12 @@ class Engine:
                 f"The network has no layer '{name}' with a map to show. {did_you_mean(name, choices)} "
                 "`tfcyto gradcam --list-layers` lists them all."
             )
-        if name is None and self._side(self.model.get_layer(GRADCAM_LAYER)) == 1:
-            # With very small images the last map is one cell, so take the last stage that has more.
-            stages = (layer for layer in self.model.layers if isinstance(layer, keras.layers.Identity))
-            return next((layer.name for layer in list(stages)[::-1] if self._side(layer) > 1), GRADCAM_LAYER)
+        if name is None and self._side(self.model.get_layer(GRADCAM_LAYER)) < LEAST_MAP_SIDE:
+            # With small images the last map is too coarse to point at anything, so take an earlier stage.
+            stages = [layer for layer in self.model.layers if isinstance(layer, keras.layers.Identity)]
+            return next(
+                (each.name for each in stages[::-1] if self._side(each) >= LEAST_MAP_SIDE), GRADCAM_LAYER
+            )
         return name or GRADCAM_LAYER
 
     def _side(self, layer: keras.Layer) -> int:

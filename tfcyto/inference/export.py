@@ -13,6 +13,8 @@ import cv2
 import numpy as np
 
 from tfcyto import __version__
+from tfcyto.analysis.rule import Rule
+from tfcyto.analysis.rule_words import aggregate_words
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError, count
@@ -96,6 +98,7 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
 
 def _describe(predictor: Predictor) -> dict[str, Any]:
     card, size = predictor.card, predictor.card.preprocessing.image_size
+    judge = predictor.judge
     clahe = f"cv2.createCLAHE({CLAHE_CLIP_LIMIT}, {CLAHE_GRID})"
     equalizer = {"histogram": "cv2.equalizeHist", "clahe": clahe}.get(card.preprocessing.equalize)
     return {
@@ -105,7 +108,20 @@ def _describe(predictor: Predictor) -> dict[str, Any]:
         + (f" Then apply {equalizer} to the Y of YCrCb." if equalizer else ""),
         "output": f"{OUTPUT}: float32, N × {len(card.classes)}, in the order of classes",
         "models": len(predictor.members),
-        **card.model_dump(mode="json", exclude={"training_hashes", "format"}),
+        **card.model_dump(mode="json", exclude={"training_hashes", "threshold_slides", "format", "rules"}),
+        "class_weights": judge.rules(judge.new).class_weights,
+        "patient": _rule(judge.patient_rule(judge.new), judge.target),
+        "slide": _rule(judge.slide_rule((card.positive,)), judge.target)
+        if card.tiling and card.positive
+        else None,
+    }
+
+
+def _rule(rule: Rule, target: float | None) -> dict[str, Any]:
+    return {
+        "aggregate": rule.aggregate,
+        "score": aggregate_words([rule.aggregate]),
+        "threshold": rule.threshold(target),
     }
 
 
@@ -129,7 +145,12 @@ def _serving_function(predictor: Predictor) -> tuple[Any, list[Any]]:
         shares += [1 / len(predictor.sources) / len(source.members)] * len(source.members)
 
     def serve(images: Any) -> dict[str, Any]:
-        votes = [share * tf.nn.softmax(model(images)) for model, share in zip(models, shares, strict=True)]
+        votes = []
+        for model, share, member in zip(models, shares, predictor.members, strict=True):
+            logits = model(images)
+            if calibration := member.card.rules.calibration:
+                logits = calibration.scale * logits + tf.constant(calibration.shifts, tf.float32)
+            votes.append(share * tf.nn.softmax(logits))
         return {OUTPUT: tf.add_n(votes)}
 
     signature = [tf.TensorSpec(models[0].input_shape, tf.float32, name=INPUT)]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +11,19 @@ import pandas as pd
 from tfcyto import console
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.cache import ImageCache
+from tfcyto.data.grouping import groups_from_paths
 from tfcyto.data.images import IMAGE_SUFFIXES
-from tfcyto.data.manifest import NO_PATIENT, groups_from_paths
-from tfcyto.data.sources import PATIENT_HEADINGS, Source, read_source
+from tfcyto.data.patient_ids import check_spellings, find_patient_column, read_patients
+from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import is_clutter
 from tfcyto.inference.members import Identity
 from tfcyto.inference.predictor import Pixels, Predictor, Route
 from tfcyto.models.card import ModelCard
-from tfcyto.tables import TABLE_SUFFIXES, find_column, fold, require_column, unify_spellings
+from tfcyto.tables import TABLE_SUFFIXES, find_column, fold, fold_text, require_column, unify_spellings
 
 SCALE_TOLERANCE = 0.15
+EXACT_IDS = "add --exact-ids"
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,23 @@ class Reading:
     label: str | None = None
     group: str | None = None
     new_patients: bool = False  # ids that equal the study's are other people
+    exact_ids: bool = False  # ids such as 001 and 1 are different people
     any_scale: bool = False
 
 
 @dataclass(frozen=True)
 class Inputs:
-    table: pd.DataFrame  # path, file, given_label, label (one of the model's classes), group, pixel_hash
+    table: (
+        pd.DataFrame
+    )  # path, file, given_label, label (one of the model's classes), group, tile, pixel_hash
+    identities: list[Identity]
     routes: list[Route]
     pixels: Pixels
 
     def part(self, start: int, stop: int) -> "Inputs":
         return Inputs(
             self.table[start:stop],
+            self.identities[start:stop],
             self.routes[start:stop],
             lambda form, rows: self.pixels(form, rows + start),
         )
@@ -50,30 +57,28 @@ class Inputs:
 
 def load_inputs(paths: Sequence[Path], predictor: Predictor, cache: ImageCache, reading: Reading) -> Inputs:
     """Check and decode every image, and settle which models answer for it. Unknown cells are empty."""
-    study = next((source.data for source in predictor.sources if source.data), DataSettings())
+    study = next((source.cohort.data for source in predictor.sources if source.cohort), DataSettings())
+    reading = replace(reading, exact_ids=reading.exact_ids or study.exact_ids)
     tables = [_list(Path(path), len(paths) > 1, predictor, study, reading) for path in paths]
     table = pd.concat(tables, ignore_index=True).fillna("")
     table = _each_once(table)
-    table["group"] = unify_spellings(table["group"])
-    merged = {fold(label): fold(name) for name, labels in (study.classes or {}).items() for label in labels}
-    class_of = {fold(name): name for name in predictor.classes}
-    class_of |= {label: class_of[name] for label, name in merged.items() if name in class_of}
-    table["label"] = table["given_label"].map(lambda label: class_of.get(fold(label), ""))
+    check_spellings([] if reading.exact_ids else table["group"].unique(), some_of(paths), way_on=EXACT_IDS)
+    table["group"] = unify_spellings(table["group"], fold_text)
+    labels = table["given_label"]
+    table["label"] = labels.map({label: predictor.judge.class_of(label) for label in labels.unique()})
 
     files = list(table["file"])
     facts, pixels = cache.load(files, [member.card.preprocessing for member in predictor.members])
     table["pixel_hash"] = facts["pixel_hash"].mask(facts["blank"], "")
     groups = [""] * len(table) if reading.new_patients else table["group"]
-    routes = [
-        predictor.route(Identity(*known))
-        for known in zip(facts["pixel_hash"], facts["blank"], files, groups, strict=True)
-    ]
+    images = list(map(Identity, facts["pixel_hash"], facts["blank"], files, groups))
+    routes = predictor.routes(images, list(table["group"]), reading.exact_ids)
     if held_out := sum(route.held_out for route in routes):
         console.note(
             f"{held_out:,} of {count(len(routes), 'image')} are the study's own, or share a patient id with it. "
             "Each is answered only by the models that held that patient out."
         )
-    return Inputs(table, routes, lambda form, rows: pixels[form][rows])
+    return Inputs(table, images, routes, lambda form, rows: pixels[form][rows])
 
 
 def _list(
@@ -87,6 +92,8 @@ def _list(
             raise UserError(f"{path}: there is no such file or folder.")
         source = read_source(path, reading.label or "label")
     rows = source.rows
+    for text in source.notes:
+        console.note(text)
     if passed_over := source.passed_over + _loose_files(source):
         console.note(f"Not images, and passed over in {path}: {some_of(passed_over)}.")
     if (rows["path"] == "").any():
@@ -94,19 +101,16 @@ def _list(
     if not reading.any_scale:
         for card in {_scale(member.card): member.card for member in predictor.members}.values():
             _check_scale(source, card)
-    label = (
-        require_column(rows, reading.label, source.path)
-        if reading.label
-        else find_column(rows, study.label, "label")
-    )
+    label = source.label_column(reading.label) if reading.label else find_column(rows, study.label, "label")
     # Two folders may each hold a 001.png.
     prefix = source.root if is_one_of_many else Path()
     return pd.DataFrame(
         {
             "path": rows["path"].map(lambda name: (prefix / name).as_posix()),
             "file": source.files(rows["path"]),
-            "given_label": rows[label] if label else "",
-            "group": _groups(source, study, reading.group),
+            "given_label": read_labels(rows[label]) if label else "",
+            "group": _groups(source, study, reading),
+            "tile": bool(all(find_column(rows, name) for name in ("slide", "x", "y", "tile_size"))),
         }
     )
 
@@ -137,17 +141,20 @@ def _loose_files(source: Source) -> list[str]:
     return [file.name for file in files if file.suffix.lower() not in ordinary]
 
 
-def _groups(source: Source, study: DataSettings, column: str | None) -> pd.Series | str:
-    rows = source.rows
+def _groups(source: Source, study: DataSettings, reading: Reading) -> pd.Series | str:
+    rows, column = source.rows, reading.group
     if column and fold(column) == "none":
         return ""
-    if column:
-        heading: str | None = require_column(rows, column, source.path)
-    elif study.group_pattern and rows["path"].map(re.compile(study.group_pattern).search).notna().any():
-        return groups_from_paths(source, study.group_pattern)
-    else:
-        heading = find_column(rows, *filter(None, [study.group]), *PATIENT_HEADINGS, "group")
-    return rows[heading].mask(rows[heading].str.casefold().isin(NO_PATIENT), "") if heading else ""
+    heading = require_column(rows, column, source.path) if column else find_patient_column(rows)
+    pattern = study.group_pattern
+    if not heading and pattern and rows["path"].map(re.compile(pattern).search).notna().any():
+        return groups_from_paths(source, pattern)
+    heading = heading or find_column(rows, *filter(None, [study.group]), "group")
+    return (
+        read_patients(rows[heading], source.path, exact=reading.exact_ids, way_on=EXACT_IDS)
+        if heading
+        else ""
+    )
 
 
 def _scale(card: ModelCard) -> tuple[float | None, int | None, str | None]:

@@ -1,13 +1,12 @@
 """What `--model` names, and which of its saved models may answer for an image. No Keras here."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
-
-from tfcyto.analysis.thresholds import deployed_threshold
 from tfcyto.config.schema import DataSettings
+from tfcyto.data.patient_ids import match_patients
 from tfcyto.errors import UserError, did_you_mean, some_of
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder, is_study
@@ -30,41 +29,77 @@ class Identity:
     blank: bool = False
     file: Path | None = None
     group: str = ""
+    block: str | None = None  # if it is known already
 
 
 @dataclass(frozen=True)
 class Choice:
     members: tuple[Member, ...]
-    threshold: float | None
+    key: FitKey | None = None  # the fit whose own rules apply; with none, the study's
     held_out: bool = False  # the study knows the image or its patient, and these members were tested on it
     seen: bool = False  # these members were trained on it or on its patient
+
+
+class Cohort:
+    """The images that a study's models could have been trained on, by block: what its splits keep whole."""
+
+    def __init__(self, folder: StudyFolder, train_set: str) -> None:
+        self.folder, images = folder, folder.images
+        self.data: DataSettings = (
+            folder.record.settings.datasets.get(train_set) or folder.record.settings.data
+        )
+        self.own = own = images[images["dataset"] == train_set] if train_set else images
+        self._images = images[images["block"].isin(own["block"])]
+        self._by_hash = self._images.groupby("pixel_hash").indices
+        self._blocks, self._paths = self._images["block"].tolist(), self._images["path"].tolist()
+        ids = own["group"].str.removeprefix(f"{train_set}/" if train_set else "")
+        grouped = folder.record.datasets[train_set].grouped_by
+        self._by_group = dict(zip(ids, own["block"], strict=True)) if grouped else {}
+        self._known_blocks = frozenset(self._blocks)
+        self._spelling: dict[str, str | None] = {}
+        self.tested_blocks = functools.cache(folder.tested_blocks)
+
+    def learn_spellings(self, ids: Iterable[str], exact: bool = False) -> None:
+        """Match ids with the study's, which may have other zeros or punctuation. All at once is quicker."""
+        if new := set(ids) - set(self._spelling):
+            self._spelling |= dict.fromkeys(new) | match_patients(new, self._by_group, exact=exact)
+
+    def block_of(self, image: Identity) -> str | None:
+        if image.block in self._known_blocks:
+            return image.block
+        rows = self._by_hash.get(image.pixel_hash, ())
+        if len(rows) and not image.blank:
+            return self._blocks[rows[0]]
+        if len(rows) and image.file and (block := self._by_file.get(image.file.resolve())):
+            return block
+        self.learn_spellings([image.group])
+        return self._by_group.get(self._spelling[image.group])
+
+    @functools.cached_property
+    def _by_file(self) -> dict[Path, str]:
+        files = self.folder.image_files(self._paths)
+        return {file.resolve(): block for file, block in zip(files, self._blocks, strict=True)}
 
 
 class SingleModel:
     """A saved model. While it lies in its study folder, that tells which patients it has seen."""
 
     def __init__(self, path: Path) -> None:
-        card = read_card(path)
-        self.members: tuple[Member, ...] = (Member(path, card),)
-        self.threshold = card.threshold
+        card, key, here = read_card(path), None, path.resolve()
         self._hashes = frozenset(card.training_hashes)
-        self._cohort: Cohort | None = None
-        here = path.resolve()
+        self.cohort: Cohort | None = None
         if study := next(filter(is_study, here.parents[:5]), None):
             folder = StudyFolder(study)
-            for key, file in (folder.models() | folder.models(final=True)).items():
-                if file == here:
-                    self._cohort, self._key = Cohort(folder, key.train_set), key
-
-    @property
-    def data(self) -> DataSettings | None:
-        return self._cohort.data if self._cohort else None
+            files = folder.models() | folder.models(final=True)
+            if key := next((each for each, file in files.items() if file == here), None):
+                self.cohort = Cohort(folder, key.train_set)
+        self.members: tuple[Member, ...] = (Member(path, card, key),)
 
     def choose(self, image: Identity) -> Choice:
-        seen = image.pixel_hash in self._hashes and not image.blank
-        if self._cohort and (block := self._cohort.block_of(image)):
-            seen = block not in self._cohort.tested_blocks(self._key)
-        return Choice(self.members, self.threshold, seen=seen)
+        seen, key = image.pixel_hash in self._hashes and not image.blank, self.members[0].key
+        if self.cohort and key and (block := self.cohort.block_of(image)):
+            seen = block not in self.cohort.tested_blocks(key)
+        return Choice(self.members, key, seen=seen)
 
 
 class StudyModels:
@@ -88,69 +123,20 @@ class StudyModels:
                 f"{folder.path} has no saved model of the arm '{arm}'. Let the study finish a fit with "
                 "keep_models set to first or all, or train a model to deploy with `tfcyto train --final`."
             )
-        self.threshold = deployed_threshold(folder, arm, train_set)
-        if self.threshold is None:
-            self.threshold = self.members[0].card.threshold
-        self._cohort = Cohort(folder, train_set)
-        self.data: DataSettings | None = self._cohort.data
+        self.cohort = Cohort(folder, train_set)
         self._for_block = functools.cache(self._choose_for_block)
 
     def choose(self, image: Identity) -> Choice:
-        return self._for_block(self._cohort.block_of(image))
+        return self._for_block(self.cohort.block_of(image))
 
     def _choose_for_block(self, block: str | None) -> Choice:
         if block is None:
-            return Choice(self.members, self.threshold)
-        unaware = tuple(each for each in self._folds if block in self._cohort.tested_blocks(each.key))
-        if not unaware:
-            return Choice(self.members, self.threshold, seen=True)
-        # The study's own threshold was set on these very images; each fold's was not.
-        thresholds = [each.card.threshold for each in unaware if each.card.threshold is not None]
-        return Choice(unaware, sum(thresholds) / len(thresholds) if thresholds else None, held_out=True)
-
-
-class Cohort:
-    """The images that a study's models could have been trained on, by block: what its splits keep whole."""
-
-    def __init__(self, folder: StudyFolder, train_set: str) -> None:
-        self._folder, images = folder, folder.images
-        self.data = folder.record.settings.datasets.get(train_set) or folder.record.settings.data
-        own = images[images["dataset"] == train_set] if train_set else images
-        self._images = images[images["block"].isin(own["block"])]
-        self._by_hash = self._images.groupby("pixel_hash").indices
-        self._blocks, self._paths = self._images["block"].tolist(), self._images["path"].tolist()
-        ids = own["group"].str.removeprefix(f"{train_set}/" if train_set else "").map(fold)
-        grouped = folder.record.datasets[train_set].grouped_by
-        self._by_group = dict(zip(ids, own["block"], strict=True)) if grouped else {}
-        self.tested_blocks = functools.cache(self._tested_blocks)
-
-    def block_of(self, image: Identity) -> str | None:
-        rows = self._by_hash.get(image.pixel_hash, ())
-        if len(rows) and not image.blank:
-            return self._blocks[rows[0]]
-        if len(rows) and image.file and (block := self._by_file.get(image.file.resolve())):
-            return block
-        return self._by_group.get(fold(image.group))
-
-    @functools.cached_property
-    def _by_file(self) -> dict[Path, str]:
-        files = self._folder.image_files(self._paths)
-        return {file.resolve(): block for file, block in zip(files, self._blocks, strict=True)}
-
-    @functools.cached_property
-    def _splits(self) -> pd.DataFrame:
-        return self._folder.splits().merge(self._images[["path", "block"]], on="path")
-
-    def _tested_blocks(self, key: FitKey) -> frozenset[str]:
-        if key.is_final:
-            return frozenset()
-        rows = self._splits
-        rows = rows[(rows["repeat"] == key.repeat) & (rows["fold"] == key.fold)]
-        if key.train_set:
-            rows = rows[rows["train_set"] == key.train_set]
-        tested = rows["role"] == "test"
-        learnt = rows["role"].isin(["train", "validation"])
-        return frozenset(rows["block"][tested]) - frozenset(rows["block"][learnt])
+            return Choice(self.members)
+        unaware = tuple(
+            each for each in self._folds if each.key and block in self.cohort.tested_blocks(each.key)
+        )
+        # The study's own thresholds were set on this very patient; each fold's were not.
+        return Choice(unaware, unaware[0].key, held_out=True) if unaware else Choice(self.members, seen=True)
 
 
 Models = SingleModel | StudyModels

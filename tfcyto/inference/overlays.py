@@ -12,16 +12,17 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from tfcyto import console
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.images import read_image
+from tfcyto.data.overlay import colour_bar
 from tfcyto.errors import UserError, count, did_you_mean
 from tfcyto.files import atomic, require_new
 from tfcyto.inference.gradcam import is_empty, overlay
 from tfcyto.inference.inputs import Inputs, Reading, load_inputs
 from tfcyto.inference.predict import in_chunks
 from tfcyto.inference.predictor import Predictor
-from tfcyto.tables import fold, write_csv
+from tfcyto.tables import fold, write_safe_csv
 
 INDEX = "gradcam.csv"
-PANEL, CAPTION, GAP = 160, 50, 12
+PANEL, CAPTION, GAP, BAR = 160, 50, 12, 24
 COLUMNS, ROWS = 4, 12
 
 
@@ -49,7 +50,7 @@ def write_overlays(
             for part in in_chunks(inputs, predictor)
             for row in _explain(predictor, part, out, wanted, layer)
         )
-    write_csv(index, out / INDEX)
+    write_safe_csv(index, out / INDEX)
     pages = range(0, len(index), COLUMNS * ROWS)
     for page, start in enumerate(pages, 1):
         rows = slice(start, start + COLUMNS * ROWS)
@@ -104,7 +105,7 @@ def _file_names(files: Iterable[Path]) -> list[str]:
 
 def _contact_sheet(index: pd.DataFrame, files: Iterable[Path], out: Path) -> Image.Image:
     width, height = 2 * PANEL + GAP, PANEL + CAPTION
-    size = (min(len(index), COLUMNS) * width + GAP, -(-len(index) // COLUMNS) * height + GAP)
+    size = (min(len(index), COLUMNS) * width + GAP, -(-len(index) // COLUMNS) * height + GAP + BAR)
     sheet = Image.new("RGB", size, "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.truetype(findfont("DejaVu Sans"), 12)
     for at, (row, file) in enumerate(zip(index.to_dict("records"), files, strict=True)):
@@ -122,6 +123,9 @@ def _contact_sheet(index: pd.DataFrame, files: Iterable[Path], out: Path) -> Ima
                 text = f"…{text[2:]}"
             colour = "#b00020" if line == 1 and row["empty"] else "black"
             draw.text((left, top + PANEL + 1 + 14 * line), text, fill=colour, font=font)
+    sheet.paste(Image.fromarray(colour_bar()), (GAP + 40, size[1] - BAR))
+    draw.text((GAP, size[1] - BAR - 1), "none", fill="black", font=font)
+    draw.text((GAP + 206, size[1] - BAR - 1), "the map's peak", fill="black", font=font)
     return sheet
 
 

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from tfcyto import console
-from tfcyto.analysis.metrics import aggregate_probabilities
 from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError, count
 from tfcyto.files import require_new
 from tfcyto.inference.inputs import Inputs, Reading, load_inputs
-from tfcyto.inference.predictor import Predictor, Route
+from tfcyto.inference.patients import judge_patients
+from tfcyto.inference.predictor import Predictor
+from tfcyto.inference.progress import Progress
 from tfcyto.inference.scores import rows_to_score, score_predictions
-from tfcyto.tables import write_csv
+from tfcyto.tables import write_safe_csv
 
 CHUNK_PIXELS = 512 * 224**2
 
@@ -23,26 +24,35 @@ CHUNK_PIXELS = 512 * 224**2
 @dataclass(frozen=True)
 class Predictions:
     images: pd.DataFrame  # path, prediction, p_<class>; then label, group and in_training where they apply
-    groups: pd.DataFrame | None  # group, prediction, p_<class>, images
+    groups: pd.DataFrame | None  # group, prediction, p_<class>, images, aggregate, threshold and more
     scores: pd.DataFrame | None  # level, metric, value, low, high, n
     remark: str = ""  # how to read the scores
+    rule: Sequence[str] = ()  # how patients were decided
 
 
 def predict_images(
-    predictor: Predictor, paths: Sequence[Path], reading: Reading | None = None, score: str = "all"
+    predictor: Predictor,
+    paths: Sequence[Path],
+    reading: Reading | None = None,
+    score: str = "all",
+    patient_threshold: float | None = None,
+    progress: Progress | None = None,
 ) -> Predictions:
     """`score`: `all` labelled images, refusing if the model was trained on any; the `unseen` ones; or `none`."""
+    predictor.judge.require_image_threshold()
+    if patient_threshold is not None and (predictor.positive is None or not 0 <= patient_threshold <= 1):
+        raise UserError("--patient-threshold needs a model with a positive class, and a value from 0 to 1.")
     with ImageCache() as cache:
         inputs = load_inputs(paths, predictor, cache, reading or Reading())
         seen = np.array([route.seen for route in inputs.routes])
         scored = rows_to_score(inputs.table, seen, predictor.classes, score)
         probabilities = np.concatenate(
-            [
-                predictor.probabilities_by_route(part.routes, part.pixels)
-                for part in in_chunks(inputs, predictor)
-            ]
+            [_ask(predictor, part, progress) for part in in_chunks(inputs, predictor)]
         )
-    table = pd.concat([inputs.table[["path"]], _answers(predictor, probabilities, inputs.routes)], axis=1)
+    table = inputs.table[["path"]].assign(
+        prediction=np.array(predictor.classes)[predictor.decisions(probabilities, inputs.routes)]
+    )
+    table[[f"p_{name}" for name in predictor.classes]] = probabilities
     for name in ("label", "group"):
         if (inputs.table[name] != "").any():
             table[name] = inputs.table[name]
@@ -52,10 +62,26 @@ def predict_images(
             f"The model was trained on {count(int(seen.sum()), 'image')} here, or on their patients, and will "
             "look better on those than on new ones. The column in_training marks them."
         )
-    groups = _by_group(predictor, probabilities, inputs) if "group" in table else None
-    if not scored.any():
-        return Predictions(table, groups, None)
-    return Predictions(table, groups, *score_predictions(predictor, table, inputs, np.flatnonzero(scored)))
+    groups, rule = (
+        judge_patients(predictor, table, inputs, scored, patient_threshold)
+        if "group" in table
+        else (None, [])
+    )
+    scores, remark = (
+        score_predictions(predictor, table, groups, inputs, scored) if scored.any() else (None, "")
+    )
+    return Predictions(table, groups, scores, remark, rule)
+
+
+def _ask(predictor: Predictor, part: Inputs, progress: Progress | None) -> np.ndarray:
+    def ask() -> np.ndarray:
+        return predictor.probabilities_by_route(part.routes, part.pixels)
+
+    images = part.table["pixel_hash"].mask(part.table["pixel_hash"] == "", part.table["path"])
+    models = [
+        [str(member.path) for choice in route.choices for member in choice.members] for route in part.routes
+    ]
+    return progress.once([list(images), models], ask) if progress else ask()
 
 
 def in_chunks(inputs: Inputs, predictor: Predictor) -> Iterator[Inputs]:
@@ -81,25 +107,5 @@ def output_files(out: Path) -> dict[str, Path]:
 def write_predictions(predictions: Predictions, out: Path) -> list[Path]:
     files = {name: file for name, file in output_files(out).items() if getattr(predictions, name) is not None}
     for name, file in files.items():
-        write_csv(getattr(predictions, name), file)
+        write_safe_csv(getattr(predictions, name), file)
     return list(files.values())
-
-
-def _answers(predictor: Predictor, probabilities: np.ndarray, routes: Sequence[Route]) -> pd.DataFrame:
-    table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in predictor.classes])
-    table.insert(0, "prediction", np.array(predictor.classes)[predictor.decisions(probabilities, routes)])
-    return table
-
-
-def _by_group(predictor: Predictor, probabilities: np.ndarray, inputs: Inputs) -> pd.DataFrame:
-    rows = np.flatnonzero(inputs.table["group"] != "")
-    if unknown := len(inputs.table) - len(rows):
-        console.note(
-            f"No patient is given for {count(unknown, 'image')}; the table of groups leaves them out."
-        )
-    names, first, numbers, sizes = np.unique(inputs.table["group"].to_numpy(str)[rows], True, True, True)
-    positive = predictor.classes.index(predictor.positive) if predictor.positive else None
-    means = aggregate_probabilities(probabilities[rows], numbers, positive, predictor.card.aggregate)
-    table = _answers(predictor, means, [inputs.routes[row] for row in rows[first]])
-    table.insert(0, "group", names)
-    return table.assign(images=sizes)

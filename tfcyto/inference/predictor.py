@@ -3,6 +3,7 @@
 Keras starts with the first answer, so that a mistake in the inputs is reported at once.
 """
 
+import copy
 import functools
 import itertools
 from collections import defaultdict
@@ -15,11 +16,11 @@ import cv2
 import numpy as np
 
 from tfcyto import console
-from tfcyto.analysis.metrics import decide
 from tfcyto.config.schema import Preprocessing
 from tfcyto.data.images import is_nearly_blank, pixel_hash, preprocess
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError, some_of
+from tfcyto.inference.judge import Judge
 from tfcyto.inference.members import Choice, Identity, Member, Models, open_models
 from tfcyto.models.card import ModelCard
 from tfcyto.tables import fold
@@ -40,7 +41,6 @@ class Route:
     """Which saved models answer for an image: a choice from each source."""
 
     choices: tuple[Choice, ...]
-    threshold: float | None
 
     @property
     def seen(self) -> bool:
@@ -50,6 +50,10 @@ class Route:
     def held_out(self) -> bool:
         return not self.seen and any(choice.held_out for choice in self.choices)
 
+    @property
+    def familiarity(self) -> tuple[bool, bool]:
+        return self.seen, self.held_out
+
 
 class Predictor:
     def __init__(
@@ -58,20 +62,31 @@ class Predictor:
         ensemble: str = "mean",
         tta: bool = False,
         threshold: float | None = None,
+        target_sensitivity: float | None = None,
+        aggregate: str | None = None,
     ) -> None:
         self.sources, self.ensemble, self.tta = list(sources), ensemble, tta
         self.members = [member for source in sources for member in source.members]
         self.classes, self.positive = self.members[0].card.classes, self.members[0].card.positive
         self._check(threshold)
-        self._fixed_threshold = threshold
-        # A threshold belongs to the scores that it was set on, not to a mixture with other models'.
-        self._keeps_thresholds = threshold is None and len(sources) == 1 and ensemble == "mean"
-        self.threshold = sources[0].threshold if self._keeps_thresholds else threshold
-        if self.threshold is None and any(source.threshold is not None for source in sources):
+        self.given_threshold = threshold
+        same_scores = len(sources) == 1 and ensemble == "mean" and not tta
+        self.judge = Judge(sources[0], same_scores, threshold, target_sensitivity, aggregate)
+        if self.judge.drops_threshold:
             console.warn(
-                "The models' own thresholds do not hold for this ensemble, so the likeliest class is "
-                "predicted. Give --threshold to set one."
+                "The model's own threshold was set for other scores than an ensemble or --tta gives, so an image "
+                "gets the likeliest class. Give --threshold to set one."
             )
+
+    def with_aggregate(self, aggregate: str | None) -> "Predictor":
+        other = copy.copy(self)
+        other.judge = self.judge.with_aggregate(aggregate)
+        return other
+
+    @property
+    def threshold(self) -> float | None:
+        """For a new image. With none, it gets the likeliest class."""
+        return self.judge.image_threshold(self.judge.new)
 
     @functools.cached_property
     def card(self) -> ModelCard:
@@ -104,14 +119,27 @@ class Predictor:
         return self.gradcam_by_route(self._routes_of(images, groups), preprocessor(images), classes, layer)
 
     def route(self, image: Identity) -> Route:
-        choices = tuple(source.choose(image) for source in self.sources)
-        return Route(choices, choices[0].threshold if self._keeps_thresholds else self._fixed_threshold)
+        return Route(tuple(source.choose(image) for source in self.sources))
+
+    def routes(
+        self, images: Sequence[Identity], patients: Sequence[str], exact_ids: bool = False
+    ) -> list[Route]:
+        """One image that a study knows gives its patient's other images away."""
+        for source in self.sources:
+            if source.cohort:
+                source.cohort.learn_spellings((image.group for image in images), exact_ids)
+        routes = [self.route(image) for image in images]
+        for patient, rows in _positions(patients).items():
+            known = max((routes[row] for row in rows), key=lambda route: route.familiarity)
+            for row in rows if patient else ():
+                routes[row] = routes[row] if any(routes[row].familiarity) else known
+        return routes
 
     def decisions(self, probabilities: np.ndarray, routes: Sequence[Route]) -> np.ndarray:
         """Each image's class, as an index."""
         decided = np.zeros(len(routes), int)
-        for threshold, rows in _positions(route.threshold for route in routes).items():
-            decided[rows] = decide(probabilities[rows], self.classes, self.positive, threshold)
+        for choice, rows in _positions(route.choices[0] for route in routes).items():
+            decided[rows] = self.judge.decide_images(probabilities[rows], choice)
         return decided
 
     def probabilities_by_route(self, routes: Sequence[Route], pixels: Pixels) -> np.ndarray:
@@ -155,10 +183,11 @@ class Predictor:
                 raise UserError(
                     f"Expected height × width × 3 uint8 images, and got {image.shape} {image.dtype}."
                 )
-        return [
-            self.route(Identity(pixel_hash(image), is_nearly_blank(image), group=group))
-            for image, group in zip(images, [""] * len(images) if groups is None else groups, strict=True)
-        ]
+        patients = [""] * len(images) if groups is None else groups
+        known = zip(images, patients, strict=True)
+        return self.routes(
+            [Identity(pixel_hash(each), is_nearly_blank(each), group=id_) for each, id_ in known], patients
+        )
 
     def _ask(self, member: Member, images: np.ndarray) -> np.ndarray:
         engine, weights = self.engines.open(member.path)
@@ -166,6 +195,8 @@ class Predictor:
         if not np.isfinite(logits).all():
             raise UserError(f"{member.path} gives scores that are not numbers. Its weights are damaged.")
         chances = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+        if calibration := member.card.rules.calibration:
+            chances = calibration(chances)
         return chances.mean(axis=0)[:, self._columns(member)]
 
     def _columns(self, member: Member) -> np.ndarray:
@@ -209,6 +240,8 @@ def load_predictor(
     tta: bool = False,
     train_set: str | Sequence[str] | None = None,
     threshold: float | None = None,
+    target_sensitivity: float | None = None,
+    aggregate: str | None = None,
 ) -> Predictor:
     """`sources` are saved models and study folders. `tta` averages over the 8 flips and quarter turns.
 
@@ -228,7 +261,7 @@ def load_predictor(
     picks = zip(itertools.cycle(studies), itertools.cycle(arms or [None]), itertools.cycle(sets or [None]))
     opened = [open_models(*pick) for pick in itertools.islice(picks, wanted)]
     opened += [open_models(path) for path in paths if not path.is_dir()]
-    return Predictor(opened, ensemble, tta, threshold)
+    return Predictor(opened, ensemble, tta, threshold, target_sensitivity, aggregate)
 
 
 def _meaning(card: ModelCard) -> tuple[list[str], str]:

@@ -1,14 +1,11 @@
 """Scoring predictions against labels, but never on images or patients that the model was trained on."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
 from tfcyto import console
-from tfcyto.analysis.evidence import Numbering, Tested, fits_of
+from tfcyto.analysis.evidence import Fit, Numbering, Tested, fits_of
 from tfcyto.analysis.intervals import Estimate, estimate
-from tfcyto.analysis.metrics import metrics_table
 from tfcyto.analysis.scoring import METRICS
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.inference.inputs import Inputs
@@ -45,40 +42,31 @@ def rows_to_score(table: pd.DataFrame, seen: np.ndarray, classes: list[str], sco
 
 
 def score_predictions(
-    predictor: Predictor, table: pd.DataFrame, inputs: Inputs, rows: np.ndarray
+    predictor: Predictor, table: pd.DataFrame, groups: pd.DataFrame | None, inputs: Inputs, scored: np.ndarray
 ) -> tuple[pd.DataFrame, str]:
-    known, routes = inputs.table.iloc[rows], [inputs.routes[row] for row in rows]
-    grouped = bool((known["group"] != "").any())
-    # Without a patient an image stands alone, together with its exact copies.
-    alone = "\0" + known["pixel_hash"].mask(known["pixel_hash"] == "", known["path"])
-    table = table.iloc[rows].assign(
-        group=known["group"].mask(known["group"] == "", alone), arm="", repeat=1, fold=0
-    )
+    """Of the very decisions in `table` and `groups`."""
+    known, routes = inputs.table[scored], [inputs.routes[row] for row in np.flatnonzero(scored)]
     by_fold = all(route.held_out for route in routes) and len(predictor.sources) == 1
     by_fold = by_fold and len(set(routes)) > 1 and all(len(route.choices[0].members) == 1 for route in routes)
-    if by_fold:
-        table["fold"] = pd.factorize(pd.Series(routes))[0]
-    thresholds = table[["arm", "repeat", "fold"]].assign(threshold=[route.threshold for route in routes])
-    thresholds = (
-        thresholds.astype({"threshold": float}).groupby(["arm", "repeat", "fold"], as_index=False).mean()
+    # Without a patient an image stands alone, together with its exact copies.
+    alone = "\0" + known["pixel_hash"].mask(known["pixel_hash"] == "", known["path"])
+    images = table[scored].assign(
+        group=known["group"].mask(known["group"] == "", alone),
+        fold=pd.factorize(pd.Series(routes))[0] * by_fold,
     )
-    classes, positive, aggregate = predictor.classes, predictor.positive, predictor.card.aggregate
-    metrics = metrics_table(table, classes, positive, aggregate, thresholds)
-
+    levels = {"image": images}
+    if groups is not None and "label" in groups and len(patients := groups[groups["label"] != ""]):
+        levels["group"] = patients.assign(fold=patients["group"].map(images.groupby("group")["fold"].first()))
     scores = []
-    for level in ("image", "group") if grouped else ("image",):
-        fits = metrics[metrics["level"] == level]
+    for level, rows in levels.items():
+        fits = _fits(predictor, rows)
         for metric in METRICS:
-            has_interval = not by_fold and metric in SHOWN
-            found = (
-                _interval(table, predictor, metric, level, thresholds["threshold"].iloc[0])
-                if has_interval
-                else Estimate()
-            )
-            scores.append([level, metric, fits[metric].mean(), found.low, found.high, fits["n"].sum()])
+            found = estimate(Tested(fits), metric) if not by_fold and metric in SHOWN else Estimate()
+            value = pd.Series([fit.score(metric) for fit in fits]).mean()
+            scores.append([level, metric, value, found.low, found.high, len(rows)])
     if by_fold:
         remark = "Each figure is the mean over folds, as in the study's report, which has the intervals."
-    elif grouped:
+    elif "group" in levels:
         remark = "In brackets: the 95% interval over patients."
     else:
         remark = (
@@ -87,11 +75,13 @@ def score_predictions(
     return pd.DataFrame(scores, columns=["level", "metric", "value", "low", "high", "n"]), remark
 
 
-def _interval(
-    table: pd.DataFrame, predictor: Predictor, metric: str, level: str, threshold: float
-) -> Estimate:
-    fit = replace(fits_of(table, predictor.classes, predictor.positive, Numbering())[0], threshold=threshold)
-    return estimate(Tested([fit], test_share=1.0).at(level, predictor.card.aggregate), metric)
+def _fits(predictor: Predictor, rows: pd.DataFrame) -> list[Fit]:
+    if "probability" in rows and rows["probability"].notna().all():
+        chance = rows["probability"]
+        rows = rows.assign(
+            **{f"p_{c}": chance if c == predictor.positive else 1 - chance for c in predictor.classes}
+        )
+    return fits_of(rows, predictor.classes, predictor.positive, Numbering(), predictor.judge.grades)
 
 
 def print_scores(scores: pd.DataFrame, remark: str) -> None:

@@ -1,45 +1,38 @@
 """Whole slides through a model: a score for each tile and slide, and a work list ranked by suspicion."""
 
-import re
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from tfcyto.analysis.rule import Rule
 from tfcyto.console import note, warn
-from tfcyto.data.manifest import NO_PATIENT
+from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.files import require_new, safe_name
+from tfcyto.files import require_new, safe_name, write_text
+from tfcyto.inference.members import Identity
 from tfcyto.inference.predictor import Predictor
-from tfcyto.inference.screening_scores import ScoredSlide, score_slide
+from tfcyto.inference.progress import Progress
+from tfcyto.inference.screening_scores import score_slide
+from tfcyto.inference.worklist import SlideRecord, make_worklist
+from tfcyto.ingest.cut_slides import tiling_of
 from tfcyto.ingest.grid import Tiling
 from tfcyto.ingest.id_tables import SlideTable, check_known, read_slide_table
-from tfcyto.ingest.scale import measure_slides, same_scale, too_coarse
+from tfcyto.ingest.scale import MeasuredSlide, measure_slides, same_scale, too_coarse
 from tfcyto.ingest.scan import scanning
 from tfcyto.ingest.slides import DamagedSlideError, find_slides
+from tfcyto.models.card import TileSettings
 from tfcyto.report import screening as pages
-from tfcyto.report.screening import FAILED, INADEQUATE, NEGATIVE, SUSPICIOUS
 from tfcyto.report.screening_accuracy import Accuracy, slide_accuracy
 from tfcyto.tables import fold
 
-# A few abnormal cells among thousands make a slide positive, and a mean over all tiles would bury them.
-DEFAULT_AGGREGATE = "top5"
-DEFAULT_THRESHOLD = 0.5
 MIN_TILES = 50
-MOST_BLURRED = 0.75  # of the tiles with cells: the Bethesda system's limit for obscured cells
 GALLERY = 24
-WORKLIST_COLUMNS = (
-    "slide",
-    "result",
-    "score",
-    "threshold",
-    "highest",
-    "suspicious_tiles",
-    "tiles",
-    "blurred",
-)
+TILE_THRESHOLD = 0.5  # for counting suspicious tiles, unless the model has a threshold for images
 
 
 @dataclass(frozen=True)
@@ -47,6 +40,7 @@ class Screened:
     page: Path
     worklist: pd.DataFrame  # `folder` is where each slide's own files are, under `out`
     accuracy: Accuracy | None  # if the slides have labels
+    rule: list[str]  # how slides were scored and decided
 
 
 def screen_slides(
@@ -58,55 +52,135 @@ def screen_slides(
     mpp: float | None = None,
     tile_size: int | None = None,
     slide_mpp: float | None = None,
-    overlap: int = 0,
-    min_sharpness: float = Tiling.min_sharpness,
+    overlap: int | None = None,
+    min_sharpness: float | None = None,
     suspicious: Sequence[str] = (),
     aggregate: str | None = None,
+    threshold_from_labels: bool = False,
     new_patients: bool = False,
+    exact_ids: bool = False,
     min_tiles: int = MIN_TILES,
     gallery: int = GALLERY,
     workers: int | None = None,
 ) -> Screened:
-    """`slides` are files or folders. `mpp` and `tile_size` are for a model that does not know its own."""
-    require_new(out)
-    tiling = Tiling(*_scale(predictor, mpp, tile_size), overlap, min_sharpness)
-    classes = _suspicious_classes(predictor, suspicious)
-    aggregate = aggregate or predictor.card.aggregate.replace("mean", DEFAULT_AGGREGATE)
-    top = _top_tiles(aggregate)
+    """`slides` are files or folders. `mpp` and `tile_size` are for a model that does not know its own.
+
+    A run that was stopped goes on if it is given the same `out`.
+    """
+    if aggregate:
+        predictor = predictor.with_aggregate(aggregate)
+    progress = Progress(out / pages.WORKLIST, predictor)
+    if not progress.folder.is_dir():
+        require_new(out)
+    own = _tile_settings(predictor)
+    usual = Tiling(*_scale(predictor, mpp, tile_size), **own.model_dump(exclude={"format"}) if own else {})
+    asked: dict[str, Any] = {"overlap": overlap, "min_sharpness": min_sharpness}
+    tiling = dataclasses.replace(usual, **{name: value for name, value in asked.items() if value is not None})
+    method = pages.Method(
+        _suspicious_classes(predictor, suspicious), tiling, min_tiles, len(predictor.members)
+    )
     paths = find_slides(slides)
-    table = read_slide_table(slides_table, paths, required=False)
-    truth = _truth(predictor, table, classes, slides_table)
+    table = read_slide_table(slides_table, paths, required=False, exact_ids=exact_ids)
+    diagnoses = _diagnoses(predictor, table, slides_table)
+    if threshold_from_labels and not diagnoses:
+        raise UserError("--threshold-from-labels needs a --slides table with a `slide_label` column.")
     measured, problems = measure_slides(paths, table.mpp, slide_mpp)
     problems |= too_coarse(measured, tiling.mpp)
-    if len(problems) == len(paths):
+    if not (usable := [each for each in measured if each.name not in problems]):
         raise UserError("\n".join(problems.values()))
-    method = pages.Method(classes, tiling, top, min_tiles, len(predictor.members))
-    indices = [predictor.classes.index(name) for name in classes]
+    for cohort in filter(None, (source.cohort for source in predictor.sources)):
+        cohort.learn_spellings((_patient(table, slide.name) for slide in usable), exact_ids)
 
-    rows = []
-    for number, slide in enumerate(usable := [each for each in measured if each.name not in problems], 1):
-        try:
-            with scanning(slide, tiling, workers) as scan:
-                patient = "" if new_patients else _patient(table, slide.name)
-                scored = score_slide(predictor, scan, indices, patient, gallery)
-        except DamagedSlideError as error:
-            problems[slide.name] = str(error)
-            continue
-        row = {"slide": slide.name, "folder": f"slides/{safe_name(slide.name)}"}
-        rows.append(row := row | _judge(scored, scan.counts(), method))
-        pages.write_slide(out / row["folder"], row, scan, scored.tiles, scored.suspects, method)
+    # A threshold holds only for tiles that were cut and filtered as the study's were.
+    same_tiles = tiling == usual and not threshold_from_labels
+    screener = Screener(
+        predictor, method, out, gallery, bool(own and own.format == "jpeg"), same_tiles, workers
+    )
+    settings = [gallery, dataclasses.asdict(tiling), screener.rule(None).model_dump()]
+    progress.folder.mkdir(parents=True, exist_ok=True)
+    records, galleries = [], {}
+    for number, slide in enumerate(usable, 1):
+        patient = "" if new_patients else _patient(table, slide.name)
+        file = progress.file([slide.name, slide.fingerprint, slide.mpp, patient, *settings], ".json")
+        galleries[slide.name] = file.with_suffix(".gallery")
+        if not (resumed := file.is_file()):
+            try:
+                write_text(file, screener.screen(slide, patient, galleries[slide.name]).model_dump_json())
+            except DamagedSlideError as error:
+                problems[slide.name] = str(error)
+                continue
+        records.append(record := SlideRecord.model_validate_json(file.read_bytes()))
         note(
-            f"[{number}/{len(usable)}] {slide.name}: {row['result']}, from {count(len(scored.tiles), 'tile')}"
+            f"[{number}/{len(usable)}] {slide.name}: {count(record.tiles, 'tile')}{', scored earlier' * resumed}"
         )
-    for name, problem in problems.items():
+    for problem in problems.values():
         warn(problem)
-        rows.append({"slide": name, "result": FAILED, "note": problem, "folder": "", "trained_on": False})
 
-    worklist = _ranked(rows, table)
+    patients = {name: _patient(table, name) for name in [*(record.name for record in records), *problems]}
+    worklist, rule = make_worklist(predictor, records, problems, diagnoses, patients, min_tiles)
+    if table.rows:
+        worklist = worklist.join(pd.DataFrame.from_dict(table.rows, "index"), on="slide")
     names, accuracy = worklist["slide"], None
-    if truth:
-        accuracy = slide_accuracy(worklist, names.map(truth), names.map(lambda name: _patient(table, name)))
-    return Screened(pages.write_worklist(out, worklist, accuracy, method), worklist, accuracy)
+    if diagnoses:
+        positive = names.map({name: label in method.classes for name, label in diagnoses.items()})
+        accuracy = slide_accuracy(worklist, positive, names.map(patients))
+    page = pages.write_worklist(out, worklist, accuracy, method, rule, galleries)
+    progress.finish()
+    return Screened(page, worklist, accuracy, rule)
+
+
+@dataclass(frozen=True)
+class Screener:
+    predictor: Predictor
+    method: pages.Method
+    out: Path
+    gallery: int
+    jpeg: bool
+    same_tiles: bool
+    workers: int | None
+
+    def rule(self, block: str | None) -> Rule:
+        return self.predictor.judge.slide_rule(self.method.classes, block, self.same_tiles)
+
+    def screen(self, slide: MeasuredSlide, patient: str, pictures: Path) -> SlideRecord:
+        """Score one slide and write its files. It is judged once all the slides are scored."""
+        predictor, judge, classes = self.predictor, self.predictor.judge, self.method.classes
+        block = judge.block_of(Identity("", group=patient), slide.fingerprint)
+        identity, indices = (
+            Identity("", group=patient, block=block),
+            list(map(predictor.classes.index, classes)),
+        )
+        with scanning(slide, self.method.tiling, self.workers) as scan:
+            scored = score_slide(predictor, scan, indices, identity, self.gallery, self.jpeg)
+        route, scores = scored.route, scored.tiles["score"].astype(float)
+        own = judge.rules(route.choices[0]).image_threshold() if classes == (predictor.positive,) else None
+        threshold, folder = TILE_THRESHOLD if own is None else own, f"slides/{safe_name(slide.name)}"
+        pages.write_slide_files(self.out / folder, scan, scored.tiles, scored.suspects, threshold, pictures)
+        # A model away from its study cannot set its threshold again without this slide.
+        cards = [source.members[0].card for source in predictor.sources if not source.cohort]
+        rule = self.rule(block or judge.block_of(scored.identity))
+        probabilities = scored.tiles[[f"p_{name}" for name in predictor.classes]].to_numpy(float)
+        return SlideRecord(
+            name=slide.name,
+            folder=folder,
+            rule=rule,
+            scores=rule.score(probabilities, np.zeros(len(scores), int))[0].tolist() if len(scores) else None,
+            seen=route.seen or any(slide.fingerprint in card.threshold_slides for card in cards),
+            held_out=route.held_out,
+            tiles=len(scores),
+            blurred=scan.counts()["blurred"],
+            suspicious_tiles=int(np.sum(scores >= threshold)),
+            highest=scores.max() if len(scores) else None,
+        )
+
+
+def _tile_settings(predictor: Predictor) -> TileSettings | None:
+    """A model of format 1 does not carry them, but its study's tile folder may still say."""
+    source = predictor.sources[0]
+    if predictor.card.tiling or not source.cohort:
+        return predictor.card.tiling
+    found = tiling_of(source.cohort.folder.image_files(source.cohort.own["path"]))
+    return TileSettings.model_validate(found) if found else None
 
 
 def _scale(predictor: Predictor, mpp: float | None, tile_size: int | None) -> tuple[float, int]:
@@ -133,7 +207,7 @@ def _scale(predictor: Predictor, mpp: float | None, tile_size: int | None) -> tu
     return mpp, tile_size
 
 
-def _suspicious_classes(predictor: Predictor, given: Sequence[str]) -> list[str]:
+def _suspicious_classes(predictor: Predictor, given: Sequence[str]) -> tuple[str, ...]:
     check_known("--suspicious", given, predictor.classes)
     wanted = set(map(fold, given or [predictor.positive or ""]))
     classes = [name for name in predictor.classes if fold(name) in wanted]
@@ -142,83 +216,20 @@ def _suspicious_classes(predictor: Predictor, given: Sequence[str]) -> list[str]
             f"Which of {some_of(predictor.classes, 30)} should screening look for? Give --suspicious for "
             "each, leaving out at least one."
         )
-    if predictor.threshold is not None and classes != [predictor.positive]:
-        warn(f"The threshold is for '{predictor.positive}' alone, and is applied to {' + '.join(classes)}.")
-    return classes
+    return tuple(classes)
 
 
-def _top_tiles(aggregate: str) -> int | None:
-    """How many of the most suspicious tiles a slide's score averages. None is all."""
-    found = re.fullmatch(r"mean|max|top([1-9]\d*)", aggregate.lower())
-    if not found:
-        raise UserError(f"--aggregate is '{aggregate}'. Expected max, mean, or topK such as top5.")
-    return None if found[0] == "mean" else int(found[1] or 1)
-
-
-def _truth(
-    predictor: Predictor, table: SlideTable, suspicious: list[str], source: Path | None
-) -> dict[str, bool]:
-    """Whether each labelled slide is positive. A label is a class, or one that the study merged into a class."""
-    data = predictor.sources[0].data
-    merged = (data and data.classes) or {}
-    class_of = {fold(label): fold(name) for name, labels in merged.items() for label in labels}
-    class_of |= {fold(name): fold(name) for name in predictor.classes}
+def _diagnoses(predictor: Predictor, table: SlideTable, source: Path | None) -> dict[str, str]:
+    """Each labelled slide's class."""
     labels = {slide: table.label(slide) for slide in table.rows if table.label(slide)}
-    if unknown := sorted({label for label in labels.values() if fold(label) not in class_of}):
+    if unknown := sorted({label for label in labels.values() if not predictor.judge.class_of(label)}):
         raise UserError(
             f"{source}: the slide label {some_of(map(repr, unknown))} is not a class of the model. "
             f"Expected {some_of(predictor.classes, 30)}, or an empty cell."
         )
-    return {slide: class_of[fold(label)] in map(fold, suspicious) for slide, label in labels.items()}
+    return {slide: predictor.judge.class_of(label) for slide, label in labels.items()}
 
 
 def _patient(table: SlideTable, slide: str) -> str:
     patient = table.rows.get(slide, {}).get("patient", "")
-    return slide if fold(patient) in NO_PATIENT else patient
-
-
-def _judge(scored: ScoredSlide, counts: dict[str, int], method: pages.Method) -> dict[str, Any]:
-    scores, route = scored.tiles["score"].astype(float), scored.route
-    threshold = DEFAULT_THRESHOLD if route.threshold is None else route.threshold
-    score, flagged = scores.iloc[: method.top].mean(), int((scores >= threshold).sum())
-    lacks = []
-    if counts["kept"] < max(method.min_tiles, 1):
-        lacks.append(
-            f"It has {count(counts['kept'], 'usable tile')}, and needs {max(method.min_tiles, 1):,}."
-        )
-    if counts["blurred"] > MOST_BLURRED * (counts["blurred"] + counts["kept"]):
-        lacks.append(f"More than {MOST_BLURRED:.0%} of its tiles with cells are blurred.")
-    result = INADEQUATE if lacks else SUSPICIOUS if score >= threshold else NEGATIVE
-    notes = list(lacks)
-    if flagged and result != SUSPICIOUS:
-        notes.append(f"Look at its {count(flagged, 'suspicious tile')} all the same.")
-    if route.seen:
-        notes.append("The model was trained on this slide or its patient.")
-    elif route.held_out:
-        notes.append("It is in the study, so only models that held it out were used.")
-    return {
-        "result": result,
-        "score": None if lacks else score,
-        "threshold": threshold,
-        "highest": scores.max(),
-        "suspicious_tiles": flagged,
-        "tiles": counts["kept"],
-        "blurred": counts["blurred"],
-        "trained_on": route.seen,
-        "note": " ".join(notes),
-    }
-
-
-def _ranked(rows: list[dict[str, Any]], table: SlideTable) -> pd.DataFrame:
-    """Slides that still need a person or a new scan come before the negative ones."""
-    worklist = pd.DataFrame(rows, columns=[*WORKLIST_COLUMNS, "trained_on", "note", "folder"])
-    worklist = worklist.astype(
-        dict.fromkeys(["suspicious_tiles", "tiles", "blurred"], "Int64") | {"score": float, "highest": float}
-    )
-    urgency = worklist["result"].map([SUSPICIOUS, INADEQUATE, FAILED, NEGATIVE].index)
-    order = worklist.assign(urgency=urgency).sort_values(
-        ["urgency", "score", "highest", "slide"], ascending=[True, False, False, True]
-    )
-    worklist = worklist.loc[order.index].reset_index(drop=True)
-    worklist.insert(0, "rank", worklist.index + 1)
-    return worklist.join(pd.DataFrame.from_dict(table.rows, "index"), on="slide") if table.rows else worklist
+    return slide if is_no_patient(patient, exact=True) else patient

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tfcyto.data.images import is_nearly_blank, pixel_hash
+from tfcyto.data.images import decode, is_nearly_blank, pixel_hash
 from tfcyto.inference.gradcam import is_empty, overlay
-from tfcyto.inference.members import Identity
+from tfcyto.inference.members import Choice, Identity
 from tfcyto.inference.predictor import Predictor, Route, preprocessor
+from tfcyto.ingest.encoding import encode_jpeg
 from tfcyto.ingest.scan import Scan, Tile
 from tfcyto.report.screening import Suspect
 
@@ -24,32 +25,49 @@ class ScoredSlide:
     tiles: pd.DataFrame  # the most suspicious first
     suspects: list[Suspect]
     route: Route
+    identity: Identity  # what tied the slide to a study, if anything did
 
 
 def score_slide(
-    predictor: Predictor, scan: Scan, suspicious: Sequence[int], patient: str, gallery: int
+    predictor: Predictor, scan: Scan, suspicious: Sequence[int], identity: Identity, gallery: int, jpeg: bool
 ) -> ScoredSlide:
-    """A tile's score is the summed probability of the `suspicious` classes."""
-    outcome: ScoredSlide | Route = predictor.route(Identity("", group=patient))
+    """A tile's score is the summed probability of the `suspicious` classes.
+
+    With `jpeg` each tile is compressed first, and so has the very pixels that `tile` would have saved.
+    """
+    outcome: ScoredSlide | tuple[Route, Identity] = predictor.route(identity), identity
     # One tile that a study knows gives the whole slide away, so the slide starts again with the models
     # that held it out.
-    while isinstance(outcome, Route):
-        outcome = _score(predictor, scan, list(suspicious), outcome, gallery)
+    while not isinstance(outcome, ScoredSlide):
+        outcome = _score(predictor, scan, list(suspicious), *outcome, gallery, jpeg)
     return outcome
 
 
 def _score(
-    predictor: Predictor, scan: Scan, suspicious: list[int], route: Route, gallery: int
-) -> ScoredSlide | Route:
+    predictor: Predictor,
+    scan: Scan,
+    suspicious: list[int],
+    route: Route,
+    identity: Identity,
+    gallery: int,
+    jpeg: bool,
+) -> ScoredSlide | tuple[Route, Identity]:
     def identify(x: int, y: int, pixels: np.ndarray) -> tuple[np.ndarray, Identity]:
+        pixels = decode(encode_jpeg(pixels)).pixels if jpeg else pixels
         return pixels, Identity(pixel_hash(pixels), is_nearly_blank(pixels))
 
     rows, worst = [], []
     with scan.tiles(identify) as tiles:
         for batch in _batches(tiles, max(1, BATCH_PIXELS // scan.grid.tiling.size**2)):
-            known = max((predictor.route(tile.product[1]) for tile in batch), key=_familiarity)
-            if _familiarity(known) > _familiarity(route):
-                return known
+            for tile in batch:
+                known = predictor.route(tile.product[1])
+                if known.familiarity > route.familiarity:
+                    return known, tile.product[1]
+                if known.held_out and route.held_out and known != route:
+                    # Its tiles lie in several folds, as with group: none, so each model has learnt from it.
+                    return Route(
+                        tuple(Choice(each.members, seen=True) for each in predictor.sources)
+                    ), identity
             images = [tile.product[0] for tile in batch]
             chances = predictor.probabilities_by_route([route] * len(batch), preprocessor(images))
             for tile, pixels, each in zip(batch, images, chances, strict=True):
@@ -65,11 +83,7 @@ def _score(
         Suspect(x, y, -negated, pixels, None if is_empty(raw) else overlay(pixels, raw))
         for (negated, y, x, _, pixels), raw in zip(worst, maps, strict=True)
     ]
-    return ScoredSlide(table, suspects, route)
-
-
-def _familiarity(route: Route) -> tuple[bool, bool]:
-    return route.seen, route.held_out
+    return ScoredSlide(table, suspects, route, identity)
 
 
 def _batches(tiles: Iterator[Tile], size: int) -> Iterator[list[Tile]]:

@@ -12,12 +12,13 @@ from tfcyto import console
 from tfcyto.analysis.trend import Severity, order_strata, summarise
 from tfcyto.config.schema import DataSettings, Preprocessing
 from tfcyto.data.cache import CachedImages, ImageCache
-from tfcyto.data.manifest import Manifest, likely_group_columns, load_manifest
-from tfcyto.data.sources import PATIENT_HEADINGS, read_source
+from tfcyto.data.manifest import Manifest, load_manifest
+from tfcyto.data.patient_ids import find_patient_column
+from tfcyto.data.sources import likely_group_columns, read_source
 from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.members import Identity, open_models
-from tfcyto.inference.predictor import Predictor
+from tfcyto.inference.predictor import Predictor, Route
 from tfcyto.tables import find_column, fold, require_column, unify_spellings
 
 IMAGES_AT_ONCE = 512
@@ -42,35 +43,40 @@ def score_severity(
     order: Sequence[str] = (),
     group: str | None = None,
     positive: str | None = None,
-    same_patients: bool = False,
+    same_patients: bool = True,
+    exact_ids: bool = False,
+    aggregate: str | None = None,
 ) -> Severity:
     """A curve for each saved model, and for each arm and training set of a study, or for those named.
 
-    `minmax` names two arms or curves. With `same_patients`, an id that a study also has is the same person.
+    `minmax` names two arms or curves. Without `same_patients`, an id that a study also has is another person.
     """
-    curves = _curves(models, arms, train_sets)
+    curves = _curves(models, arms, train_sets, aggregate)
     positive = _positive(curves, positive)
     ensembles = _ensembles(curves, minmax) if minmax else {}
-    manifest = _graded_images(data, strata, order, group)
+    manifest = _graded_images(data, strata, order, group, exact_ids)
     notes = manifest.notes + _window_notes(curves, manifest)
     notes += [f"Left out: {why} ({n:,})." for why, n in manifest.excluded["reason"].value_counts().items()]
     forms = [member.card.preprocessing for curve in curves for member in curve.predictor.members]
     with ImageCache() as cache:
         facts, pixels = cache.load(manifest.files, forms)
-        ids = manifest.table["group"] if manifest.grouped_by else [""] * len(facts)
+        ids = manifest.table["group"] if manifest.grouped_by and same_patients else [""] * len(facts)
         images = list(map(Identity, facts["pixel_hash"], facts["blank"], manifest.files, ids))
-        trained_on = _trained_on(curves, images, manifest, same_patients, notes)
+        patients = list(manifest.table["group"])
+        routes = {curve.name: curve.predictor.routes(images, patients, exact_ids) for curve in curves}
+        trained_on = _trained_on(routes, manifest, notes)
         kept = np.flatnonzero(~trained_on)
         table = manifest.table.iloc[kept][["path", "group", "label"]].rename(columns={"label": "stratum"})
         if table["stratum"].nunique() < 2:
             raise UserError(
                 f"The models were trained on the patients of {trained_on.sum():,} of the {len(images):,} images in "
-                f"{manifest.source}, which leaves fewer than two strata. Give a graded set of new patients."
+                f"{manifest.source}, which leaves fewer than two strata. Give a graded set of new patients. "
+                "If equal ids here and in the study are different people, add --new-patients."
             )
         answers = {}
         for curve in curves:
             curve.predictor.engines = curves[0].predictor.engines  # one trace for each architecture
-            answers[curve.name] = _probabilities(curve, images, kept, pixels)
+            answers[curve.name] = _probabilities(curve, routes[curve.name], kept, pixels)
     # The ensemble is made of the two models' answers alone: it never sees a stratum.
     answers |= {
         name: minmax_ensemble(answers[a], answers[b], fold(positive)) for name, (a, b) in ensembles.items()
@@ -80,7 +86,10 @@ def score_severity(
     )
     seen = manifest.table[["path"]][trained_on].assign(reason="a model was trained on this patient")
     excluded = pd.concat([manifest.excluded, seen], ignore_index=True)
-    return summarise(table, scores, manifest.classes, positive, excluded, notes)
+    judges = {curve.name: curve.predictor.judge for curve in curves}
+    aggregates = {name: judge.patient_rule(judge.new).aggregate for name, judge in judges.items()}
+    aggregates |= {name: aggregates[first] for name, (first, _) in ensembles.items()}
+    return summarise(table, scores, manifest.classes, positive, excluded, notes, aggregates)
 
 
 def minmax_ensemble(first: pd.DataFrame, second: pd.DataFrame, positive: str) -> pd.DataFrame:
@@ -90,7 +99,9 @@ def minmax_ensemble(first: pd.DataFrame, second: pd.DataFrame, positive: str) ->
     return extremes.div(extremes.sum(axis=1), axis=0)
 
 
-def _curves(models: Sequence[Path], arms: Sequence[str], train_sets: Sequence[str]) -> list[Curve]:
+def _curves(
+    models: Sequence[Path], arms: Sequence[str], train_sets: Sequence[str], aggregate: str | None
+) -> list[Curve]:
     if (arms or train_sets) and not any(path.is_dir() for path in models):
         raise UserError("--arm and --train-set choose within a study folder, but --model names no folder.")
     models = list({path.resolve(): path for path in models}.values())
@@ -99,7 +110,7 @@ def _curves(models: Sequence[Path], arms: Sequence[str], train_sets: Sequence[st
     for path in models:
         source = path.resolve().stem if short else str(path)
         if not path.is_dir():
-            curves.append(Curve(source, Predictor([open_models(path)])))
+            curves.append(Curve(source, Predictor([open_models(path)], aggregate=aggregate)))
             continue
         record = StudyFolder(path).record
         if train_sets and len(models) == 1 and record.design != "external":
@@ -113,7 +124,9 @@ def _curves(models: Sequence[Path], arms: Sequence[str], train_sets: Sequence[st
                 + key.arm
                 + f", trained on {key.train_set}" * bool(key.train_set)
             )
-            curves.append(Curve(name, Predictor([opened]), key.arm, (path, key.train_set)))
+            curves.append(
+                Curve(name, Predictor([opened], aggregate=aggregate), key.arm, (path, key.train_set))
+            )
     return list({curve.name: curve for curve in curves}.values())
 
 
@@ -159,7 +172,9 @@ def _ensembles(curves: list[Curve], names: Sequence[str]) -> dict[str, tuple[str
     }
 
 
-def _graded_images(data: Path, strata: str, order: Sequence[str], group: str | None) -> Manifest:
+def _graded_images(
+    data: Path, strata: str, order: Sequence[str], group: str | None, exact_ids: bool
+) -> Manifest:
     """A manifest whose classes are the strata, mildest first."""
     source = read_source(data, strata)
     grades = unify_spellings(source.rows[require_column(source.rows, strata, source.path)])
@@ -168,7 +183,7 @@ def _graded_images(data: Path, strata: str, order: Sequence[str], group: str | N
         raise UserError(
             f"{source.path}: a trend needs two or more strata, and '{strata}' has {some_of(names) or 'none'}."
         )
-    if not group and not find_column(source.rows, *PATIENT_HEADINGS):
+    if not group and not find_patient_column(source.rows):
         likely = likely_group_columns(source.rows)
         raise UserError(
             f"{source.path} does not say which patient each image is from, and the intervals are over patients. "
@@ -176,7 +191,14 @@ def _graded_images(data: Path, strata: str, order: Sequence[str], group: str | N
         )
     classes: dict[str, list[str]] = {name: [] for name in names}
     manifest = load_manifest(
-        DataSettings(path=str(data), label=strata, group=group, classes=classes, positive=names[-1])
+        DataSettings(
+            path=str(data),
+            label=strata,
+            group=group,
+            classes=classes,
+            positive=names[-1],
+            exact_ids=exact_ids,
+        )
     )
     grouping = (
         f"grouped by the column '{manifest.grouped_by}'"
@@ -205,36 +227,35 @@ def _window_notes(curves: list[Curve], manifest: Manifest) -> list[str]:
     ]
 
 
-def _trained_on(
-    curves: list[Curve], images: list[Identity], manifest: Manifest, same_patients: bool, notes: list[str]
-) -> np.ndarray:
+def _trained_on(routes: dict[str, list[Route]], manifest: Manifest, notes: list[str]) -> np.ndarray:
     """The images of patients that any model learned from. All curves then share the same patients."""
-
-    def seen(these: list[Identity]) -> pd.Series:
-        found = [any(curve.predictor.route(image).seen for curve in curves) for image in these]
-        return pd.Series(found).groupby(manifest.table["group"]).transform("any")
-
-    by_id = seen(images)
-    left_out = by_id if same_patients else seen([Identity(i.pixel_hash, i.blank, i.file) for i in images])
-    if left_out.any():
-        patients = count(manifest.table["group"][left_out].nunique(), "patient")
+    patients = manifest.table["group"]
+    seen, held_out = (
+        pd.Series(np.any([[getattr(route, how) for route in own] for own in routes.values()], axis=0))
+        .groupby(patients)
+        .transform("any")
+        for how in ("seen", "held_out")
+    )
+    if seen.any():
+        left_out = f"{count(patients[seen].nunique(), 'patient')}, with {count(seen.sum(), 'image')}"
+        notes.append(f"Left out, because a model was trained on them: {left_out}.")
+    if known := patients[held_out & ~seen].nunique():
         notes.append(
-            f"Left out, because a model was trained on them: {patients}, with {count(left_out.sum(), 'image')}."
+            f"In a study, and scored only by the models that held them out: {count(known, 'patient')}."
         )
-    if reused := manifest.table["group"][by_id & ~left_out].nunique():
+    if seen.any() or known:
         notes.append(
-            f"The training data also has {count(reused, 'patient id')} of this set, with other images. They are "
-            "taken to be different people. If they are the same, add --same-patients."
+            "A patient is known by their images or their id. If equal ids are different people, add --new-patients."
         )
-    return left_out.to_numpy()
+    return seen.to_numpy()
 
 
 def _probabilities(
-    curve: Curve, images: list[Identity], rows: np.ndarray, pixels: dict[Preprocessing, CachedImages]
+    curve: Curve, routes: list[Route], rows: np.ndarray, pixels: dict[Preprocessing, CachedImages]
 ) -> pd.DataFrame:
     def answer(batch: np.ndarray) -> np.ndarray:
-        routes = [curve.predictor.route(images[row]) for row in batch]
-        return curve.predictor.probabilities_by_route(routes, lambda form, at: pixels[form][batch[at]])
+        own = [routes[row] for row in batch]
+        return curve.predictor.probabilities_by_route(own, lambda form, at: pixels[form][batch[at]])
 
     batches = np.split(rows, range(IMAGES_AT_ONCE, len(rows), IMAGES_AT_ONCE))
     answers = [answer(batch) for batch in console.track(batches, f"Scoring {curve.name}")]

@@ -1,19 +1,34 @@
 """What a saved model says about itself. It can be read without Keras."""
 
+import copy
 import json
+import shutil
 import zipfile
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from tfcyto.analysis.rule import Rules
+from tfcyto.config.aggregates import AUTO, MEAN, spell_aggregate
 from tfcyto.config.schema import ModelSettings, Preprocessing
 from tfcyto.errors import UserError
+from tfcyto.files import atomic
 
-FORMAT = 1
+FORMAT = 2
 CARD_FILE = "tfcyto.json"
 MAX_CARD_BYTES = 512 * 1024**2  # the hashes of some 19 million images
 LOCAL_WEIGHTS = "a local file"
+
+
+class TileSettings(BaseModel):
+    """How `tile` cut and filtered the training images, beyond their scale and size."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    overlap: int
+    min_sharpness: float
+    format: Literal["png", "jpeg"]
 
 
 class ModelCard(BaseModel):
@@ -26,13 +41,24 @@ class ModelCard(BaseModel):
     positive: str | None = None
     preprocessing: Preprocessing
     model: ModelSettings
-    aggregate: str = "mean"
-    threshold: float | None = None
+    grades: list[str] | None = None  # the classes, mildest first
+    merged_labels: dict[str, list[str]] | None = None  # data.classes
+    aggregate: str = AUTO
+    rules: Rules = Field(default=Rules(), repr=False)
+    threshold: float | None = None  # for images; unset, an image gets the likeliest class
+    tiling: TileSettings | None = None
     mpp: float | None = None
     tile_size: int | None = None
     window: str | None = None
     # `images.pixel_hash` of the training and validation images.
     training_hashes: list[str] = Field(default=[], repr=False)
+    # The fingerprints of the slides whose diagnoses set `rules.slide`.
+    threshold_slides: list[str] = Field(default=[], repr=False)
+
+    @field_validator("aggregate")
+    @classmethod
+    def _known(cls, value: str) -> str:
+        return spell_aggregate(value)
 
     @field_validator("model")
     @classmethod
@@ -50,6 +76,10 @@ class ModelCard(BaseModel):
     def _positive_is_a_class(self) -> Self:
         if self.positive is not None and self.positive not in self.classes:
             raise ValueError(f"the positive class '{self.positive}' is not one of the classes")
+        if self.grades and sorted(self.grades) != sorted(self.classes):
+            raise ValueError("its grades are not its classes")
+        if not self.rules.suit(len(self.classes)):
+            raise ValueError("its rules are for another number of classes")
         return self
 
 
@@ -65,6 +95,9 @@ def read_card(path: Path) -> ModelCard:
                 f"{path} was saved by a newer tfcyto (format {fields['format']}; this one reads up to "
                 f"{FORMAT}). Upgrade tfcyto."
             )
+        # Format 1 wrote its default, the mean, as if the study file had named it.
+        if fields["format"] == 1 and fields.get("aggregate") == MEAN:
+            fields["aggregate"] = AUTO
         return ModelCard.model_validate(fields)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror or error}. {expected}.") from None
@@ -78,3 +111,11 @@ def read_card(path: Path) -> ModelCard:
     except (ValueError, TypeError, RecursionError) as error:
         reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise UserError(f"{path} is damaged ({reason}). Copy it again from where it was made.") from None
+
+
+def replace_card(path: Path, card: ModelCard) -> None:
+    with atomic(path) as partial, zipfile.ZipFile(path) as old, zipfile.ZipFile(partial, "w") as new:
+        for entry in (each for each in old.infolist() if each.filename != CARD_FILE):
+            with old.open(entry) as source, new.open(copy.copy(entry), "w") as target:
+                shutil.copyfileobj(source, target)
+        new.writestr(CARD_FILE, card.model_dump_json())

@@ -8,6 +8,7 @@ from matplotlib.patches import Rectangle
 from tfcyto.analysis.external import Cell, Matrix, external_matrix
 from tfcyto.analysis.intervals import metric_range
 from tfcyto.analysis.scoring import LOWER_IS_BETTER
+from tfcyto.analysis.sources import Results
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.page import Section
 from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
@@ -16,11 +17,11 @@ from tfcyto.report.table import Table
 CELL_WIDTH, CELL_HEIGHT, MARGIN, MOST_HEIGHT = 0.85, 0.65, 1.0, 9.0  # inches
 
 
-def external_section(folder: StudyFolder) -> Section | None:
+def external_section(folder: StudyFolder, results: Results) -> Section | None:
     if folder.record.design != "external":
         return None
-    matrix = external_matrix(folder)
-    arms, limits = list(folder.record.arms), metric_range(matrix.metric, len(folder.record.classes))
+    matrix = external_matrix(folder, results)
+    arms, limits = list(results.factors), metric_range(matrix.metric, len(folder.record.classes))
     columns, rows = _panels_that_fit(matrix)
     starts = range(0, len(arms), columns * rows)
     maps = [

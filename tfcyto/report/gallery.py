@@ -1,20 +1,24 @@
 """The report's pictures: the answers that models were surest of, wrong and right, with Grad-CAM overlays."""
 
+from collections.abc import Mapping
+from string import ascii_uppercase
+
 import cv2
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.metrics import class_indices
+from tfcyto.analysis.evidence import class_indices
 from tfcyto.data.images import read_image
-from tfcyto.data.overlay import is_empty, overlay
+from tfcyto.data.overlay import colour_bar, is_empty, overlay
 from tfcyto.errors import UserError, count
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.report.page import Gallery, Picture, Section, image_uri
+from tfcyto.report.page import Section
+from tfcyto.report.plots import COLOURS, Plot, finish, panel_grid, wrap
 from tfcyto.report.table import Table
 
 MOST_ARMS = 2
 WRONG, RIGHT = 8, 4
-PICTURE_PIXELS = 224
+PICTURE_PIXELS = 256
 
 
 def choose_examples(folder: StudyFolder) -> pd.DataFrame:
@@ -50,54 +54,71 @@ def _varied(ranked: pd.DataFrame, most: int) -> pd.DataFrame:
     return ranked.iloc[np.argsort(ranked.groupby("label").cumcount().to_numpy(), kind="stable")[:most]]
 
 
-def gallery_section(folder: StudyFolder) -> Section | None:
+def gallery_section(folder: StudyFolder, titles: Mapping[str, str]) -> Section | None:
+    """Call it inside `plot_style`."""
     examples, maps = choose_examples(folder), folder.gallery_maps()
     if examples.empty:
         return None
     blocks: list[object] = []
-    if maps:
-        blocks.append(
-            "Beside each image is its Grad-CAM map, from the model that was tested on it: the redder a place, the "
-            "more it raised the predicted class. A map shows where a model looked, not why."
-        )
     lost = 0
-    for (arm, right), rows in examples.groupby(["arm", "right"], sort=False):
-        pictures = []
-        for row, file in zip(rows.to_dict("records"), folder.image_files(rows["path"]), strict=True):
+    for number, (arm, rows) in enumerate(examples.groupby("arm", sort=False), 1):
+        shown = []
+        for at, (row, file) in enumerate(
+            zip(rows.to_dict("records"), folder.image_files(rows["path"]), strict=True)
+        ):
             try:
-                pictures.append(_picture(row, read_image(file), maps.get((arm, row["path"]))))
+                shown.append(
+                    (row | {"letter": ascii_uppercase[at]}, read_image(file), maps.get((arm, row["path"])))
+                )
             except UserError:
                 lost += 1
-        if pictures:
-            blocks.append(
-                Gallery(
-                    f"{arm}: {'right answers' if right else 'errors'} that it was surest of, in repeat 1.",
-                    pictures,
-                )
+        wrong = sum(not row["right"] for row, _, _ in shown)
+        caption = (
+            f"{titles[arm]}: the {count(wrong, 'error')} and the {count(len(shown) - wrong, 'right answer')} that it "
+            "was surest of in repeat 1, with the probability of the predicted class."
+        )
+        if any(heat is not None for _, _, heat in shown):
+            caption += (
+                " Beside each image is its Grad-CAM map for the predicted class, from the model that was tested on "
+                "it. A map shows where a model looked, and not why."
             )
-    blocks += [
-        f"{arm} made no error in repeat 1." for arm, right in examples.groupby("arm")["right"] if right.all()
-    ]
+        if shown:
+            blocks.append(_figure(shown, "gallery" + f"_{number}" * (number > 1), caption))
     if lost:
         blocks.append(f"{count(lost, 'picture')} could not be read where the study last found them.")
-    listed = examples[["arm", "fold", "path", "group", "label", "prediction", "confidence"]]
-    return Section(
-        "Errors and right answers",
-        [*blocks, Table("examples", "These examples as a table.", listed, folded=True)],
+    listed = examples[["arm", "fold", "path", "group", "label", "prediction", "confidence"]].copy()
+    listed.insert(1, "picture", [ascii_uppercase[at] for at in examples.groupby("arm").cumcount()])
+    table = Table(
+        "examples", "These examples as a table.", listed.assign(arm=listed["arm"].map(titles)), listed, True
     )
+    return Section("Errors and right answers", [*blocks, table])
 
 
-def _picture(row: dict, pixels: np.ndarray, heat: np.ndarray | None) -> Picture:
-    height, width = (
-        (np.array(pixels.shape[:2]) * PICTURE_PIXELS / max(pixels.shape[:2])).round().clip(1).astype(int)
-    )
-    pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
-    lines = [f"True: {row['label']}. Predicted: {row['prediction']} ({row['confidence']:.3f})", row["path"]]
-    if row.get("train_set"):
-        lines.append(f"Trained on {row['train_set']}")
-    shown = [pixels]
-    if heat is not None and not is_empty(heat):
-        shown.append(overlay(pixels, heat))
-    elif heat is not None:
-        lines.append("Its Grad-CAM map is empty.")
-    return Picture([image_uri(each) for each in shown], lines)
+def _figure(shown: list[tuple[dict, np.ndarray, np.ndarray | None]], name: str, caption: str) -> Plot:
+    has_maps = any(heat is not None for _, _, heat in shown)
+    figure, panels = panel_grid(len(shown), 4, (1.7, 0.85), (0.08, 0.4), (0.08, 0.55 if has_maps else 0.08))
+    for axes, (row, pixels, heat) in zip(panels, shown, strict=True):
+        scale = PICTURE_PIXELS / max(pixels.shape[:2])
+        size = np.multiply(pixels.shape[1::-1], scale).round().clip(1).astype(int)
+        pixels = cv2.resize(
+            pixels, size.tolist(), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+        )
+        gap = np.full((len(pixels), 4, 3), 255, np.uint8)
+        axes.imshow(
+            pixels if heat is None else np.hstack([pixels, gap, overlay(pixels, heat)]), interpolation="none"
+        )
+        lines = [f"{row['letter']}  True: {row['label']}", f"Predicted: {row['prediction']}"]
+        title = "\n".join(wrap(line, 27, 1) for line in lines) + f" ({row['confidence']:.2f})"
+        axes.set_title(title, loc="left", size=6.5, pad=2, color="black" if row["right"] else COLOURS[1])
+        if heat is not None and is_empty(heat):
+            axes.text(
+                0.75, 0.5, "empty map", transform=axes.transAxes, ha="center", size=6, backgroundcolor="white"
+            )
+        axes.set_anchor("W")
+        axes.set_axis_off()
+    if has_maps:
+        bar = figure.add_axes((0.35, 0.36 / figure.get_figheight(), 0.3, 0.08 / figure.get_figheight()))
+        bar.imshow(colour_bar(), extent=(0, 1, 0, 1), aspect="auto")
+        bar.set(xticks=[0, 0.5, 1], yticks=[])
+        bar.set_xlabel("Grad-CAM, as a share of each map's peak", labelpad=1, size=7)
+    return finish(figure, name, caption)

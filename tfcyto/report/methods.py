@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
-from tfcyto.analysis.clinical import aggregate_words
 from tfcyto.analysis.comparison import Comparison
 from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE, TRAINING_ALLOWANCE
+from tfcyto.analysis.rule_words import describe_decisions
+from tfcyto.analysis.sources import Results
 from tfcyto.config.schema import Arm, TrainSettings
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
 from tfcyto.errors import count
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.names import network_title
 
 EQUALIZED = {
     "none": "",
@@ -31,9 +31,15 @@ MOST_DESCRIBED_ARMS = 6
 
 
 def methods_paragraph(folder: StudyFolder, comparison: Comparison) -> str:
-    fits = comparison.results.training
-    parts = [_cohort(folder), _design(folder, comparison), _arms(folder, fits), _statistics(comparison)]
-    return " ".join(sentence for part in (*parts, _software(folder)) for sentence in part)
+    results = comparison.results
+    parts = [
+        _cohort(folder),
+        _design(folder, comparison),
+        _arms(folder, results),
+        _calibration(folder, results),
+    ]
+    ending = [*describe_decisions(results), *_statistics(comparison), *_software(folder)]
+    return " ".join([*(sentence for part in parts for sentence in part), *ending])
 
 
 def _listed(items: Sequence[str], last: str = "and") -> str:
@@ -80,17 +86,36 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
     held = int(done["validation_loss"].notna().sum())
     if held:
         where = "each fit" if held == len(done) else f"{held} of the {len(done)} fits"
-        yield f"A validation part was kept out of training in {where}; test parts were only scored."
+        yield f"A validation part was kept out of training in {where}."
     if len(done) < record.planned_fits:
         planned = count(record.planned_fits, "planned fit")
         yield f"Of {planned}, {len(done):,} finished and {len(fits) - len(done):,} failed."
 
 
-def _arms(folder: StudyFolder, fits: pd.DataFrame) -> Iterator[str]:
+def _calibration(folder: StudyFolder, results: Results) -> Iterator[str]:
+    fits = [
+        fit
+        for evidence in results.evidence.values()
+        for arm in evidence.arms.values()
+        for fit in arm.tested.fits
+    ]
+    if fits and not folder.record.calibrated:
+        yield "The probabilities were not calibrated."
+    elif (folder.record.folds > 1 and fits) or any(fit.validation for fit in fits):
+        how = "Platt scaling" if len(results.classes) == 2 else "a temperature and an offset for each class"
+        on = (
+            "the held-out predictions of the other folds"
+            if folder.record.folds > 1
+            else "its validation part"
+        )
+        yield f"Each model's probabilities were calibrated by {how}, fitted on {on}."
+
+
+def _arms(folder: StudyFolder, results: Results) -> Iterator[str]:
     """What the arms share is said once, and then what each has of its own."""
-    ran = set(fits["arm"]) | {result.arm for result in folder.results(final=True)}
+    ran = {result.arm for final in (False, True) for result in folder.results(final)}
     recipes = {
-        name: _recipe(arm, name in folder.record.weights)
+        results.names[name]: _recipe(arm, name in folder.record.weights)
         for name, arm in folder.record.arms.items()
         if name in ran
     }
@@ -144,7 +169,8 @@ def _recipe(arm: Arm, pretrained: bool) -> list[str]:
         else f"{count(train.epochs, 'epoch')}, keeping the last"
     )
     return [
-        f"the network {model.name}, from {start}" + (f", with {_listed(extras)}" if extras else ""),
+        f"the network {network_title(model.name)}, from {start}"
+        + (f", with {_listed(extras)}" if extras else ""),
         f"images resized to {arm.data.image_size}×{arm.data.image_size} pixels{EQUALIZED[arm.data.equalize]}",
         f"random {_listed(moves)} of training images" if moves else "no augmentation",
         BALANCED[train.balance],
@@ -152,9 +178,6 @@ def _recipe(arm: Arm, pretrained: bool) -> list[str]:
         _schedule(train),
         f"batches of {train.batch_size}",
         stopping,
-        f"a threshold set on the validation part for a sensitivity of {train.target_sensitivity:g}"
-        if train.target_sensitivity
-        else "the likeliest class as the prediction",
     ]
 
 
@@ -185,8 +208,7 @@ def _schedule(train: TrainSettings) -> str:
 def _statistics(comparison: Comparison) -> Iterator[str]:
     if not any(panel.ranked for panel in comparison.panels):
         return
-    per = f"each patient's score being the {aggregate_words(comparison.results.aggregate)}"
-    level = " by image" if comparison.level == "image" else f", {per}"
+    level = " by image" * (comparison.level == "image")
     yield f"The main measure was {comparison.measure}{level}, averaged over test parts."
     estimates = [found for panel in comparison.panels for found in panel.estimates.values()]
     if any(found.skipped for found in estimates):

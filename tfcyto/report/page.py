@@ -63,11 +63,19 @@ class Gallery:
     pictures: list[Picture]
 
 
+@dataclass(frozen=True)
+class Folded:
+    """Blocks that open with a click."""
+
+    summary: str
+    hidden: list[object]
+
+
 @dataclass
 class Section:
     """A part of the study's report. Blocks are shown in order, and text is escaped unless it is Markup.
 
-    A block is a paragraph (str), a `table.Table`, a `plots.Plot`, a `Gallery`, or `Markup(render(...))`.
+    A block is a paragraph (str), a `table.Table`, a `plots.Plot`, a `Gallery`, a `Folded`, or `Markup(render(...))`.
     The report saves each table and plot beside the page.
     """
 

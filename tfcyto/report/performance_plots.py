@@ -5,31 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tfcyto.analysis.evidence import Tested
-from tfcyto.analysis.scoring import Cases
-from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, new_figure, wrap
+from tfcyto.report.plots import COLOURS, LINE, PAGE_WIDTH, Plot, finish, panel_grid, wrap
 
-GRID = np.linspace(0, 1, 201)
-GREY = "#c4c9d0"
-LINE = 0.135  # inches, of a line of text
 MOST_NUMBERED_CLASSES, MOST_FILTERS = 10, 32
-
-
-def _grid(
-    count: int, columns: int, size: tuple[float, float], gaps: tuple[float, float], edge: tuple[float, float]
-) -> tuple[Figure, list[Axes]]:
-    """Axes of one size in rows. `gaps` lie to the right of and above each, `edge` left of and below all."""
-    columns = min(columns, count)
-    rows = -(-count // columns)
-    step = np.add(size, gaps)
-    whole = step * (columns, rows) + edge
-    figure = new_figure(whole[0], whole[1], layout=None)
-    corners = [step * (index % columns, rows - 1 - index // columns) + edge for index in range(count)]
-    return figure, [figure.add_axes((*(corner / whole), *(size / whole))) for corner in corners]
 
 
 def _tallest(texts: Sequence[str]) -> float:
@@ -44,7 +25,9 @@ def learning_curves(history: pd.DataFrame, measure: str) -> Plot:
     width = min(3.0, (PAGE_WIDTH - 0.55) / columns - 0.15)
     titles = [wrap(name, int(width * 16)) for name in runs]
     height = 1.5 if len(runs) <= 4 else 0.95
-    figure, panels = _grid(len(runs), columns, (width, height), (0.15, _tallest(titles) + 0.15), (0.55, 0.42))
+    figure, panels = panel_grid(
+        len(runs), columns, (width, height), (0.15, _tallest(titles) + 0.15), (0.55, 0.42)
+    )
     drawn = []
     for axes, title, fits in zip(panels, titles, runs.values(), strict=True):
         for part, label, colour in zip(
@@ -87,81 +70,23 @@ def learning_curves(history: pd.DataFrame, measure: str) -> Plot:
     return finish(figure, f"learning_curves_{measure}", caption)
 
 
-def _curves(cases: Cases, index: int) -> np.ndarray | None:
-    """One class's sensitivity at each false-positive rate of GRID, and its precision at each sensitivity."""
-    scores, is_case = cases.probabilities[:, index], cases.labels == index
-    if is_case.all() or not is_case.any():
-        return None
-    order = np.argsort(-scores)
-    ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
-    found = np.cumsum(is_case[order])[ends]
-    sensitivity, false_rate = found / is_case.sum(), (ends + 1 - found) / (~is_case).sum()
-    precision = (found / (ends + 1))[sensitivity.searchsorted(np.maximum(GRID, 1e-9))]
-    return np.array([np.interp(GRID, [0, *false_rate], [0, *sensitivity]), precision])
+def confusion_counts(tested: Tested, order: Sequence[int]) -> np.ndarray:
+    """True class by predicted class, over every fit, with the classes in this order."""
+    classes = len(order)
+    pairs = np.concatenate(
+        [(f.cases.labels * classes + f.cases.predicted)[f.cases.predicted >= 0] for f in tested.fits]
+    )
+    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)[np.ix_(order, order)]
 
 
-def mean_curves(tested: Tested, indices: Sequence[int]) -> np.ndarray | None:
-    """Averaged over test parts, as the scores are, and then over the classes."""
-    by_class = [
-        [each for fit in tested.fits if (each := _curves(fit.cases, index)) is not None] for index in indices
-    ]
-    return np.mean([np.mean(each, axis=0) for each in by_class], axis=0) if all(by_class) else None
-
-
-def curves(
-    lines: Mapping[str, np.ndarray | None],
-    coloured: Sequence[str],
-    bands: pd.DataFrame | None,
-    name: str,
-    caption: str,
-) -> Plot:
-    """ROC and precision–recall curves, and calibration if there are `bands`. The lines not `coloured` are grey."""
-    labels = [wrap(each, 50) for each in coloured]
-    legend = _tallest(labels) * -(-len(labels) // 2) * 1.3 + 0.1
-    figure, panels = _grid(2 if bands is None else 3, 3, (1.72, 1.72), (0.5, 0.25), (0.55, 0.42 + legend))
-    handles = {}
-    for each, line in lines.items():
-        style: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "zorder": 1}
-        if each in coloured:
-            style = {"color": COLOURS[coloured.index(each)], "zorder": 3}
-        if line is not None:
-            panels[0].plot([0, *GRID], [0, *line[0]], **style)
-            panels[1].plot(GRID, line[1], **style)
-        handles[each] = panels[0].plot([], [], **style)[0]
-        if bands is not None and len(own := bands[bands["arm"] == each]):
-            panels[2].plot(own["predicted"], own["mean"], marker="." * (each in coloured), **style)
-            if each in coloured:
-                panels[2].vlines(
-                    own["predicted"], own["low"], own["high"], color=style["color"], alpha=0.4, linewidth=0.8
-                )
-    words = [
-        ("ROC", "1 − specificity", "sensitivity"),
-        ("Precision–recall", "sensitivity (recall)", "precision"),
-        ("Calibration", "predicted probability", "observed share"),
-    ]
-    for axes, (title, across, up) in zip(panels, words, strict=False):
-        axes.set(title=title, xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-        axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-        if up != "precision":
-            axes.plot([0, 1], [0, 1], color="#777777", linewidth=0.6, linestyle=":", zorder=0)
-    figure.legend([handles[each] for each in coloured], labels, loc="lower center", ncols=2)
-    return finish(figure, name, caption)
-
-
-def confusion_counts(tested: Tested, classes: int) -> np.ndarray:
-    """True class by predicted class, over every fit."""
-    pairs = np.concatenate([fit.cases.labels * classes + fit.cases.predicted for fit in tested.fits])
-    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
-
-
-def confusion(counts: Mapping[str, np.ndarray], classes: Sequence[str], caption: str) -> Plot:
-    names, many = [wrap(name, 20, lines=2) for name in classes], len(classes) > 3
-    side, columns = (2.6, 2) if many else (1.35, 4)
-    label = min(0.068 * max(len(line) for name in names for line in name.split("\n")), 1.5)
+def confusion(counts: Mapping[str, np.ndarray], classes: Sequence[str], name: str, caption: str) -> Plot:
+    names, many = [wrap(each, 20, lines=3) for each in classes], len(classes) > 3
+    side, columns = (2.8, 2) if many else (1.35, 4)
+    label = min(0.068 * max(len(line) for each in names for line in each.split("\n")), 1.5)
     turned = many or label > side / len(classes)
-    titles = [wrap(name, int(side * 16)) for name in counts]
+    titles = [wrap(each, int(side * 16)) for each in counts]
     edge = (label + 0.4, 0.45 + (0.75 * label if turned else 0))
-    figure, panels = _grid(len(counts), columns, (side, side), (0.15, _tallest(titles) + 0.15), edge)
+    figure, panels = panel_grid(len(counts), columns, (side, side), (0.15, _tallest(titles) + 0.15), edge)
     size = min(8, 110 / len(classes))
     for index, (axes, title, matrix) in enumerate(zip(panels, titles, counts.values(), strict=True)):
         shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
@@ -172,27 +97,27 @@ def confusion(counts: Mapping[str, np.ndarray], classes: Sequence[str], caption:
                 axes.text(
                     column,
                     row,
-                    f"{share:.0%}",
+                    f"{np.round(matrix[row, column], 1):,g}\n{share:.0%}",
                     ha="center",
                     va="center",
                     color="white" if share > 0.6 else "black",
-                    size=7,
+                    size=min(7, 42 / len(classes)),
                 )
         first, last, ticks = index % columns == 0, index + columns >= len(panels), range(len(classes))
         slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if turned else {}
         axes.set_xticks(ticks if last else [], names if last else [], size=size, **slant)
         axes.set_yticks(ticks if first else [], names if first else [], size=size)
-        axes.set(xlabel="predicted" * last, ylabel="true" * first, ylim=(edges[-1], edges[0]))
+        axes.set(xlabel="Predicted" * last, ylabel="True" * first, ylim=(edges[-1], edges[0]))
         axes.set_title(title, pad=3)
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-    return finish(figure, "confusion", caption)
+    return finish(figure, name, caption)
 
 
 def gabor_filters(filters: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Plot:
     """Each arm's kernels (height, width, in, out), before and after training, and the change."""
     titles = [wrap(name, 100) for name in filters]
-    figure, panels = _grid(
+    figure, panels = panel_grid(
         len(filters), 1, (PAGE_WIDTH - 0.7, 0.66), (0.1, _tallest(titles) + 0.15), (0.6, 0.1)
     )
     for axes, title, (before, after) in zip(panels, titles, filters.values(), strict=True):

@@ -17,6 +17,7 @@ from typing import Any, Literal
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -26,6 +27,7 @@ from tfcyto.report.page import data_uri
 
 DPI = 300
 PAGE_WIDTH = 7.2  # inches
+LINE = 0.135  # inches, of a line of text
 PIXELS_PER_INCH_ON_SCREEN = 125
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
@@ -81,6 +83,27 @@ def wrap(text: str, letters: int, lines: int = 5) -> str:
 def new_figure(width: float, height: float, layout: Literal["constrained"] | None = "constrained") -> Figure:
     """Sizes are in inches. With `layout=None` the caller places the axes, which draws twice as fast."""
     return Figure((width, height), dpi=DPI, layout=layout)
+
+
+def panel_grid(
+    count: int,
+    columns: int,
+    size: tuple[float, float],
+    gaps: tuple[float, float],
+    edge: tuple[float, float],
+    margin: float | None = None,
+) -> tuple[Figure, list[Axes]]:
+    """Axes of one size in rows. `gaps` lie to the right of and above each, `edge` left of and below all.
+
+    `margin` takes the place of the gaps at the figure's top and right.
+    """
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    step = np.add(size, gaps)
+    whole = step * (columns, rows) + edge - (0 if margin is None else np.subtract(gaps, margin))
+    figure = new_figure(whole[0], whole[1], layout=None)
+    corners = [step * (index % columns, rows - 1 - index // columns) + edge for index in range(count)]
+    return figure, [figure.add_axes((*(corner / whole), *(size / whole))) for corner in corners]
 
 
 def finish(figure: Figure, name: str, caption: str) -> Plot:

@@ -7,19 +7,22 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis import display, seed_tables
+from tfcyto.analysis.clinical import CALIBRATION, levels_of
 from tfcyto.analysis.comparison import Comparison, Panel
+from tfcyto.analysis.cross_fitting import GROUP, NOUNS
+from tfcyto.analysis.evidence import Tested
 from tfcyto.analysis.summary import NO_SEEDS, Details, details
 from tfcyto.analysis.verdict import named
-from tfcyto.errors import some_of
+from tfcyto.errors import count, some_of
 from tfcyto.files import safe_name
-from tfcyto.report import comparison_plots, performance_plots
-from tfcyto.report.page import Section
+from tfcyto.report import comparison_plots, curve_plots, performance_plots
+from tfcyto.report.page import Folded, Section
 from tfcyto.report.plots import COLOURS, Plot
 from tfcyto.report.table import Table
 
-MOST_COLOURED = 4
+LEAST_OPEN_REPEATS = 5
 MOST_OPEN_ROWS = 12
-ALWAYS_OPEN = ("results", "clinical_by_image", "seeds")
+ALWAYS_OPEN = ("results", "clinical_by_image", "clinical_by_group", "seeds")
 ALWAYS_FOLDED = ("calibration", "nemenyi")
 
 
@@ -31,7 +34,11 @@ def result_sections(comparison: Comparison, by: Sequence[str]) -> list[Section]:
         if panel.ranked:
             further = details(comparison, panel, by)
             own.append(Section("Clinical figures", list(_clinical(comparison, panel, further))))
-            own.append(Section("Over training seeds", list(_seeds(comparison, panel, further))))
+            own.append(
+                Section(
+                    "Over training seeds", _folded_if_few(panel, list(_seeds(comparison, panel, further)))
+                )
+            )
         sections += [_as_one(panel, own)] if panel.sets else own
     return sections
 
@@ -40,12 +47,25 @@ def _as_one(panel: Panel, sections: list[Section]) -> Section:
     suffix = "_".join(
         ["", "from", safe_name(panel.sets["train_set"]), "to", safe_name(panel.sets["test_set"])]
     )
-    blocks = []
-    for block in (block for section in sections for block in section.blocks):
+
+    def renamed(block: object) -> object:
+        if isinstance(block, Folded):
+            return replace(block, hidden=list(map(renamed, block.hidden)))
         if isinstance(block, Table):
             block = replace(block, folded=block.folded or block.name not in ("results", "differences"))
-        blocks.append(replace(block, name=block.name + suffix) if isinstance(block, Table | Plot) else block)
-    return Section(panel.title, blocks)
+        return replace(block, name=block.name + suffix) if isinstance(block, Table | Plot) else block
+
+    return Section(panel.title, [renamed(block) for section in sections for block in section.blocks])
+
+
+def _folded_if_few(panel: Panel, blocks: list[object]) -> list[object]:
+    if (repeats := int(panel.by_repeat().count().max())) >= LEAST_OPEN_REPEATS:
+        return blocks
+    return [
+        Folded(
+            f"With {count(repeats, 'repeat')}, statistics over seeds say little. Click to see them.", blocks
+        )
+    ]
 
 
 def _table(listing: display.Listing) -> Table:
@@ -65,37 +85,61 @@ def _headline(comparison: Comparison, panel: Panel) -> Iterator[object]:
 
 
 def _clinical(comparison: Comparison, panel: Panel, further: Details) -> Iterator[object]:
-    classes, positive = comparison.results.classes, comparison.results.positive
-    arms = {name: arm for name, arm in panel.arms.items() if arm.fits}
-    first = sorted(panel.ranked, key=lambda arm: arm != comparison.baseline)[:MOST_COLOURED]
-    coloured = [arm for arm in arms if arm in first]
-    which = f"the {'baseline and the ' if comparison.baseline else ''}best arms"
-    some, cases = len(coloured) < len(arms), "patients" if panel.level == "group" else "images"
-    yield from map(_table, further.clinical)
-
-    indices = [classes.index(positive)] if positive and len(classes) == 2 else range(len(classes))
-    caption = (
-        f"Curves for {cases}, averaged over test parts{' and classes' if len(indices) > 1 else ''}. Calibration "
-        f"is of {repr(positive) if positive else 'the likeliest class'}, with 95% intervals over {panel.unit}."
-    ) + (f" In colour: {which}." if some else "")
-    lines = {name: performance_plots.mean_curves(arm, indices) for name, arm in arms.items()}
-    bands = next(table.exact for table in further.clinical if table.name == "calibration")
-    yield performance_plots.curves(lines, coloured, bands, "roc_pr_calibration", caption)
+    assert panel.evidence
+    results, coloured = comparison.results, comparison.leading_arms(panel)
+    classes, tables = results.grades or results.classes, {each.name: each for each in further.clinical}
+    levels = {
+        level: {name: arm for name, arm in panel.evidence.at(level).items() if arm.fits}
+        for level in levels_of(comparison, panel)
+    }
+    which = f"the {'baseline and the ' if comparison.baseline else ''}best arms" * (
+        len(coloured) < len(panel.ranked)
+    )
+    yield from (_table(tables.pop(f"clinical_by_{level}")) for level in levels)
+    how = (
+        f"The legend gives the area with its 95% confidence interval. A band is the 95% interval over {panel.unit} at "
+        "each point, for the models as they were trained. A dot is the operating point that the tables report; it "
+        "can lie under the curve, because its threshold was not chosen on the test patients."
+    )
+    caption = f"ROC and precision–recall curves, averaged over test parts{' and classes' * (len(classes) > 2)}. {how}"
+    by_title = {f"by {NOUNS[level]}": arms for level, arms in levels.items()}
+    yield curve_plots.curves(by_title, coloured, "roc_pr", caption + f" In colour: {which}." * bool(which))
     if 2 < len(classes) <= len(COLOURS):
         best = panel.ranked[0]
-        lines = {
-            name: performance_plots.mean_curves(arms[best], [index]) for index, name in enumerate(classes)
-        }
-        yield performance_plots.curves(
-            lines, classes, None, "roc_pr_by_class", f"Each class against the rest, for {best}."
+        alone = {name: panel.arms[best].one_against_rest(results.classes.index(name)) for name in classes}
+        caption = f"Each class against the rest, for {best}. {how}"
+        yield curve_plots.curves({f"by {NOUNS[panel.level]}": alone}, classes, "roc_pr_by_class", caption)
+    for level, arms in levels.items():
+        yield from _confusion(
+            arms, coloured, which, level, [results.classes.index(name) for name in classes], classes
         )
+    bands = {
+        f"by {NOUNS[level]}": tables[name].exact for level in levels if (name := CALIBRATION[level]) in tables
+    }
+    about = repr(results.positive) if results.positive else "the likeliest class"
+    caption = (
+        f"Calibration: how often a predicted probability of {about} "
+        f"came true, with 95% confidence intervals over {panel.unit}. Well calibrated points lie on the dotted line."
+    )
+    yield from (_table(each) for name, each in tables.items() if name not in CALIBRATION.values())
+    yield curve_plots.calibration(bands, coloured, caption)
+    yield from (_table(each) for name, each in tables.items() if name in CALIBRATION.values())
 
-    counts = {name: performance_plots.confusion_counts(arm, len(classes)) for name, arm in arms.items()}
-    whose = f" of {which}" if some else ""
-    caption = f"Confusion matrices{whose}: the share of each true class's {cases}, over every repeat."
-    yield performance_plots.confusion({name: counts[name] for name in coloured}, classes, caption)
+
+def _confusion(
+    arms: dict[str, Tested], shown: list[str], which: str, level: str, order: list[int], classes: list[str]
+) -> Iterator[object]:
+    counts = {name: performance_plots.confusion_counts(arm, order) for name, arm in arms.items()}
+    repeats = {name: len({fit.repeat for fit in arm.fits}) for name, arm in arms.items()}
+    name, cases = "confusion" + "_by_group" * (level == GROUP), f"{NOUNS[level]}s"
+    caption = (
+        f"Confusion matrices{f' of {which}' * bool(which)}: the number of {cases}"
+        f"{', as the mean over repeats' * (max(repeats.values()) > 1)}, and their share of the true class."
+    )
+    means = {arm: counts[arm] / repeats[arm] for arm in shown if arm in counts}
+    yield performance_plots.confusion(means, classes, name, caption)
     table = pd.DataFrame(
-        np.concatenate(list(counts.values())), columns=[f"Predicted {name}" for name in classes]
+        np.concatenate(list(counts.values())), columns=[f"Predicted {each}" for each in classes]
     )
     table = (
         pd.MultiIndex.from_product([counts, classes], names=["Arm", "True class"])
@@ -103,7 +147,7 @@ def _clinical(comparison: Comparison, panel: Panel, further: Details) -> Iterato
         .join(table)
     )
     yield Table(
-        "confusion",
+        name,
         f"Confusion counts of {cases}. Each counts once for every time it was tested.",
         table,
         folded=True,

@@ -1,26 +1,29 @@
 """What screening writes: a work list, and for each slide a page, a heat map, a table and GeoJSON."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
+from tfcyto.data.overlay import colour_bar
 from tfcyto.files import atomic, write_text
 from tfcyto.ingest.grid import Tiling
 from tfcyto.ingest.pictures import paint_tiles, write_overview
+from tfcyto.ingest.qupath import GUESS_KEY
 from tfcyto.ingest.scan import Scan
 from tfcyto.report.page import Gallery, Picture, data_uri, image_uri, write_page
 from tfcyto.report.screening_accuracy import Accuracy
-from tfcyto.report.table import cell_text
+from tfcyto.report.table import MISSING, cell_text
 from tfcyto.tables import write_safe_csv
 
 SUSPICIOUS, INADEQUATE, FAILED, NEGATIVE = "suspicious", "inadequate", "failed", "negative"
+RANKED = "ranked"  # scored, with no threshold to judge it by
+WORKLIST = "worklist.html"
 HEAT = np.array([(0, 114, 178), (240, 228, 66), (200, 20, 20)])  # at the scores 0, 0.5 and 1
 LEGEND_HEIGHT = 40
 
@@ -36,23 +39,23 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Method:
-    classes: list[str]  # a tile's score is their summed probability
+    classes: tuple[str, ...]  # a tile's score is their summed probability
     tiling: Tiling
-    top: int | None  # a slide's score is the mean of so many tiles; None is all
     min_tiles: int
     models: int
 
 
-def write_slide(
+def write_slide_files(
     folder: Path,
-    row: dict[str, Any],
     scan: Scan,
     tiles: pd.DataFrame,
     suspects: Sequence[Suspect],
-    method: Method,
+    tile_threshold: float,
+    gallery: Path,
 ) -> None:
+    """All but the slide's page, which must wait for its result. Its pictures wait in the file `gallery`."""
     write_safe_csv(tiles.assign(extent=scan.grid.extent).round(6), folder / "tiles.csv")
-    write_text(folder / "tiles.geojson", _geojson(scan, tiles, len(suspects), row["threshold"]))
+    write_text(folder / "tiles.geojson", _geojson(scan, tiles, len(suspects), tile_threshold))
     write_overview(scan, folder / "overview.jpg")
     with atomic(folder / "heatmap.jpg") as partial:
         _heat_map(scan, tiles, suspects).save(partial, quality=88, subsampling=0)
@@ -69,34 +72,39 @@ def write_slide(
         )
         for rank, each in enumerate(suspects, 1)
     ]
-    caption = (
-        "Each tile beside its Grad-CAM map. Positions are top left corners, in the slide's full-size pixels."
-    )
-    write_page(
-        folder / "slide.html",
-        "screening.html",
-        f"Slide {row['slide']}",
-        slide=row,
-        slides=None,
-        heat_map=data_uri((folder / "heatmap.jpg").read_bytes(), "image/jpeg"),
-        gallery=Gallery(caption, pictures),
-        method=method,
-    )
+    write_text(gallery, json.dumps([asdict(each) for each in pictures]))
 
 
-def write_worklist(out: Path, worklist: pd.DataFrame, accuracy: Accuracy | None, method: Method) -> Path:
+def write_worklist(
+    out: Path,
+    worklist: pd.DataFrame,
+    accuracy: Accuracy | None,
+    method: Method,
+    rule: Sequence[str],
+    galleries: Mapping[str, Path],
+) -> Path:
+    """The list, and a page for each slide that `write_slide_files` has been called for."""
     write_safe_csv(worklist.round(6), out / "worklist.csv")
     if accuracy:
         accuracy.table.save(out)
     slides = worklist.astype(object).map(cell_text).to_dict("records")
+    shared = {"method": method, "rule": rule, "missing": MISSING}
+    for slide in (each for each in slides if each["folder"]):
+        folder = out / slide["folder"]
+        pictures = [Picture(**each) for each in json.loads(galleries[slide["slide"]].read_bytes())]
+        caption = "Each tile beside its Grad-CAM map. Positions are top left corners, in the slide's full-size pixels."
+        write_page(
+            folder / "slide.html",
+            "screening.html",
+            f"Slide {slide['slide']}",
+            slide=slide,
+            heat_map=data_uri((folder / "heatmap.jpg").read_bytes(), "image/jpeg"),
+            gallery=Gallery(caption, pictures),
+            colour_bar=image_uri(colour_bar()),
+            **shared,
+        )
     return write_page(
-        out / "worklist.html",
-        "screening.html",
-        "Work list",
-        slide=None,
-        slides=slides,
-        accuracy=accuracy,
-        method=method,
+        out / WORKLIST, "screening.html", "Work list", slide=None, slides=slides, accuracy=accuracy, **shared
     )
 
 
@@ -132,6 +140,7 @@ def _geojson(scan: Scan, tiles: pd.DataFrame, named: int, threshold: float) -> s
         geometry = {"type": "Polygon", "coordinates": [np.add(square, (x, y)).tolist()]}
         shared = {
             "classification": {"name": name, "color": colour.tolist()},
+            "metadata": {GUESS_KEY: name},
             "measurements": {"score": round(score, 6)},
         }
         kinds = [{"objectType": "detection"}]

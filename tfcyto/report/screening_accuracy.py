@@ -32,7 +32,7 @@ def slide_accuracy(worklist: pd.DataFrame, positive: pd.Series, patients: pd.Ser
             "path": slides["slide"],
             "group": patients[used].map(fold),
             "label": np.where(positive[used].astype(bool), "yes", "no"),
-            "prediction": np.where(slides["score"] >= slides["threshold"], "yes", "no"),
+            "prediction": slides["result"].map({"suspicious": "yes", "negative": "no"}).fillna(""),
             "p_no": 1 - slides["score"],
             "p_yes": slides["score"],
         }

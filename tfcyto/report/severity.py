@@ -59,7 +59,7 @@ def _plot(severity: Severity) -> Plot:
         axes.set(
             ylim=(-0.02, 1.02),
             xlabel="stratum, and its patients",
-            ylabel=wrap(f"mean probability of {severity.positive}", 50),
+            ylabel=wrap(f"mean score for {severity.positive}", 50),
         )
         figure.legend(drawn, names, loc="outside right upper")  # type: ignore[call-overload]
         return finish(figure, "severity", severity.caption)

@@ -1,33 +1,38 @@
 """A study's report: one HTML file, with its tables, figures and methods paragraph in a folder beside it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
 import pandas as pd
 
+from tfcyto.analysis.clinical import main_results
 from tfcyto.analysis.compare import choose, compare_results
 from tfcyto.analysis.comparison import Comparison
 from tfcyto.analysis.intervals import LEAST_GROUPS
+from tfcyto.analysis.rule_words import describe_decisions
 from tfcyto.analysis.sources import OWN_COLUMNS, gather
-from tfcyto.analysis.thresholds import deployed_threshold
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report import performance_plots
-from tfcyto.report.audit import audit_section
+from tfcyto.report.audit import audit_section, flagged
+from tfcyto.report.cohort import cohort_blocks, cohort_line, leak_cautions
 from tfcyto.report.external import external_section
 from tfcyto.report.gallery import gallery_section
 from tfcyto.report.methods import methods_paragraph
-from tfcyto.report.page import Section, write_page
+from tfcyto.report.names import arm_titles
+from tfcyto.report.page import Folded, Section, write_page
 from tfcyto.report.plots import Plot, plot_style
 from tfcyto.report.results import result_sections
 from tfcyto.report.table import Table
+from tfcyto.report.thresholds import threshold_blocks
 
 PAGE, METHODS = "report.html", "methods.txt"
 LISTING = ".files"  # what a report wrote, so that the next replaces these and nothing else
 OUR_MARK = b'<meta name="generator" content="tfcyto'
-MOST_COLUMNS, MOST_VALUES, MOST_GABOR_ARMS, MOST_ROWS = 4, 8, 8, 200
+MOST_COLUMNS, MOST_VALUES, MOST_GABOR_ARMS = 4, 8, 8
 
 
 def write_report(
@@ -35,30 +40,39 @@ def write_report(
     images: bool = True,
     out: Path | None = None,
     by: Sequence[str] = (),
+    aggregate: str | None = None,
+    target_sensitivity: float | None = None,
+    grades: Sequence[str] = (),
 ) -> Path:
     """Write the report of a finished or running study, and give the page's path.
 
     Without `images` it holds no picture, path or id of a patient. `by` adds tables by a setting or a manifest
-    column.
+    column. `aggregate`, `target_sensitivity` and `grades` change this report only, and not the study.
     """
     study, page = StudyFolder(Path(folder)), _page(Path(folder), out and Path(out))
     files = page.with_suffix("")
     earlier = _earlier_files(page, files)
-    comparison = compare_results(gather({study.path: study}))
+    titles = arm_titles(study.record)
+    results = gather({study.path: study}, None, aggregate, target_sensitivity, grades, titles)
+    if not images:
+        results.columns = _without_rare_values(results.columns, study)
+    comparison = compare_results(results)
     methods = methods_paragraph(study, comparison)
+    main = (listing := main_results(comparison)) and Table(*listing)
     with plot_style():
         candidates = [
-            Section("Cohort", list(_cohort(study, images))),
-            external_section(study) if comparison.panels else None,
+            Section("Cohort", list(cohort_blocks(study, images))),
+            external_section(study, results) if comparison.panels else None,
             *result_sections(comparison, _groupings(study, comparison, by, images)),
-            Section("Training", list(_training(study, comparison.results.training, images))),
-            gallery_section(study) if images else None,
+            Section("Thresholds for new patients", list(threshold_blocks(study, results, titles, images))),
+            Section("Training", list(_training(study, results.training, titles, images))),
+            gallery_section(study, titles) if images else None,
             audit_section(study, images),
             Section("Methods", [methods]),
-            Section("Provenance", list(_provenance(study, comparison, images))),
+            Section("Provenance", list(_provenance(study, comparison, titles, images))),
         ]
     sections = [section for section in candidates if section and section.blocks]
-    saved = [block for section in sections for block in section.blocks if isinstance(block, Table | Plot)]
+    saved = list(_saved([main, *(block for section in sections for block in section.blocks)], titles))
     names = {METHODS, *(block.name + suffix for block in saved for suffix in block.SUFFIXES)}
     for name in names - earlier:
         require_new(files / name)
@@ -70,8 +84,34 @@ def write_report(
         (files / name).unlink(missing_ok=True)
     write_text(files / LISTING, "\n".join(sorted(names)))
     title = f"Study report: {study.path.resolve().name}" if images else "Study report"
-    return write_page(
-        page, "study.html", title, verdict=comparison.verdict(), notes=comparison.notes(), sections=sections
+    opening = {"cohort": cohort_line(study), "main": main, "flagged": flagged(study, images)}
+    opening |= {
+        "verdict": comparison.verdict(),
+        "notes": [*comparison.notes(), *leak_cautions(study)],
+        "rule": describe_decisions(results),
+    }
+    return write_page(page, "study.html", title, sections=sections, **opening)
+
+
+def _saved(blocks: Iterable[object], titles: Mapping[str, str]) -> Iterator[Table | Plot]:
+    """In a table of exact numbers, which programs read, an arm has the name that commands know it by."""
+    arms = {title: arm for arm, title in titles.items()}
+    for block in blocks:
+        if isinstance(block, Folded):
+            yield from _saved(block.hidden, titles)
+        elif isinstance(block, Table) and block.exact is not None:
+            yield replace(block, exact=block.exact.replace(dict.fromkeys(["arm", "a", "b"], arms)))
+        elif isinstance(block, Table | Plot):
+            yield block
+
+
+def _without_rare_values(columns: pd.DataFrame, study: StudyFolder) -> pd.DataFrame:
+    """A value that few patients have may be a remark about one of them."""
+    patients = study.images["group"].to_numpy()
+    return columns.apply(
+        lambda values: values.mask(
+            pd.Series(patients, values.index).groupby(values).transform("nunique") < LEAST_GROUPS, "(other)"
+        )
     )
 
 
@@ -120,60 +160,19 @@ def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str],
     return [*asked, *distinct.columns[:MOST_COLUMNS], *telling[:MOST_COLUMNS]]
 
 
-def _cohort(study: StudyFolder, images: bool) -> Iterator[object]:
-    rows = []
-    for name, dataset in study.record.datasets.items():
-        own = study.images[study.images["dataset"] == name] if name else study.images
-        for label, part in [
-            *((label, own[own["label"] == label]) for label in study.record.classes),
-            ("All", own),
-        ]:
-            groups = part["group"].nunique() if dataset.grouped_by else "not given"
-            rows.append([name, label, len(part), f"{len(part) / len(own):.1%}", groups])
-    table = pd.DataFrame(rows, columns=["Data set", "Class", "Images", "Share", "Patients or groups"])
-    caption = (
-        "The cohort. Each group is taken to be one patient, who counts under every class that they have."
-    )
-    yield Table(
-        "cohort", caption, table if study.record.design == "external" else table.drop(columns="Data set")
-    )
-    excluded = study.excluded()
-    if excluded.empty:
-        yield "No image was excluded."
-    else:
-        reasons = excluded["reason"].value_counts().rename_axis("Reason").reset_index(name="Images")
-        yield Table("exclusions", "Images that were left out.", reasons)
-    # The notes can name files and patients.
-    if images:
-        if len(excluded):
-            caption = "Each image that was left out" + f" (the first {MOST_ROWS})" * (
-                len(excluded) > MOST_ROWS
-            )
-            yield Table("excluded_images", f"{caption}.", excluded.head(MOST_ROWS), excluded, folded=True)
-        if study.record.notes:
-            yield " ".join(study.record.notes)
-
-
-def _training(study: StudyFolder, fits: pd.DataFrame, images: bool) -> Iterator[object]:
+def _training(
+    study: StudyFolder, fits: pd.DataFrame, titles: Mapping[str, str], images: bool
+) -> Iterator[object]:
     if len(history := study.history()):
+        history["arm"] = history["arm"].map(titles)
         yield from (performance_plots.learning_curves(history, measure) for measure in ("loss", "accuracy"))
     filters = {
-        name: found
+        titles[name]: found
         for name, arm in study.record.arms.items()
         if arm.model.gabor and (found := study.gabor_filters(name))
     }
     if filters:
         yield performance_plots.gabor_filters(dict(list(filters.items())[:MOST_GABOR_ARMS]))
-    if rows := list(_thresholds(study, fits)):
-        caption = (
-            "Thresholds. Each fit's comes from its own validation part and gave the results above. The one to deploy "
-            "comes from all the out-of-fold predictions, and has not been tested on other patients."
-        )
-        yield Table(
-            "thresholds",
-            caption,
-            pd.DataFrame(rows, columns=["Arm", "Target sensitivity", "Fits' thresholds", "To deploy"]),
-        )
     if len(failed := fits[fits["status"] == "failed"]):
         columns = [
             name for name in ("arm", "train_set", "repeat", "fold", *["error"] * images) if name in failed
@@ -181,23 +180,9 @@ def _training(study: StudyFolder, fits: pd.DataFrame, images: bool) -> Iterator[
         yield Table("failed_fits", "Fits that failed.", failed[columns], folded=len(failed) > 10)
 
 
-def _thresholds(study: StudyFolder, fits: pd.DataFrame) -> Iterator[list[object]]:
-    table = fits.assign(train_set=fits.get("train_set", "")).dropna(subset="threshold")
-    for (arm, train_set), own in table.groupby(["arm", "train_set"], sort=False)["threshold"]:
-        try:
-            deployed = f"{deployed_threshold(study, arm, train_set):.4g}"
-        except UserError:
-            deployed = "too few positive patients tested"
-        target = study.record.arms[arm].train.target_sensitivity
-        yield [
-            arm + f", on {train_set}" * bool(train_set),
-            target,
-            f"{own.min():.4g} to {own.max():.4g}",
-            deployed,
-        ]
-
-
-def _provenance(study: StudyFolder, comparison: Comparison, images: bool) -> Iterator[object]:
+def _provenance(
+    study: StudyFolder, comparison: Comparison, titles: Mapping[str, str], images: bool
+) -> Iterator[object]:
     record, fits = study.record, comparison.results.training
     facts = [("Report written", datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"))]
     facts += [(f"Data {name}".strip(), dataset.source) for name, dataset in record.datasets.items() if images]
@@ -226,7 +211,10 @@ def _provenance(study: StudyFolder, comparison: Comparison, images: bool) -> Ite
         settings["model.weights"] = settings["model.weights"].where(
             settings["model.weights"].isin(["pretrained", "none"]), "a local file"
         )
-    settings["hash of the starting weights"] = pd.Series(record.weights, dtype=str).str[:16].replace("", None)
+    hashes = pd.Series(record.weights, dtype=str).rename(titles)
+    settings["hash of the starting weights"] = hashes.str[:16].replace("", None)
+    if any(arm != title for arm, title in titles.items()):
+        settings.insert(0, "name in commands", list(titles))
     same = settings.nunique(dropna=False) == 1
     if not same.all():
         yield Table(

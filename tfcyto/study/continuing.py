@@ -15,8 +15,8 @@ from tfcyto.folder.study_folder import StudyFolder
 NOT_COMPARED: dict[str, Any] = {
     "model": True,
     "train": True,
-    "data": {"path", "image_size", "equalize", "exact_ids"},
-    "datasets": {"__all__": {"path", "image_size", "equalize", "exact_ids"}},
+    "data": {"path", "image_size", "equalize", "exact_ids", "aggregate", "grades"},
+    "datasets": {"__all__": {"path", "image_size", "equalize", "exact_ids", "aggregate", "grades"}},
     "split": {"repeats"},
 }
 

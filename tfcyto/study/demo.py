@@ -15,7 +15,6 @@ STUDY_FILE = """\
 
 data:
   path: tiles/manifest.csv
-  aggregate: top5
   image_size: 48
 
 model:

@@ -1,17 +1,21 @@
 """The splits of each kind of study: k-fold, hold-out, a given split, external, and the final model."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.thresholds import require_enough_positives
-from tfcyto.config.schema import Arm, Settings, SplitSettings
+from tfcyto.analysis.cross_fitting import MOST_UNLABELLED
+from tfcyto.analysis.rule_words import ask_for_grades
+from tfcyto.analysis.study_fits import study_grades
+from tfcyto.analysis.thresholds import positives_needed
+from tfcyto.config.schema import Arm, Settings, SplitSettings, TrainSettings
+from tfcyto.data.class_folders import ROLE_OF
 from tfcyto.data.manifest import Manifest
-from tfcyto.data.sources import ROLE_OF
 from tfcyto.data.splits import Groups, Split, distinct_partitions, holdout_splits, kfold_splits
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.folder.record import Design
+from tfcyto.folder.record import Design, StudyRecord
 from tfcyto.study.cohort import Cohort
 from tfcyto.tables import column_key, find_column, fold, require_column
 
@@ -52,37 +56,59 @@ def draw_partitions(design: Design, cohort: Cohort, settings: Settings) -> list[
     return sorted(partitions, key=lambda each: each.split.repeat)
 
 
-def final_split(cohort: Cohort, settings: SplitSettings, arm: Arm) -> Split:
+def final_split(cohort: Cohort, settings: SplitSettings, arm: Arm, cross_fitted: bool) -> Split:
     """All the images, less a validation part if an option needs one."""
     groups = Groups(cohort.table["label"], cohort.table["block"])
-    share = settings.validation if arm.train.needs_validation else 0
+    share = settings.validation if _needs_validation(arm.train, cross_fitted) else 0
     return groups.split(0, 0, np.zeros(len(groups.counts), bool), share, settings.seed)
 
 
-def check_validation(cohort: Cohort, splits: list[Split], arms: dict[str, Arm]) -> None:
-    """Refuse, before any training, the options that the validation parts cannot serve."""
+def _needs_validation(train: TrainSettings, cross_fitted: bool) -> bool:
+    """In a k-fold study, thresholds are cross-fitted: they come from the other folds."""
+    return bool(train.patience or (train.target_sensitivity and not cross_fitted))
+
+
+def check_validation(cohort: Cohort, splits: list[Split], arms: dict[str, Arm], cross_fitted: bool) -> None:
+    """Refuse, before any training, the options that the patients outside a test part cannot serve."""
     table = cohort.table
-    for arm in arms.values():
-        option = "train.patience" if arm.train.patience else "train.target_sensitivity"
-        for split in splits if arm.train.needs_validation else []:
-            where = f"repeat {split.repeat}, fold {split.fold}" if split.repeat else "the final model"
-            if not len(split.validation):
-                train = table.iloc[split.train]
-                raise Groups(train["label"], train["block"]).refuse(
-                    f"{option} needs a validation part with every class, in whole groups, and the training "
-                    f"part of {where} gives none.",
-                    f"Turn {option} off, raise split.validation or split.folds, or add patients.",
-                )
-            if arm.train.target_sensitivity:
-                if cohort.positive is None:
-                    raise UserError(
-                        "train.target_sensitivity needs data.positive, the class that it refers to."
+    for train, split in itertools.product((arm.train for arm in arms.values()), splits):
+        option = "train.patience" if train.patience else "train.target_sensitivity"
+        where = f"repeat {split.repeat}, fold {split.fold}" if split.repeat else "the final model"
+        if not len(split.validation) and _needs_validation(train, cross_fitted):
+            part = table.iloc[split.train]
+            raise Groups(part["label"], part["block"]).refuse(
+                f"{option} needs a validation part with every class, in whole groups, and the training "
+                f"part of {where} gives none.",
+                f"Turn {option} off, raise split.validation or split.folds, or add patients.",
+            )
+        if target := train.target_sensitivity:
+            if cohort.positive is None:
+                raise UserError("train.target_sensitivity needs data.positive, the class that it refers to.")
+            part = table.iloc[np.union1d(split.train, split.validation) if cross_fitted else split.validation]
+            if (found := part["group"][part["label"] == cohort.positive].nunique()) < positives_needed(
+                target
+            ):
+                raise UserError(
+                    f"train.target_sensitivity: {target:g} needs at least {positives_needed(target)} positive "
+                    f"patients to set a threshold on, and {where} has {found} "
+                    + (
+                        "outside its test part. Lower"
+                        if cross_fitted
+                        else "in its validation part. Raise split.validation, lower"
                     )
-                part = table.iloc[split.validation]
-                positives = part["group"][part["label"] == cohort.positive].nunique()
-                require_enough_positives(
-                    positives, arm.train.target_sensitivity, f"the validation part of {where}"
+                    + " the target, or leave it unset."
                 )
+
+
+def check_grades(record: StudyRecord, cohort: Cohort) -> None:
+    """A verdict by patient needs each patient's label."""
+    if study_grades(record) or record.positive or record.settings.compare.level != "group":
+        return
+    if (cohort.table.groupby("group")["label"].nunique() > 1).mean() > MOST_UNLABELLED:
+        raise UserError(
+            "compare.level is group, but patients have images of several classes, and nothing says which class "
+            f"is the worst. {ask_for_grades(record.classes)}"
+        )
 
 
 def describe(
@@ -185,7 +211,11 @@ def _refuse_leaks(table: pd.DataFrame, roles: pd.Series, column: str, manifest: 
     for _, block in leaking.groupby("block"):
         one_patient = manifest.grouped_by and block["group"].nunique() == 1
         what = "copies of an image" if not manifest.grouped_by else some_of(block["group"].unique())
-        joined = "" if one_patient or not manifest.grouped_by else " (which share an image)"
+        joined = (
+            ""
+            if one_patient or not manifest.grouped_by
+            else " (which share an image, or a value of data.group)"
+        )
         parts = "; ".join(f"{role}: {some_of(rows['path'], 8)}" for role, rows in block.groupby("role"))
         lines.append(f"  {what}{joined}. {parts}")
     raise UserError(

@@ -4,6 +4,7 @@ import numpy as np
 
 from tfcyto import console
 from tfcyto.data.images import pixel_hash, preprocess, read_image
+from tfcyto.data.overlay import LEAST_MAP_SIDE
 from tfcyto.errors import UserError, count
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
@@ -15,7 +16,9 @@ def write_gallery_maps(folder: StudyFolder) -> None:
     """Maps of the predicted class. Those already stored are kept, since a finished fit never changes."""
     examples, stored, models = choose_examples(folder), folder.gallery_maps(), folder.models()
     shown = set(zip(examples["arm"], examples["path"], strict=True))
-    maps = {key: raw_map for key, raw_map in stored.items() if key in shown}
+    maps = {
+        key: raw_map for key, raw_map in stored.items() if key in shown and len(raw_map) >= LEAST_MAP_SIDE
+    }
     hashes = folder.images.set_index("path")["pixel_hash"]
     engines, lost = Engines(), 0
     keys = [name for name in FitKey.model_fields if name in examples]
@@ -42,5 +45,5 @@ def write_gallery_maps(folder: StudyFolder) -> None:
             maps |= dict(zip(images, found, strict=True))
     if lost:
         console.warn(f"The report has no Grad-CAM map for {count(lost, 'image')} that moved or changed.")
-    if maps.keys() != stored.keys():
+    if maps.keys() != stored.keys() or any(maps[key] is not stored[key] for key in maps):
         folder.write_gallery_maps(maps)

@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfcyto.analysis.study_fits import study_grades
 from tfcyto.config.schema import Preprocessing
 from tfcyto.config.study_file import Study
 from tfcyto.data.cache import ImageCache
@@ -17,10 +19,12 @@ from tfcyto.errors import UserError, did_you_mean
 from tfcyto.files import is_clutter, require_new
 from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
 from tfcyto.folder.study_folder import StudyFolder, fit_folder, is_study
+from tfcyto.ingest.cut_slides import tiling_of
 from tfcyto.models.weights import fetch_weights
 from tfcyto.study import designs
+from tfcyto.study.begun_cohort import as_stored
 from tfcyto.study.cohort import Cohort, fingerprint, load_cohort, load_manifests
-from tfcyto.study.continuing import continue_settings, refuse_changes, require_same_images
+from tfcyto.study.continuing import continue_settings, refuse_changes
 from tfcyto.study.designs import Partition
 from tfcyto.study.request import Request, datasets_of
 from tfcyto.study.task import StudyData, Task
@@ -47,11 +51,9 @@ class Plan:
         return StudyData(
             pixels=cohort.pixels,
             labels=cohort.labels,
-            groups=pd.factorize(cohort.table["group"])[0],
             pixel_hashes=list(cohort.table["pixel_hash"]),
             classes=cohort.classes,
             positive=cohort.positive,
-            aggregate=self.record.settings.data.aggregate,
         )
 
 
@@ -70,27 +72,29 @@ def make_plan(request: Request, cache: ImageCache, dry_run: bool = False) -> Pla
     forms: Sequence[Preprocessing] = [] if dry_run else [arm.data for arm in study.arms.values()]
     cohort = load_cohort(manifests, cache, forms)
     if begun:
-        cohort = _as_stored(cohort, begun)
+        cohort = as_stored(cohort, begun)
 
     partitions = designs.draw_partitions(design, cohort, study.settings)
     if begun and (begun.path / "splits.csv").exists():
         stored = {_place(each): each for each in _stored_partitions(begun, cohort.table)}
         partitions = [stored.get(_place(each), each) for each in partitions]
-    designs.check_validation(cohort, [each.split for each in partitions], study.arms)
+    designs.check_validation(cohort, [each.split for each in partitions], study.arms, design == "kfold")
 
     record = StudyRecord(
         design=design,
         classes=cohort.classes,
         positive=cohort.positive,
         fingerprint=fingerprint(cohort.table),
-        datasets=_dataset_records(design, study, manifests),
+        datasets=_dataset_records(design, study, cohort.manifests),
         settings=study.settings,
         arms=study.arms,
         weights=weights,
+        calibrated=begun.record.calibrated if begun else True,
         notes=cohort.notes + designs.describe(design, cohort, partitions, study.settings.split),
         runs=begun.record.runs if begun else [],
         defaults=study.defaults,
     )
+    designs.check_grades(record, cohort)
     tasks = (
         _final_tasks(request, record, cohort)
         if request.final
@@ -148,22 +152,6 @@ def _weight_hashes(study: Study, begun: StudyFolder | None) -> dict[str, str]:
     return hashes
 
 
-def _as_stored(cohort: Cohort, begun: StudyFolder) -> Cohort:
-    """The cohort with the blocks that the study began with, whatever a newer search for copies finds."""
-    if not (begun.path / "images.csv").exists():
-        same = fingerprint(cohort.table) == begun.record.fingerprint
-        refuse_changes(begun, "data", [] if same else ["the images, labels or groups have changed"])
-        return cohort
-    grouped = pd.Series(False, index=cohort.table.index)
-    for name, manifest in cohort.manifests.items():
-        grouped.iloc[cohort.rows_of(name)] = manifest.grouped_by is not None
-    require_same_images(begun, cohort.table, grouped)
-    stored = begun.images.set_index("path").loc[cohort.table["path"]]
-    return replace(
-        cohort, table=cohort.table.assign(group=stored["group"].to_numpy(), block=stored["block"].to_numpy())
-    )
-
-
 def _place(partition: Partition) -> tuple[str, int, int]:
     return partition.train_set, partition.split.repeat, partition.split.fold
 
@@ -205,8 +193,24 @@ def _dataset_records(
     return records
 
 
+def card_facts(record: StudyRecord, dataset: str) -> dict[str, Any]:
+    """What a saved model must know of its study, to read labels and judge patients as the study did."""
+    data = record.settings.datasets.get(dataset) or record.settings.data
+    return {
+        "grades": study_grades(record),
+        "merged_labels": data.classes,
+        "aggregate": record.settings.data.aggregate,
+    }
+
+
+def _card(record: StudyRecord, cohort: Cohort, dataset: str) -> dict[str, Any]:
+    tiling = tiling_of(cohort.manifests[dataset].files)
+    scale = {"mpp": tiling["mpp"], "tile_size": tiling["size"]} if tiling else {}
+    return card_facts(record, dataset) | scale | cohort.scale_of(dataset) | {"tiling": tiling}
+
+
 def _tasks(out: Path, record: StudyRecord, cohort: Cohort, partitions: list[Partition]) -> list[Task]:
-    scales = {name: cohort.scale_of(name) for name in record.train_sets}
+    cards = {name: _card(record, cohort, name) for name in record.train_sets}
     keep, tasks = record.settings.keep_models, []
     for partition in partitions:
         split = partition.split
@@ -215,7 +219,7 @@ def _tasks(out: Path, record: StudyRecord, cohort: Cohort, partitions: list[Part
             keep_model = keep == "all" or (keep == "first" and split.repeat == 1)
             folder = fit_folder(out.absolute(), key)
             tasks.append(
-                Task(key, arm, split, record.settings.split.seed, folder, keep_model, scales[key.train_set])
+                Task(key, arm, split, record.settings.split.seed, folder, keep_model, cards[key.train_set])
             )
     return tasks
 
@@ -229,8 +233,8 @@ def _final_tasks(request: Request, record: StudyRecord, cohort: Cohort) -> list[
     tasks = []
     for name in [chosen] if chosen else record.arms:
         arm, key = record.arms[name], FitKey(arm=name, repeat=0, fold=0)
-        split = designs.final_split(cohort, settings, arm)
-        designs.check_validation(cohort, [split], {name: arm})
+        split = designs.final_split(cohort, settings, arm, record.design == "kfold")
+        designs.check_validation(cohort, [split], {name: arm}, record.design == "kfold")
         folder = fit_folder(request.out.absolute(), key)
-        tasks.append(Task(key, arm, split, settings.seed, folder, True, cohort.scale_of("")))
+        tasks.append(Task(key, arm, split, settings.seed, folder, True, _card(record, cohort, "")))
     return tasks

@@ -17,11 +17,13 @@ from tfcyto.errors import UserError, count
 from tfcyto.files import free_bytes
 from tfcyto.folder.record import FitResult
 from tfcyto.folder.study_folder import MODEL, StudyFolder, is_study
+from tfcyto.inference.whole_slides import score_whole_slides
 from tfcyto.study.dry_run import study_bytes
 from tfcyto.study.plan import Plan, make_plan, require_unused
 from tfcyto.study.progress import StudyProgress
 from tfcyto.study.request import Request
 from tfcyto.study.runners import start_runner
+from tfcyto.study.settling import update_cards
 from tfcyto.study.store import Store, locked
 from tfcyto.study.task import Task
 
@@ -113,6 +115,8 @@ def _conclude(request: Request, store: Store) -> StudyResult:
     folder, out = store.folder, shlex.quote(str(request.out))
     results = [result for task in store.plan.tasks if (result := folder.result(task.key))]
     failed = [result for result in results if result.status == "failed"]
+    score_whole_slides(folder)
+    update_cards(folder)
     if request.final:
         for result in (each for each in results if each.status == "done"):
             console.say(f"{result.key}: {folder.fit_folder(result) / MODEL}")

@@ -37,7 +37,7 @@ data:
   # classes:
   #   negative: [...]
   #   positive: [...]
-  aggregate: mean  # a patient's score from their images: mean, max, or such as top5
+  aggregate: auto  # how a patient's images become one score: auto, mean, max, top5 or top10%
   image_size: {size}  # pixels; {typical}
   equalize: none  # none, histogram or clahe
 

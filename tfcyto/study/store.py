@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
 from tfcyto import __version__
-from tfcyto.analysis.metrics import decide, metrics_table
+from tfcyto.analysis.sources import gather
+from tfcyto.analysis.study_tables import groups_table, metrics_table
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, remove_partials, write_text
 from tfcyto.folder import study_folder as names
@@ -22,6 +23,7 @@ from tfcyto.folder.record import FitResult, Run, StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.study.designs import Partition
 from tfcyto.study.plan import Plan
+from tfcyto.study.settling import settle
 from tfcyto.study.task import CHECKPOINT, Outcome, Task
 from tfcyto.tables import write_csv
 
@@ -65,6 +67,11 @@ class Store:
         write_csv(self.images, out / "images.csv")
         write_csv(plan.cohort.excluded, out / "excluded.csv")
         self._write_splits(plan.partitions, out / "splits.csv")
+        self._repeats: dict[tuple[str, str, int], list[Task]] = {}
+        for task in plan.tasks:
+            self._repeats.setdefault(_repeat_of(task), []).append(task)
+        for tasks in self._repeats.values():
+            settle(self.folder, tasks, plan.cohort.labels)
 
     def pending(self) -> list[Task]:
         ended = [task for task in self.plan.tasks if self.folder.result(task.key)]
@@ -87,11 +94,11 @@ class Store:
         history = pd.DataFrame(outcome.history, columns=names.HISTORY_COLUMNS)
         write_csv(history, folder / names.HISTORY)
         if outcome.test is not None and outcome.validation is not None:
-            write_csv(
-                self._predictions(task, split.test, outcome.test, outcome.threshold),
-                folder / names.PREDICTIONS,
-            )
-            validation = self._predictions(task, split.validation, outcome.validation, outcome.threshold)
+            (folder / names.CALIBRATION).unlink(missing_ok=True)
+            with atomic(folder / names.NETWORK_OUTPUTS) as partial:
+                np.savez(partial, test=outcome.test, validation=outcome.validation)
+            write_csv(self._predictions(task, split.test, outcome.test), folder / names.PREDICTIONS)
+            validation = self._predictions(task, split.validation, outcome.validation)
             write_csv(validation, folder / names.VALIDATION_PREDICTIONS)
         if task.key.is_final:
             self._write_splits([Partition(split)], folder / "splits.csv")
@@ -103,10 +110,11 @@ class Store:
         result = _result(task, outcome, history)
         write_text(folder / names.RESULT, result.model_dump_json(indent=1))
         (folder / CHECKPOINT).unlink(missing_ok=True)
+        settle(self.folder, self._repeats[_repeat_of(task)], self.plan.cohort.labels)
         return result
 
     def write_tables(self) -> None:
-        """Put the fits' own files together, one fit in memory at a time."""
+        """Put the fits' own files together."""
         folder, record = self.folder, self.folder.record
         fits = folder.fits()
         write_csv(fits, self.out / "fits.csv")
@@ -128,12 +136,10 @@ class Store:
                     with (fit / name).open("rb") as own:
                         own.seek(len(header))
                         shutil.copyfileobj(own, joined)
-        aggregate = record.settings.data.aggregate
-        predictions = (names.read_rows(fit / names.PREDICTIONS) for fit in done)
-        metrics = (
-            metrics_table(each, record.classes, record.positive, aggregate, fits) for each in predictions
-        )
-        write_csv(pd.concat(metrics), self.out / "metrics.csv")
+        results = gather({folder.path: folder})
+        write_csv(metrics_table(results), self.out / "metrics.csv")
+        if (groups := groups_table(results)) is not None:
+            write_csv(groups, self.out / "predictions_groups.csv")
 
     def _write_record(self, record: StudyRecord) -> None:
         yaml = YAML(typ="safe")
@@ -159,18 +165,19 @@ class Store:
                 )
                 rows[columns].to_csv(file, header=False, index=False, lineterminator="\n")
 
-    def _predictions(
-        self, task: Task, rows: np.ndarray, probabilities: np.ndarray, threshold: float | None
-    ) -> pd.DataFrame:
+    def _predictions(self, task: Task, rows: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
         record, images = self.folder.record, self.images.iloc[rows]
-        decided = decide(probabilities, record.classes, record.positive, threshold)
         table = images[["path", "group", "label"]].assign(
             **task.key.model_dump(),
             **{f"p_{name}": scores for name, scores in zip(record.classes, probabilities.T, strict=True)},
-            prediction=np.array(record.classes)[decided],
+            prediction=np.array(record.classes)[probabilities.argmax(axis=1)],
             test_set=images.get("dataset", ""),
         )
         return table[self.folder.prediction_columns]
+
+
+def _repeat_of(task: Task) -> tuple[str, str, int]:
+    return task.key.arm, task.key.train_set, task.key.repeat
 
 
 def _result(task: Task, outcome: Outcome, history: pd.DataFrame) -> FitResult:
@@ -195,7 +202,6 @@ def _result(task: Task, outcome: Outcome, history: pd.DataFrame) -> FitResult:
     seconds = history["seconds"].iloc[1:] if len(history) > 1 else history["seconds"]
     fields |= {
         "best_epoch": outcome.kept_epoch,
-        "threshold": outcome.threshold,
         "seconds_per_epoch": seconds.median(),
     }
     return FitResult.model_validate(fields | {"status": "done"})

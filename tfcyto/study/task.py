@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,9 @@ class StudyData:
 
     pixels: dict[Preprocessing, CachedImages]
     labels: np.ndarray  # each image's class, as a position in `classes`
-    groups: np.ndarray
     pixel_hashes: list[str]
     classes: list[str]
     positive: str | None
-    aggregate: str
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,9 @@ class Task:
     seed: int
     folder: Path
     keep_model: bool
-    scale: dict[str, str] = field(default_factory=dict)  # mpp, tile_size and window, for the model's card
+    card: dict[str, Any] = field(
+        default_factory=dict
+    )  # what the model's card says of the study and its images
 
     @property
     def steps(self) -> int:
@@ -53,6 +54,5 @@ class Outcome:
     error: str = ""
     test: np.ndarray | None = None  # probabilities, a row for each of the split's images
     validation: np.ndarray | None = None
-    threshold: float | None = None
     staged_model: Path | None = None
     gabor_filters: tuple[np.ndarray, np.ndarray] | None = None

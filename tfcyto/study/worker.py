@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tfcyto.analysis.thresholds import threshold_for_sensitivity
 from tfcyto.config.schema import Arm, ModelSettings, Preprocessing
 from tfcyto.data.cache import cache_root
 from tfcyto.device import Device
@@ -99,7 +98,6 @@ class Worker:
         )
         if not np.isfinite(test).all():
             return replace(outcome, error=diverged.format(trained.kept_epoch))
-        threshold = self._threshold(task, validation)
         if task.keep_model or filters_before is not None:
             model.write(trained.weights)
         filters = gabor_filters(network)
@@ -107,21 +105,12 @@ class Worker:
             outcome,
             test=test,
             validation=validation,
-            threshold=threshold,
-            staged_model=self._stage_model(task, network, threshold) if task.keep_model else None,
+            staged_model=self._stage_model(task, network) if task.keep_model else None,
             gabor_filters=None if filters_before is None or filters is None else (filters_before, filters),
             seconds=time.monotonic() - started,
         )
 
-    def _threshold(self, task: Task, probabilities: np.ndarray) -> float | None:
-        data, part, target = self.data, task.split.validation, task.arm.train.target_sensitivity
-        if target is None or data.positive is None:
-            return None
-        positive = data.classes.index(data.positive)
-        is_positive = data.labels[part] == positive
-        return threshold_for_sensitivity(probabilities[:, positive], is_positive, data.groups[part], target)
-
-    def _stage_model(self, task: Task, network: Network, threshold: float | None) -> Path:
+    def _stage_model(self, task: Task, network: Network) -> Path:
         seen = np.concatenate([task.split.train, task.split.validation])
         card = ModelCard.model_validate(
             {
@@ -129,10 +118,8 @@ class Worker:
                 "positive": self.data.positive,
                 "preprocessing": task.arm.data,
                 "model": task.arm.model,
-                "aggregate": self.data.aggregate,
-                "threshold": threshold,
                 "training_hashes": [self.data.pixel_hashes[image] for image in seen],
-                **task.scale,
+                **task.card,
             }
         )
         staged = task.folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}.keras"

@@ -1,0 +1,29 @@
+"""The options that choose how patients are judged, after training."""
+
+from collections.abc import Callable
+
+import click
+
+aggregate_option = click.option(
+    "--aggregate",
+    metavar="RULE",
+    help="How images become a patient's or a slide's score: auto, mean, max, top5, top10% or power4.  "
+    "[default: as in the study]",
+)
+grades_option = click.option(
+    "--grades",
+    default="",
+    metavar="A,B,C",
+    callback=lambda _context, _option, text: [name.strip() for name in text.split(",") if name.strip()],
+    help="The classes, mildest first, if their names do not say.",
+)
+
+
+def rule_options(command: Callable) -> Callable:
+    target = click.option(
+        "--target-sensitivity",
+        type=float,
+        metavar="X",
+        help="Set the thresholds for this sensitivity, such as 0.95. Nothing is trained again.",
+    )
+    return aggregate_option(target(command))

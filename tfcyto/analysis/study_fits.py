@@ -1,0 +1,70 @@
+"""A study folder's predictions, read as each arm's fits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.analysis.evidence import Fit, Numbering, Tested, fits_of
+from tfcyto.analysis.foreign import SETS
+from tfcyto.data.grades import grades_of
+from tfcyto.folder.record import StudyRecord
+from tfcyto.folder.study_folder import StudyFolder
+
+Sets = tuple[str, ...]  # train_set and test_set, or nothing outside an external study
+
+
+def study_grades(record: StudyRecord) -> list[str] | None:
+    data = [*record.settings.datasets.values(), record.settings.data]
+    given = next((each.grades for each in data if each.grades), [])
+    return grades_of(record.classes, given, listed=bool(data[0].classes))
+
+
+def by_sets(table: pd.DataFrame) -> Iterator[tuple[Sets, pd.DataFrame]]:
+    return iter(table.groupby(SETS, sort=False) if "test_set" in table else [((), table)])
+
+
+def mean_size(fits: list[Fit]) -> float:
+    return float(np.mean([len(fit.images) for fit in fits]))
+
+
+class StudyFits:
+    def __init__(
+        self,
+        folder: StudyFolder,
+        numbering: Numbering,
+        classes: Sequence[str],
+        positive: str | None,
+        grades: Sequence[str] | None,
+    ) -> None:
+        self.folder, self._reading = folder, (classes, positive, numbering, grades)
+        paths = numbering(folder.images["path"])
+        self._block_of = np.zeros(paths.max() + 1, np.int32)
+        self._block_of[paths] = pd.factorize(folder.images["block"])[0]
+
+    @classmethod
+    def as_stored(cls, folder: StudyFolder) -> "StudyFits":
+        record = folder.record
+        return cls(folder, Numbering(), record.classes, record.positive, study_grades(record))
+
+    def read(self, table: pd.DataFrame) -> list[Fit]:
+        fits = fits_of(table, *self._reading) if len(table) else []
+        return [replace(fit, blocks=self._block_of[fit.images]) for fit in fits]
+
+    def of_arm(self, arm: str, repeat: int | None = None) -> dict[Sets, Tested]:
+        record, images, found = self.folder.record, self.folder.images, {}
+        held = self.folder.predictions(validation=True, arm=arm, repeat=repeat)
+        for sets, table in by_sets(self.folder.predictions(arm=arm, repeat=repeat)):
+            train_set, test_set = sets or ("", "")
+            parts = self.read(held[held["train_set"] == train_set] if sets else held)
+            validation = {(fit.repeat, fit.fold): fit for fit in parts}
+            fits = [
+                replace(fit, validation=validation.get((fit.repeat, fit.fold))) for fit in self.read(table)
+            ]
+            dataset = record.datasets[test_set]
+            size = (images["dataset"] == test_set).sum() if sets else len(images)
+            fixed = not fits or record.design == "given" or dataset.given_split or train_set != test_set
+            share = 1.0 if fixed else mean_size(fits) / size
+            found[sets] = Tested(fits, share, record.folds, grouped=dataset.grouped_by is not None)
+        return found

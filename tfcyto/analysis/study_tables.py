@@ -1,0 +1,63 @@
+"""The tables at the top of a study folder that follow from its predictions."""
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.analysis.cross_fitting import GROUP, IMAGE, Judged
+from tfcyto.analysis.scoring import METRICS, score_all
+from tfcyto.analysis.sources import Results
+
+KEYS = ["arm", "repeat", "fold"]
+
+
+def metrics_table(results: Results) -> pd.DataFrame:
+    """Every metric of every fit, by image and by group."""
+    rows = [
+        {"arm": name, "repeat": fit.repeat, "fold": fit.fold, **evidence.sets, "level": level}
+        | score_all(fit.cases)
+        | {"n": len(fit.images)}
+        for evidence in results.evidence.values()
+        for name, arm in evidence.arms.items()
+        for level in (IMAGE, GROUP)
+        for fit in arm.at(level).fits
+    ]
+    return _in_run_order(
+        pd.DataFrame(rows, columns=None if rows else [*KEYS, "level", *METRICS, "n"]), results
+    )
+
+
+def groups_table(results: Results) -> pd.DataFrame | None:
+    """Each tested patient's score and decision. None if patients have one image each."""
+    tables = [
+        _groups(results, judged, arm.target).assign(arm=name, **evidence.sets)
+        for evidence in results.evidence.values()
+        for name, arm in evidence.arms.items()
+        if arm.several_images
+        for judged in arm.judged(GROUP)
+    ]
+    if not tables:
+        return None
+    table = pd.concat(tables, ignore_index=True)
+    return _in_run_order(table[[*KEYS, *table.columns.drop(KEYS)]], results)
+
+
+def _groups(results: Results, judged: Judged, target: float | None) -> pd.DataFrame:
+    fit, names = judged.at(target), np.array([*results.classes, ""])
+    columns = {"repeat": fit.repeat, "fold": fit.fold, "group": results.numbering.texts(fit.groups)}
+    columns |= {"label": names[fit.cases.labels], "prediction": names[fit.cases.predicted]}
+    columns |= {f"p_{name}": scores for name, scores in zip(results.classes, judged.scores.T, strict=True)}
+    columns |= {"images": judged.sizes, "aggregate": judged.rules[0].aggregate}
+    if results.positive:
+        columns["threshold"] = judged.thresholds(target)
+    if judged.rules[0].calibration and results.positive:
+        columns["probability"] = fit.cases.probabilities[:, fit.cases.positive]
+    return pd.DataFrame(columns)
+
+
+def _in_run_order(table: pd.DataFrame, results: Results) -> pd.DataFrame:
+    places = {name: at for at, name in enumerate(results.factors)}
+    return table.sort_values(
+        ["repeat", "arm", "fold"],
+        kind="stable",
+        key=lambda own: own.map(places) if own.name == "arm" else own,
+    )

@@ -1,0 +1,135 @@
+"""Scoring a study's own slides as screening would, unlabelled tiles included, to set the slides' threshold."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfcyto import console
+from tfcyto.data.images import read_image
+from tfcyto.data.labels import class_finder
+from tfcyto.data.patient_ids import is_no_patient, match_patients
+from tfcyto.errors import UserError, count, some_of
+from tfcyto.files import atomic
+from tfcyto.folder.study_folder import SLIDE_COLUMNS, WHOLE_SLIDES, StudyFolder
+from tfcyto.inference.members import Identity, StudyModels
+from tfcyto.inference.predictor import Predictor, preprocessor
+from tfcyto.ingest.cut_slides import CutSlide, cut_slide, tiling_of
+from tfcyto.ingest.parallel import in_parallel
+from tfcyto.tables import find_column, write_csv
+
+BATCH = 128
+
+
+def score_whole_slides(folder: StudyFolder) -> None:
+    """Slides that are already scored are not scored again."""
+    found = [each for dataset in folder.record.train_sets for each in _slides(folder, dataset)]
+    if not found or not (models := folder.models()):
+        return
+    table = pd.DataFrame([row for row, _ in found], columns=SLIDE_COLUMNS)
+    write_csv(table, folder.path / WHOLE_SLIDES / "slides.csv")
+    predictors = {
+        pair: Predictor([StudyModels(folder, *pair)])
+        for pair in dict.fromkeys((k.arm, k.train_set) for k in models)
+    }
+    waiting = [
+        (row, slide, files)
+        for row, slide in found
+        if row["diagnosis"]
+        if (
+            files := {
+                pair: file
+                for pair in predictors
+                if pair[1] == row["dataset"]
+                if not (file := folder.slide_scores_file(*pair, slide.name)).is_file()
+                if not predictors[pair].route(Identity("", block=row["block"])).seen
+            }
+        )
+    ]
+    if not waiting:
+        return
+    console.note(
+        f"Scoring every tile of {count(len(waiting), 'held-out slide')}, to set the threshold for screening."
+    )
+    first = next(iter(predictors.values()))
+    for predictor in predictors.values():
+        predictor.engines = first.engines
+    for row, slide, files in console.track(waiting, "Scoring slides"):
+        try:
+            _score(slide, row["block"], {predictors[pair]: file for pair, file in files.items()})
+        except UserError as error:
+            console.warn(f"The slide {slide.name} is left out of the threshold for screening. {error}")
+
+
+def _score(slide: CutSlide, block: str, files: dict[Predictor, Path]) -> None:
+    routes = {predictor: predictor.route(Identity("", block=block)) for predictor in files}
+    answers: dict[Predictor, list[np.ndarray]] = {predictor: [] for predictor in files}
+    images = in_parallel(read_image, slide.files, None)
+    while batch := list(itertools.islice(images, BATCH)):
+        pixels = preprocessor(batch)
+        for predictor, route in routes.items():
+            answers[predictor].append(predictor.probabilities_by_route([route] * len(batch), pixels))
+    for predictor, file in files.items():
+        key = routes[predictor].choices[0].key
+        with atomic(file) as partial:
+            np.savez(
+                partial,
+                probabilities=np.concatenate(answers[predictor], dtype="f4"),
+                fold=key.fold if key else 0,
+            )
+
+
+def _slides(folder: StudyFolder, dataset: str) -> Iterator[tuple[dict[str, str], CutSlide]]:
+    """The slides that the study's table lists, with or without labelled tiles."""
+    record, excluded = folder.record, folder.excluded()
+    images = folder.images[folder.images["dataset"] == dataset] if dataset else folder.images
+    files = folder.image_files(images["path"])
+    if not tiling_of(files):
+        return
+    unlabelled = excluded["path"][(excluded["reason"] == "no label")]
+    unlabelled = unlabelled[unlabelled.str.startswith(f"{dataset}/" if dataset else "")]
+    rows_in = images.groupby(np.array([str(file.parent) for file in files])).indices
+    folders = sorted({*map(Path, rows_in), *(file.parent for file in folder.image_files(unlabelled))})
+    slides = [slide for each in folders if (slide := cut_slide(each)) and slide.files]
+    class_of = class_finder(
+        record.classes, (record.settings.datasets.get(dataset) or record.settings.data).classes
+    )
+    block_of = dict(
+        zip(images["group"].str.removeprefix(f"{dataset}/" if dataset else ""), images["block"], strict=True)
+    )
+    spelling = match_patients([slide.patient for slide in slides], block_of)
+    heading, unknown = find_column(images, "slide label"), set()
+    for slide in slides:
+        own = images.iloc[rows_in.get(str(slide.folder), [])]
+        patient = slide.name if is_no_patient(slide.patient) else spelling.get(slide.patient, slide.patient)
+        label = (own[heading].iloc[0] if heading and len(own) else "") or slide.label
+        if not label and len(own) == len(slide.files):
+            label = _worst(set(own["label"]), record.positive)
+        if label and not class_of(label):
+            unknown.add(label)
+        blocks = set(own["block"]) or {block_of.get(patient, f"unlabelled/{patient}")}
+        # If its tiles were split between parts, as with group: none, every model has learnt from the slide.
+        diagnosis = class_of(label) if len(blocks) == 1 else ""
+        yield (
+            dict(
+                zip(
+                    SLIDE_COLUMNS,
+                    [dataset, slide.name, patient, min(blocks), diagnosis, slide.fingerprint],
+                    strict=True,
+                )
+            ),
+            slide,
+        )
+    if unknown:
+        console.warn(
+            f"The slide labels {some_of(map(repr, sorted(unknown)))} are not classes of the study "
+            f"({some_of(record.classes, 20)}), so those slides cannot help to set the threshold for screening. "
+            "Use the classes' names in the table of slides, then run `tfcyto tile` and this command again."
+        )
+
+
+def _worst(labels: set[str], positive: str | None) -> str:
+    """The diagnosis of a slide whose every tile is labelled."""
+    return positive if positive and positive in labels else labels.pop() if len(labels) == 1 else ""

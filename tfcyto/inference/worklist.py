@@ -1,0 +1,102 @@
+"""From scored slides to a work list: each slide's result, and their order."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.analysis.evidence import class_indices
+from tfcyto.analysis.pooling import tier_of
+from tfcyto.analysis.rule import Rule
+from tfcyto.data.patient_ids import patient_key
+from tfcyto.errors import count
+from tfcyto.folder.record import Stored
+from tfcyto.inference.decisions import decide
+from tfcyto.inference.predictor import Predictor
+from tfcyto.report.screening import FAILED, INADEQUATE, NEGATIVE, RANKED, SUSPICIOUS
+
+MOST_BLURRED = 0.75  # of the tiles with cells: the Bethesda system's limit for obscured cells
+COUNTS = ["suspicious_tiles", "tiles", "blurred"]
+COLUMNS = ["slide", "result", "score", "threshold", "highest", *COUNTS, "trained_on", "note", "folder"]
+# Slides that still need a person or a new scan come before the negative ones.
+URGENCY = [SUSPICIOUS, RANKED, INADEQUATE, FAILED, NEGATIVE]
+
+
+class SlideRecord(Stored):
+    name: str
+    folder: str
+    rule: Rule
+    scores: list[float] | None  # by that rule, for each class
+    seen: bool
+    held_out: bool
+    tiles: int
+    blurred: int
+    suspicious_tiles: int
+    highest: float | None
+
+
+def make_worklist(
+    predictor: Predictor,
+    records: Sequence[SlideRecord],
+    problems: Mapping[str, str],
+    diagnoses: Mapping[str, str],
+    patients: Mapping[str, str],
+    min_tiles: int,
+) -> tuple[pd.DataFrame, list[str]]:
+    """Also says how the slides were decided."""
+    lacks = {record.name: _lacks(record, max(min_tiles, 1)) for record in records}
+    adequate = [record for record in records if not lacks[record.name]]
+    scores = np.reshape([record.scores for record in adequate], (-1, len(predictor.classes)))
+    labels = class_indices(
+        ["" if each.seen else diagnoses.get(each.name, "") for each in adequate], predictor.classes
+    )
+    people = pd.factorize(np.array([patient_key(patients[record.name]) for record in adequate]))[0]
+    rules = [record.rule for record in adequate]
+    decisions = decide(rules, scores, labels, people, predictor.judge.target, predictor.given_threshold)
+    judged = {
+        record.name: {
+            "result": [NEGATIVE, SUSPICIOUS, RANKED][tier_of(decisions.predicted, record.rule.tiers)[row]],
+            "score": record.rule.suspicion(scores[[row]])[0],
+            "threshold": decisions.thresholds[row],
+        }
+        for row, record in enumerate(adequate)
+    }
+    rows = [_row(each, judged.get(each.name, {"result": INADEQUATE}), lacks[each.name]) for each in records]
+    rows += [
+        {"slide": name, "result": FAILED, "note": problem, "folder": "", "trained_on": False}
+        for name, problem in problems.items()
+    ]
+    return _ranked(rows), decisions.describe("slide", "tile", "--threshold")
+
+
+def _lacks(record: SlideRecord, min_tiles: int) -> list[str]:
+    lacks = []
+    if record.tiles < min_tiles:
+        lacks.append(f"It has {count(record.tiles, 'usable tile')}, and needs {min_tiles:,}.")
+    if record.blurred > MOST_BLURRED * (record.blurred + record.tiles):
+        lacks.append(f"More than {MOST_BLURRED:.0%} of its tiles with cells are blurred.")
+    return lacks
+
+
+def _row(record: SlideRecord, judged: dict[str, Any], lacks: list[str]) -> dict[str, Any]:
+    notes = list(lacks)
+    if record.suspicious_tiles and judged["result"] in (NEGATIVE, INADEQUATE):
+        notes.append(f"Look at its {count(record.suspicious_tiles, 'suspicious tile')} all the same.")
+    if record.seen:
+        notes.append("The model was trained on this slide or its patient.")
+    elif record.held_out:
+        notes.append("It is in the study, so only models that held it out were used.")
+    facts = record.model_dump(include={"folder", "highest", *COUNTS})
+    return facts | judged | {"slide": record.name, "trained_on": record.seen, "note": " ".join(notes)}
+
+
+def _ranked(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    kinds = dict.fromkeys(COUNTS, "Int64") | dict.fromkeys(["score", "threshold", "highest"], "float64")
+    worklist = pd.DataFrame(rows, columns=COLUMNS).astype(kinds)
+    order = worklist.assign(urgency=worklist["result"].map(URGENCY.index)).sort_values(
+        ["urgency", "score", "highest", "slide"], ascending=[True, False, False, True]
+    )
+    worklist = worklist.loc[order.index].reset_index(drop=True)
+    worklist.insert(0, "rank", worklist.index + 1)
+    return worklist

@@ -1,0 +1,206 @@
+"""The report's account of who was studied: in a line, as a flow diagram, and as tables."""
+
+import re
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from tfcyto.analysis.evidence import class_indices, grade_indices
+from tfcyto.analysis.pooling import UNKNOWN, tiers_of, worst_labels
+from tfcyto.analysis.study_fits import study_grades
+from tfcyto.errors import count, some_of
+from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.plots import LINE, PAGE_WIDTH, Plot, finish, new_figure, wrap
+from tfcyto.report.table import Table
+
+MOST_ROWS = 200
+PARTS_ACROSS, MOST_PARTS, GAP = 4, 12, 0.28
+LEAK_CAUTIONS = {
+    "also occur in": "Some patient ids occur in more than one data set, and are taken to be different people. If "
+    "they are the same people, the results on another data set are too good.",
+    "differ only in zeros": "Some patient ids differ only in zeros, and count as different patients. If they are "
+    "the same people, the results are too good.",
+    "each field is from a different patient": "Cells are grouped by the field that they were cut from. The "
+    "results hold for new patients only if each field is from a different patient.",
+    "began with other groups": "The groups that this study counts as patients are not the table's patients.",
+}
+ROLES = {"train": "Training", "validation": "Validation", "test": "Test", "shared": "Shared, not tested"}
+
+
+def cohort_line(study: StudyFolder) -> str:
+    record, images, done = study.record, study.images, study.fits().query("status == 'done'")
+    classes = some_of((f"{(images['label'] == name).sum():,} {name}" for name in _classes(study)), 8)
+    whose = f" from {count(images['group'].nunique(), 'patient')}" if record.grouped else ""
+    if record.grouped and (patients := _patients_by_label(study)):
+        whose += f" ({patients})"
+    sets = f", in {len(record.datasets)} data sets" if record.design == "external" else ""
+    repeats = count(done["repeat"].nunique(), "repeat")
+    design = {
+        "kfold": f"Tested by {record.folds}-fold cross-validation, with {repeats}.",
+        "holdout": f"Tested on a held-out part, with {repeats}.",
+        "given": f"Tested on the split given with the data, with {repeats}.",
+        "external": f"Tested on a held-out part and on the other data sets, with {repeats}.",
+        "final": "All were used to train a final model.",
+    }[record.design]
+    return f"{count(len(images), 'image')} ({classes}){whose}{sets}. {design}"
+
+
+def leak_cautions(study: StudyFolder) -> list[str]:
+    """Those of the study's notes that warn of a leak, worded so that they name no file or patient."""
+    notes = study.record.notes
+    return [caution for mark, caution in LEAK_CAUTIONS.items() if any(mark in note for note in notes)]
+
+
+def cohort_blocks(study: StudyFolder, images: bool) -> Iterator[object]:
+    excluded = study.excluded()
+    # A reason stored in format 1 may quote a cell of the user's table.
+    reasons = (
+        excluded["reason"] if images else excluded["reason"].map(lambda why: re.sub(r"(?s) '.*'", "", why))
+    )
+    yield _flow_diagram(study, reasons.value_counts())
+    rows = []
+    for name, dataset in study.record.datasets.items():
+        own = study.images[study.images["dataset"] == name] if name else study.images
+        for label, part in [
+            *((label, own[own["label"] == label]) for label in _classes(study)),
+            ("All", own),
+        ]:
+            groups = part["group"].nunique() if dataset.grouped_by else "not given"
+            rows.append([name, label, len(part), f"{len(part) / len(own):.1%}", groups])
+    table = pd.DataFrame(rows, columns=["Data set", "Class", "Images", "Share", "Patients or groups"])
+    caption = (
+        "The cohort. Each group is taken to be one patient, who counts under every class that they have."
+    )
+    yield Table(
+        "cohort", caption, table if study.record.design == "external" else table.drop(columns="Data set")
+    )
+    if len(excluded):
+        counts = reasons.value_counts().rename_axis("Reason").reset_index(name="Images")
+        yield Table("exclusions", "Images that were left out, by reason.", counts, folded=True)
+    if images and len(excluded):
+        caption = "Each image that was left out" + f" (the first {MOST_ROWS})" * (len(excluded) > MOST_ROWS)
+        yield Table("excluded_images", f"{caption}.", excluded.head(MOST_ROWS), excluded, folded=True)
+    # The notes can name files and patients.
+    if images and study.record.notes:
+        yield " ".join(study.record.notes)
+
+
+def _classes(study: StudyFolder) -> list[str]:
+    return study_grades(study.record) or study.record.classes
+
+
+def _patients_by_label(study: StudyFolder) -> str:
+    """Each under their worst label. Nothing, if some patient has none."""
+    record, classes = study.record, study.record.classes
+    positive = classes.index(record.positive) if record.positive else None
+    tiers = tiers_of(len(classes), positive, grade_indices(study_grades(record), classes))
+    worst = worst_labels(
+        class_indices(study.images["label"], classes), pd.factorize(study.images["group"])[0], tiers
+    )
+    counts = (f"{(worst == classes.index(name)).sum():,} {name}" for name in _classes(study))
+    return "" if (worst == UNKNOWN).any() else some_of(counts, 8)
+
+
+def _size(rows: pd.DataFrame, grouped: bool) -> str:
+    return count(len(rows), "image") + f", {count(rows['group'].nunique(), 'patient')}" * grouped
+
+
+def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
+    record, images = study.record, study.images
+    listed = f"Listed in the data\n{count(len(images) + int(reasons.sum()), 'image')}"
+    left_out = [
+        f"Left out: {count(int(reasons.sum()), 'image')}" if len(reasons) else "No image was left out"
+    ]
+    left_out += [wrap(f"{number:,}: {why}", 42, 2) for why, number in reasons.head(5).items()]
+    left_out += [f"{reasons.iloc[5:].sum():,}: other reasons"] * (len(reasons) > 5)
+    column = "dataset" if record.design == "external" else "label"
+    names = list(record.datasets) if record.design == "external" else _classes(study)
+    included = [f"Included: {_size(images, record.grouped)}"]
+    included += [
+        f"{wrap(name, 40, 1)}: {_size(images[images[column] == name], record.grouped and column == 'dataset')}"
+        for name in names[:8]
+    ]
+    included += [f"and {len(names) - 8} more"] * (len(names) > 8)
+    if record.grouped and (patients := _patients_by_label(study)):
+        included.append(wrap(f"Patients, by their worst label: {patients}", 80))
+    parts = list(_parts(study))
+    rows = [parts[at : at + PARTS_ACROSS] for at in range(0, min(len(parts), MOST_PARTS), PARTS_ACROSS)]
+
+    texts = [[listed], ["\n".join(left_out)], ["\n".join(included)], *rows]
+    heights = [max(text.count("\n") + 1 for text in row) * LINE + 0.16 for row in texts]
+    tops = [0.05 + sum(heights[:at]) + GAP * at - 0.3 * min(at, 2) * GAP for at in range(len(texts))]
+    figure = new_figure(PAGE_WIDTH, tops[-1] + heights[-1] + 0.05, layout=None)
+    axes = figure.add_axes(
+        (0, 0, 1, 1), xlim=(0, PAGE_WIDTH), ylim=(figure.get_figheight(), 0), frame_on=False
+    )
+    axes.set_axis_off()
+    middle, side = PAGE_WIDTH / 2, tops[1] + heights[1] / 2
+    _box(axes, listed, middle, 2.4, tops[0], heights[0])
+    _box(axes, texts[1][0], middle + 1.95, 2.9, tops[1], heights[1])
+    _box(axes, texts[2][0], middle, 4.8, tops[2], heights[2])
+    _arrow(axes, (middle, tops[0] + heights[0]), (middle, tops[2]))
+    _arrow(axes, (middle, side), (middle + 0.5, side))
+    for row, top, height in zip(rows, tops[3:], heights[3:], strict=True):
+        step = PAGE_WIDTH / PARTS_ACROSS
+        centres = [middle + (at - (len(row) - 1) / 2) * step for at in range(len(row))]
+        axes.plot([middle, middle], [top - GAP, top - GAP * 0.6], color="black", linewidth=0.7)
+        axes.plot([centres[0], centres[-1]], [top - GAP * 0.6] * 2, color="black", linewidth=0.7)
+        for centre, text in zip(centres, row, strict=True):
+            _box(axes, text, centre, step - 0.08, top, height)
+            _arrow(axes, (centre, top - GAP * 0.6), (centre, top))
+    caption = "The flow of images and patients through the study."
+    caption += " The parts are those of the first repeat." * (
+        record.settings.split.repeats > 1 and bool(parts)
+    )
+    caption += f" The first {MOST_PARTS} of {len(parts)} are shown." * (len(parts) > MOST_PARTS)
+    return finish(figure, "flow", caption)
+
+
+def _parts(study: StudyFolder) -> Iterator[str]:
+    if not (study.path / "splits.csv").is_file():
+        return
+    splits = study.splits().query("repeat == 1")
+    splits = splits.assign(train_set=splits.get("train_set", ""))
+    for (train_set, fold), rows in splits.groupby(["train_set", "fold"], sort=False):
+        title = (
+            wrap(f"Trained on {train_set}", 26, 2)
+            if train_set
+            else f"Fold {fold}"
+            if study.record.folds > 1
+            else "Split"
+        )
+        roles = rows["role"].map(ROLES)
+        if train_set:
+            roles = roles.mask(
+                (roles == "Test") & ~rows["path"].str.startswith(f"{train_set}/"), "Test, other sets"
+            )
+        sizes = (
+            f"{role}:\n{_size(rows[roles == role], study.record.grouped)}"
+            for role in [*ROLES.values(), "Test, other sets"]
+            if (roles == role).any()
+        )
+        yield "\n".join([title, *sizes])
+
+
+def _box(axes: Axes, text: str, centre: float, width: float, top: float, height: float) -> None:
+    left, right = centre - width / 2, centre + width / 2
+    axes.fill(
+        [left, right, right, left], [top, top, top + height, top + height], fc="#f3f6f9", ec="black", lw=0.7
+    )
+    for number, line in enumerate(text.split("\n")):
+        weight = "normal" if number else "bold"
+        axes.text(
+            centre,
+            top + 0.08 + (number + 0.5) * LINE,
+            line,
+            ha="center",
+            va="center",
+            size=7.5,
+            weight=weight,
+        )
+
+
+def _arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float]) -> None:
+    style = {"arrowstyle": "-|>", "color": "black", "linewidth": 0.7, "shrinkA": 0, "shrinkB": 0}
+    axes.annotate("", end, start, arrowprops=style)

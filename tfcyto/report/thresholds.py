@@ -1,0 +1,91 @@
+"""The report's section on the thresholds for new patients, and on screening the study's own slides."""
+
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from tfcyto.analysis.clinical import listing
+from tfcyto.analysis.held_out_slides import slide_start
+from tfcyto.analysis.rule_words import aggregate_words, point_name, value_range
+from tfcyto.analysis.sources import Results
+from tfcyto.analysis.study_rules import StudyRules
+from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.table import Table
+
+
+def threshold_blocks(
+    study: StudyFolder, results: Results, titles: Mapping[str, str], images: bool
+) -> Iterator[object]:
+    record, rows, slides, figures = study.record, [], [], {}
+    if (positive := record.positive) is None:
+        return
+    for arm, train_set in dict.fromkeys((each.arm, each.train_set) for each in study.results()):
+        own, name = (
+            StudyRules(study, arm, train_set, results.aggregate),
+            titles[arm] + f", on {train_set}" * bool(train_set),
+        )
+        rules = own.with_slides()
+        target = results.target or rules.target
+        for noun, rule in {
+            "image": target and rules.image,
+            "patient": rules.patient,
+            "slide": rules.slide,
+        }.items():
+            if rule and (limit := rule.thresholds and rule.thresholds[-1]):
+                score = "its probability" if noun == "image" else rule.aggregate
+                rows.append(
+                    [
+                        name,
+                        noun,
+                        score,
+                        point_name(target),
+                        limit.at(target),
+                        limit.positives,
+                        limit.negatives,
+                    ]
+                )
+        if rules.slide:
+            table, figures[name,] = own.slides.judged(
+                slide_start(record.classes, [positive], results.aggregate, rules.patient), target
+            )
+            slides.append(table.assign(arm=name))
+    if rows:
+        header = [
+            "Arm",
+            "For each",
+            "Score",
+            "Set for",
+            "Threshold",
+            "Positive patients",
+            "Negative patients",
+        ]
+        exact = pd.DataFrame(rows, columns=header)
+        caption = (
+            "The thresholds that tfcyto predict uses for new patients. They are set on all the study's held-out "
+            "patients, whose numbers are shown."
+        )
+        if results.target or results.aggregate != record.settings.data.aggregate:
+            caption += " Give it the same --aggregate and --target-sensitivity as this report."
+        shown = exact.assign(Threshold=[value_range([value]) for value in exact["Threshold"]])
+        yield Table("thresholds", caption, shown, exact, folded=len(rows) > 12)
+    if slides:
+        table = pd.concat(slides, ignore_index=True)
+        caption = (
+            f"Screening of the study's {len(slides[0]):,} held-out slides with a known diagnosis. Every usable "
+            "tile was scored, labelled or not. "
+            f"A slide's score was {aggregate_words(table['aggregate'], 'tile')}, and its "
+            "threshold was set on other patients' slides. With 95% confidence intervals."
+        )
+        yield Table(
+            *listing(
+                "clinical_by_slide",
+                caption,
+                ["arm"],
+                figures,
+                ["auc", "sensitivity", "specificity", "accuracy"],
+            )
+        )
+        if images:
+            yield Table(
+                "slides", "Each of those slides.", table[["arm", *table.columns.drop("arm")]], folded=True
+            )
