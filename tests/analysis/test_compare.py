@@ -200,7 +200,7 @@ def test_an_external_table_is_compared_for_each_pair_of_sets(table, saved, answe
     other = table.assign(fold=1, path="far/" + table["path"], group="far/" + table["group"], test_set="far")
     both = pd.concat([table.assign(test_set="home"), other]).assign(train_set="home")
     found = [(pair["test_set"], pair["method"]) for pair in answer(saved(both))["pairs"]]
-    assert found == [("home", "corrected resampled t"), ("far", "jackknife over groups")]
+    assert found == [("home", "corrected jackknife over groups"), ("far", "jackknife over groups")]
 
 
 def test_scores_alone_give_the_papers_tests_and_no_verdict(saved, answer):

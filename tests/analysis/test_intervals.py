@@ -7,10 +7,27 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 from statsmodels.stats.multitest import multipletests
 
-from benchmarks.error_rates import BETTER_SHIFT, COHORTS, simulate
+from benchmarks.error_rates import (
+    BETTER_SHIFT,
+    COHORTS,
+    DESIGNS,
+    OTHER_LEARNERS,
+    SHIFT,
+    Study,
+    layout,
+    ridges,
+    simulate,
+    simulate_repeats,
+)
 from tests.studies import TWO, cohort, predictions
-from tfcyto.analysis import evidence
-from tfcyto.analysis.intervals import estimate, estimate_from_table, metric_range, paired_difference
+from tfcyto.analysis import evidence, jackknife
+from tfcyto.analysis.intervals import (
+    estimate,
+    estimate_from_table,
+    metric_range,
+    paired_difference,
+    unpaired_difference,
+)
 from tfcyto.analysis.scoring import METRICS
 from tfcyto.analysis.verdict import holm
 
@@ -29,17 +46,79 @@ def one_test_set(chances, labels, groups=None):
     return pd.DataFrame(columns | {"group": groups.astype(str)})
 
 
-def test_the_corrected_t_follows_its_formula():
-    table = predictions(cohort(40), {"a": 0.8, "b": 1.2}, repeats=5)
-    folds = table.groupby(["repeat", "fold", "arm"]).apply(
-        lambda rows: roc_auc_score(rows["label"] == "abnormal", rows["p_abnormal"])
+def test_the_corrected_jackknife_follows_its_formula():
+    table = predictions(cohort(24, 3), {"a": 0.8, "b": 1.2}, repeats=2).assign(
+        abnormal=lambda rows: rows["label"] == "abnormal"
     )
-    gaps = folds.unstack().eval("b - a")
-    error, degrees = np.sqrt(1.2 * (1 / 20 + 1 / 3) * gaps.var()), 40 / 4
-    found = paired_difference(*arms_of(table, 0.25), "auc")
-    assert found.value == pytest.approx(gaps.mean())
-    assert found.p == pytest.approx(2 * stats.t.sf(abs(gaps.mean()) / error, degrees))
-    assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, degrees, gaps.mean(), error))
+
+    def gap(rows):
+        a, b = (roc_auc_score(own["abnormal"], own["p_abnormal"]) for _, own in rows.groupby("arm"))
+        return b - a
+
+    gaps, moves = [], []
+    for _, rows in table.groupby(["repeat", "fold"]):
+        gaps.append(gap(rows))
+        moves.append({name: gap(rows[rows["group"] != name]) - gaps[-1] for name in set(rows["group"])})
+    # Each fold has three patients of each class.
+    moves = pd.DataFrame(moves).fillna(0).to_numpy() * np.sqrt(2 / 3)
+    of_mean, of_one = (moves.mean(axis=0) ** 2).sum(), (moves**2).sum() / 8
+    a, b = arms_of(table, 0.25)
+    auc = (estimate(a, "auc").value + estimate(b, "auc").value) / 2
+    training = (0.25 + 0.85 * 2 * (1 - auc)) * of_one / 4
+    between = max(0, np.var(gaps, ddof=1) - (of_one - of_mean) * 8 / 7) / 8
+    error, degrees = np.sqrt(of_mean + training + between), 11
+    found = paired_difference(a, b, "auc")
+    assert found.value == pytest.approx(np.mean(gaps))
+    assert found.p == pytest.approx(2 * stats.t.sf(abs(found.value) / error, degrees))
+    assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, degrees, found.value, error))
+
+
+def widths_by_repeats(design, patients, metric, seed):
+    """Of one arm's interval, a paired difference and an unpaired one, after 1, 2, 3 and 5 repeats."""
+    study, rng = Study(*layout(COHORTS[0], patients, design, 5, seed % 2), 0.5), np.random.default_rng(seed)
+    arms = ridges(rng, study, SHIFT, SHIFT)[:2]
+    share = {"k-fold": 0.25, "hold-out": 0.2, "fixed": 1.0}[design]
+    for repeats in (1, 2, 3, 5):
+        a, b = (evidence.Tested([fit for fit in fits if fit.repeat <= repeats], share) for fits in arms)
+        found = estimate(a, metric), paired_difference(a, b, metric), unpaired_difference(a, b, metric)
+        yield [each.high - each.low for each in found]
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "auc"])
+@pytest.mark.parametrize("design", DESIGNS)
+def test_more_repeats_do_not_widen_an_interval_much(design, metric):
+    widths = np.array([list(widths_by_repeats(design, 60, metric, seed)) for seed in range(30)])
+    growth = widths[:, 1:] / widths[:, :-1]
+    assert np.median(growth, axis=0).max() < 1.02
+    assert np.quantile(growth, 0.9, axis=0).max() < 1.25
+    # Early hold-outs can miss the hard patients, and their interval is then narrower than is usual.
+    before = np.maximum(widths, np.median(widths, axis=0)) if design == "hold-out" else widths
+    assert (widths[:, 1:] / before[:, :-1]).max() < 1.4
+
+
+def test_one_missed_patient_does_not_make_the_interval_useless():
+    labels = np.arange(40) % 2
+    chances = np.where(np.arange(40) == 1, 0.1, 0.1 + 0.8 * labels)
+    found = estimate_from_table(one_test_set(chances, labels), TWO, "abnormal", "sensitivity")
+    assert 0 <= stats.binomtest(19, 20).proportion_ci().low - found.low < 0.1
+
+
+def test_folds_of_one_patient_use_the_spread_of_their_scores():
+    images = cohort(12)
+    table = predictions(images, {"a": 1.0}, repeats=1, folds=12)
+    right = (table["label"] == table["prediction"]).groupby(table["group"]).mean()
+    found = estimate(*arms_of(table, 1 / 12), "accuracy")
+    # No fold has an AUC to show that the models beat chance, so the allowance for training is the largest.
+    assert found.variance == pytest.approx(stats.sem(right) ** 2 * 2.1)
+
+
+def test_leaving_patients_out_in_batches_gives_about_the_same_variance(monkeypatch):
+    table = predictions(cohort(200, 2), {"a": 0.8, "b": 1.2}, repeats=2)
+    batched = paired_difference(*arms_of(table, 0.25), "pr_auc")
+    monkeypatch.setattr(jackknife, "PR_BATCHES", 200)
+    singly = paired_difference(*arms_of(table, 0.25), "pr_auc")
+    assert batched.variance != singly.variance
+    assert np.sqrt(batched.variance / singly.variance) == pytest.approx(1, abs=0.2)
 
 
 def test_one_partition_repeated_adds_no_certainty():
@@ -56,7 +135,7 @@ def test_on_independent_images_the_jackknife_gives_delongs_variance():
     wins = chances[labels == 1][:, None] > chances[labels == 0]
     delong = (wins.mean(axis=0).var(ddof=1) + wins.mean(axis=1).var(ddof=1)) / 200
     found = estimate_from_table(one_test_set(chances, labels), TWO, "abnormal", "auc")
-    assert found.variance == pytest.approx(delong, rel=0.01)
+    assert found.variance == pytest.approx(delong)
 
 
 def test_more_images_of_the_same_patients_do_not_narrow_the_interval():
@@ -123,13 +202,22 @@ def test_holm_matches_statsmodels_and_passes_over_what_was_not_tested(p_values):
     [("k-fold", 3, 100), ("hold-out", 1, 24), ("fixed", 4, 100), ("fixed", 0, 24)],
 )
 def test_simulated_equal_learners_seldom_give_a_winner(design, kind, patients):
-    for rates in simulate(COHORTS[kind], patients, design, trials=150, seed=1).values():
+    for rates in simulate(COHORTS[kind], patients, design, trials=150, seed=1, repeats=3).values():
         assert rates["answered"] == 1
         assert rates["winner"] <= 0.07
         assert rates["covered"] >= 0.9
 
 
+@pytest.mark.parametrize("name", ["unstable networks", "correlated networks"])
+def test_other_kinds_of_equal_learners_seldom_give_a_winner(name):
+    found = simulate_repeats(COHORTS[0], 24, "k-fold", 80, 1, [2], learners=OTHER_LEARNERS[name][0])
+    for rates in found[2].values():
+        # 7% and 95%, with room for the chance variation of so few trials.
+        assert rates["winner"] <= 0.1
+        assert rates["covered"] >= 0.88
+
+
 def test_a_simulated_better_learner_is_found():
-    rates = simulate(COHORTS[0], 100, "k-fold", trials=150, seed=1, shift=BETTER_SHIFT)
-    # 70%, less the chance variation of so few trials.
-    assert min(each["second"] for each in rates.values()) >= 0.65
+    rates = simulate(COHORTS[0], 100, "k-fold", trials=100, seed=1, shift=BETTER_SHIFT, repeats=1)
+    # One repeat finds it more than half the time; the spread of four fold scores alone would find a fifth.
+    assert min(each["second"] for each in rates.values()) >= 0.45

@@ -224,6 +224,7 @@ def test_the_methods_say_what_was_run(tmp_path):
         "score was the mean probability over all the images",
         "Youden's point",
         "never on the patient being judged",
+        "a jackknife over groups of the mean over test parts",
     ):
         assert said in text
     assert "Holm" not in text and "jackknife" not in text

@@ -30,6 +30,15 @@ def cohort_size(fits: list[Fit], metric: str, difference: bool) -> CohortSize:
     return CohortSize(blocks, float(support), int(min(counts)), float(len(counts) * min(effective)))
 
 
+def peers(fit: Fit, metric: str, units: np.ndarray) -> np.ndarray:
+    """For each unit, how many units are on its scarcest side of the metric. `units` numbers the cases' from 0."""
+    fewest = np.full(units.max() + 1, units.max() + 1)
+    for side in _sides([fit], metric, difference=False):
+        present = np.bincount(units[side], minlength=len(fewest)) > 0
+        fewest[present] = np.minimum(fewest[present], present.sum())
+    return fewest
+
+
 def _sides(fits: list[Fit], metric: str, difference: bool) -> list[np.ndarray]:
     """The sets of cases that the metric needs enough of."""
     labels, positive = np.concatenate([fit.cases.labels for fit in fits]), fits[0].cases.positive

@@ -1,7 +1,7 @@
 """Intervals and tests about new patients. docs/statistics.md gives the methods and their error rates.
 
-Where test parts differ, the spread of the fold scores gives the corrected resampled t of Nadeau and Bengio.
-On one fixed test set, a jackknife over groups is added to the variation between runs.
+Every design has one variance: a jackknife over groups of the mean over fits, an allowance for the groups having
+been trained on too, and what the runs differ by beyond that.
 """
 
 from collections.abc import Sequence
@@ -9,22 +9,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
+from scipy.special import fdtri, stdtr, stdtrit
 
-from tfcyto.analysis.cohort_size import cohort_size
+from tfcyto.analysis.cohort_size import CohortSize, cohort_size
 from tfcyto.analysis.evidence import Fit, Numbering, Tested, fits_of
-from tfcyto.analysis.scoring import METRICS, leave_one_out
+from tfcyto.analysis.jackknife import Jackknife, influences, jackknife
+from tfcyto.analysis.scoring import METRICS
 from tfcyto.errors import count
 
 ALPHA = 0.05
 # With five groups, even all five favouring one arm has a two-sided chance of 1 in 16.
 LEAST_GROUPS = 6
-GROUPS_PER_DEGREE = 4
-# Patients move a result by being trained on as well as tested on. The size is from benchmarks/error_rates.py.
-TRAINING_ALLOWANCE = 1.2
-MOST_PR_REPLICATES, MOST_JACKKNIFED_PARTS = 50, 12
+# Patients move a result by being trained on as well as tested on, and most when the models are near chance.
+# These shares of the cohort's variance, and the degrees below, were chosen on synthetic studies like those of
+# benchmarks/error_rates.py.
+TRAINING_ALLOWANCE, MORE_AT_CHANCE = 0.25, 0.85
+DEGREES_PER_GROUP, DEGREES_PER_CARRIER = 0.5, 1.5
+MOST_DEGREES = 20  # with that allowance, which stays unsure however large the cohort
+# With one degree of freedom t is 12.7, so one odd patient or a second run would make an interval useless.
+LEAST_CARRIER_DEGREES, LEAST_RUN_DEGREES = 6, 3
+# Runs truly disagree if chance would spread them so far less often than this. A lucky seed can make a false
+# winner, so a difference needs less proof.
+CHANCE_FOR_DIFFERENCE, CHANCE_FOR_ONE_ARM = 0.05, 0.001
+ENOUGH_FITS = 20  # for the jackknife where test parts differ; more hardly change it
 NOISE = 1e-9
-CORRECTED_T, JACKKNIFE = "corrected resampled t", "jackknife over groups"
+CORRECTED_T, JACKKNIFE = "corrected jackknife over groups", "jackknife over groups"
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ def estimate_from_table(
 
 
 def estimate(tested: Tested, metric: str) -> Estimate:
-    found = _spread(tested, None, metric)
+    found = _spread(tested, None, metric, CHANCE_FOR_ONE_ARM)
     if found.reason:
         return found
     least, most = metric_range(metric, tested.fits[0].cases.classes)
@@ -87,7 +96,10 @@ def estimate(tested: Tested, metric: str) -> Estimate:
     half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     low, high = (least + (most - least) * (share + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
     # However alike the groups at hand, the cohort may have missed a kind of patient on whom the model fails.
-    unseen, useless = _unseen_share(found.support), 0.5 if metric == "auc" else 0.0
+    # Such a patient's many images would be ranked at random, but a single score can be ranked wholly wrong.
+    groups = tested.fits[0].groups
+    useless = 0.5 if metric == "auc" and len(np.unique(groups)) < len(groups) else 0.0
+    unseen = _unseen_share(found.support)
     low = min(low, found.value + unseen * (useless - found.value))
     high = max(high, found.value + unseen * (1 - found.value))
     return replace(found, low=float(max(low, least)), high=float(min(high, most)))
@@ -95,17 +107,19 @@ def estimate(tested: Tested, metric: str) -> Estimate:
 
 def paired_difference(a: Tested, b: Tested, metric: str) -> Estimate:
     """b minus a, whose fits were tested on the same images, one for one."""
-    return _test(_spread(b, a, metric), b, metric)
+    return _test(_spread(b, a, metric, CHANCE_FOR_DIFFERENCE), b, metric)
 
 
 def unpaired_difference(a: Tested, b: Tested, metric: str) -> Estimate:
     """b minus a, on different splits of one cohort. Adding the variances errs on the safe side."""
-    first, second = _spread(a, None, metric), _spread(b, None, metric)
+    first, second = (_spread(arm, None, metric, CHANCE_FOR_DIFFERENCE) for arm in (a, b))
+    # As in Cochran and Cox's test, an arm's degrees of freedom matter by its share of the variance.
+    weights = np.array([first.variance, second.variance]) + NOISE**2
     joint = replace(
         second,
         value=second.value - first.value,
         variance=first.variance + second.variance,
-        degrees=min(first.degrees, second.degrees),
+        degrees=float(weights.sum() / (weights / [first.degrees, second.degrees]).sum()),
         reason=first.reason or second.reason,
         method=f"{second.method}, unpaired",
     )
@@ -139,7 +153,7 @@ def _test(found: Estimate, tested: Tested, metric: str) -> Estimate:
     return replace(found, low=float(low), high=float(high), p=float(p))
 
 
-def _spread(tested: Tested, minus: Tested | None, metric: str) -> Estimate:
+def _spread(tested: Tested, minus: Tested | None, metric: str, chance: float) -> Estimate:
     """The mean score, or mean difference, with its variance and degrees of freedom."""
     scores = np.array([fit.score(metric) for fit in tested.fits])
     if minus:
@@ -171,49 +185,72 @@ def _spread(tested: Tested, minus: Tested | None, metric: str) -> Estimate:
         if len(blocks) < LEAST_GROUPS:
             return replace(found, reason=f"{need}, and only {few} could be scored")
         return replace(found, reason=f"too few of the {few} have the class that {METRICS[metric]} depends on")
-    share = tested.test_share
-    if len(parts) > 1 and not tested.fixed:
-        # A test part that comes up again adds a seed, but no new look at the patients.
-        means = np.bincount(part_of, scores) / np.bincount(part_of)
-        variance = TRAINING_ALLOWANCE * (1 / len(means) + share / (1 - share)) * means.var(ddof=1)
-        most = max(1, min(size.scarcest - 1, size.effective / GROUPS_PER_DEGREE))
-        degrees = min(len(means) - 1, most)
-        if not minus:
-            # Folds are drawn to be alike in their classes, so they can agree more than new cohorts would.
-            sample = parts[: max(MOST_JACKKNIFED_PARTS, tested.folds)]
-            within = np.nansum(_shifts(sample, blocks, metric) ** 2)
-            if _t(most) ** 2 * within > _t(degrees) ** 2 * variance:
-                variance, degrees = within, most
-        return replace(found, variance=float(variance), degrees=float(degrees), method=CORRECTED_T)
-    shifts = _shifts(fits, blocks, metric)
-    if minus:
-        shifts = shifts - _shifts([minus.fits[index] for index in defined], blocks, metric, fits)
-    if np.isnan(shifts).any():
+    resampled = len(parts) > 1 and not tested.fixed
+    sample = _earliest_repeats(fits) if resampled else np.arange(len(fits))
+    own = [fits[index] for index in sample]
+    pairs = [minus.fits[index] for index in defined[sample]] if minus else None
+    influence = influences(own, pairs, blocks, metric)
+    if resampled:
+        scores, influence = _by_part(scores, influence, part_of, sample)
+    elif np.isnan(influence).any():
         return replace(found, reason=f"{METRICS[metric]} is undefined without one of the groups")
-    return _jackknife(found, shifts, scores, size.scarcest)
+    patients = jackknife(influence)
+    training, degrees = 0.0, _degrees(size, patients)
+    if not tested.fixed:
+        # A part's variance times its share is the variance of the whole cohort.
+        training = tested.test_share * patients.of_one_run * _allowance(own, pairs)
+        degrees = min(degrees, MOST_DEGREES)
+    variance, degrees = _with_runs(patients, training, degrees, scores, resampled, chance)
+    return replace(found, variance=variance, degrees=degrees, method=CORRECTED_T if resampled else JACKKNIFE)
 
 
-def _shifts(fits: list[Fit], blocks: np.ndarray, metric: str, like: list[Fit] | None = None) -> np.ndarray:
-    """How the mean over fits moves when each block is left out, scaled so that the squares sum to its variance.
-
-    `like` lends its blocks to a paired arm.
-    """
-    unit_of = np.arange(len(blocks))
-    if metric == "pr_auc":
-        unit_of = np.random.default_rng(0).permutation(len(blocks)) % MOST_PR_REPLICATES
-    shifts = np.zeros(unit_of.max() + 1)
-    for fit, model in zip(fits, like or fits, strict=True):
-        units, numbered = np.unique(unit_of[blocks.searchsorted(model.blocks)], return_inverse=True)
-        moved = leave_one_out(fit.cases, metric, numbered) - fit.score(metric)
-        shifts[units] += moved * np.sqrt(1 - 1 / len(units))
-    return shifts / len(fits)
+def _earliest_repeats(fits: list[Fit]) -> np.ndarray:
+    """The places of enough fits for the jackknife, in whole repeats so that every patient counts alike."""
+    repeats = np.array([fit.repeat for fit in fits])
+    return np.flatnonzero(repeats <= np.sort(repeats)[:ENOUGH_FITS][-1])
 
 
-def _jackknife(found: Estimate, shifts: np.ndarray, runs: np.ndarray, scarcest: int) -> Estimate:
-    squares = (shifts - shifts.mean()) ** 2
-    between_runs = runs.var(ddof=1) / len(runs) if len(runs) > 1 else 0.0
-    variance = squares.sum() + between_runs
-    # Satterthwaite's rule, each group counting as one degree: where a few make the variance, it is unsure.
-    doubt = (squares**2).sum() + between_runs**2 / max(len(runs) - 1, 1)
-    degrees = max(1, min(variance**2 / doubt if variance > NOISE**2 else np.inf, scarcest - 1))
-    return replace(found, variance=float(variance), degrees=float(degrees), method=JACKKNIFE)
+def _by_part(
+    scores: np.ndarray, influence: np.ndarray, part_of: np.ndarray, sample: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Means for each test part: one that comes up again adds a seed, but no new look at the patients."""
+    means = np.bincount(part_of, scores) / np.bincount(part_of)
+    sampled = part_of[sample]
+    parts = np.unique(sampled)
+    influence = np.array([influence[sampled == part].mean(axis=0) for part in parts])
+    # Without its only patient of a class a part has no score, and the mean would lose the whole part.
+    lost = (means.mean() - means[parts]) * np.sqrt(len(means) / (len(means) - 1))
+    return means, np.where(np.isnan(influence), lost[:, None], influence)
+
+
+def _allowance(fits: list[Fit], pairs: list[Fit] | None) -> float:
+    """The share of the cohort's variance that is added for training."""
+    areas = [area for fit in fits + (pairs or []) if not np.isnan(area := fit.score("auc"))]
+    near_chance = min(1.0, 2 * (1 - sum(areas) / len(areas))) if areas else 1.0
+    return TRAINING_ALLOWANCE + MORE_AT_CHANCE * near_chance
+
+
+def _degrees(size: CohortSize, patients: Jackknife) -> float:
+    """The patients' degrees of freedom. A variance is unsure if the cohort is thin, or if a few patients make it."""
+    carried = max(LEAST_CARRIER_DEGREES, DEGREES_PER_CARRIER * patients.carriers)
+    return float(max(1, min(size.scarcest - 1, DEGREES_PER_GROUP * size.effective, carried)))
+
+
+def _with_runs(
+    patients: Jackknife, training: float, degrees: float, scores: np.ndarray, resampled: bool, chance: float
+) -> tuple[float, float]:
+    """The whole variance and its degrees of freedom, with what the runs' scores add."""
+    runs, base = len(scores), patients.of_mean + training
+    spread = float(scores.var(ddof=1)) if runs > 1 else 0.0
+    # Where test parts differ, the jackknife has already counted the spread that their patients explain.
+    added = max(0.0, spread - resampled * patients.between_runs) / runs
+    if added < NOISE**2:
+        return base, degrees
+    variance = base + added
+    satterthwaite = variance**2 / (base**2 / degrees + added**2 / max(runs - 1, LEAST_RUN_DEGREES))
+    pooled, one_run = min(degrees, satterthwaite), patients.of_one_run + training
+    # A mean of runs is no less sure than one of them, unless they disagree by more than chance.
+    agree = spread <= patients.between_runs * fdtri(runs - 1, degrees, 1 - chance)
+    if agree and _t(degrees) ** 2 * one_run < _t(pooled) ** 2 * variance:
+        return one_run, degrees
+    return variance, pooled

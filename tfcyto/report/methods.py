@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tfcyto.analysis.comparison import Comparison
-from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE, TRAINING_ALLOWANCE
+from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE, MORE_AT_CHANCE, TRAINING_ALLOWANCE
 from tfcyto.analysis.rule_words import describe_decisions
 from tfcyto.analysis.sources import Results
 from tfcyto.config.schema import Arm, TrainSettings
@@ -23,8 +23,9 @@ BALANCED = {
     "sampler": "cross-entropy on batches sampled to balance the classes",
 }
 INTERVALS = {
-    CORRECTED_T: "the corrected resampled t method (Nadeau and Bengio) on the scores of the test parts, with "
-    f"its variance multiplied by {TRAINING_ALLOWANCE} and its degrees of freedom capped by the size of the cohort",
+    CORRECTED_T: "a jackknife over groups of the mean over test parts, with the remaining variation between parts "
+    f"added, and an allowance for training of {TRAINING_ALLOWANCE:.0%} (for perfect models) to "
+    f"{TRAINING_ALLOWANCE + MORE_AT_CHANCE:.0%} (for models at chance) of the cohort's variance",
     JACKKNIFE: "a jackknife over the test set's groups, with the variation between runs added",
 }
 MOST_DESCRIBED_ARMS = 6
