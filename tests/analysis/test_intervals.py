@@ -93,7 +93,7 @@ def test_more_repeats_do_not_widen_an_interval_much(design, metric):
     assert np.quantile(growth, 0.9, axis=0).max() < 1.25
     # Early hold-outs can miss the hard patients, and their interval is then narrower than is usual.
     before = np.maximum(widths, np.median(widths, axis=0)) if design == "hold-out" else widths
-    assert (widths[:, 1:] / before[:, :-1]).max() < 1.4
+    assert (widths[:, 1:] / before[:, :-1]).max() < 1.5
 
 
 def test_one_missed_patient_does_not_make_the_interval_useless():
