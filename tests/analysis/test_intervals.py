@@ -217,7 +217,8 @@ def test_other_kinds_of_equal_learners_seldom_give_a_winner(name):
         assert rates["covered"] >= 0.88
 
 
-def test_a_simulated_better_learner_is_found():
-    rates = simulate(COHORTS[0], 100, "k-fold", trials=100, seed=1, shift=BETTER_SHIFT, repeats=1)
-    # One repeat finds it more than half the time; the spread of four fold scores alone would find a fifth.
-    assert min(each["second"] for each in rates.values()) >= 0.45
+def test_a_simulated_better_learner_is_found_even_with_one_repeat():
+    found = simulate_repeats(COHORTS[0], 100, "k-fold", 150, 1, [1, 5], (SHIFT, BETTER_SHIFT))
+    # 60% and 70%, less the chance variation of so few trials.
+    for repeats, least in ((1, 0.52), (5, 0.65)):
+        assert min(each["second"] for each in found[repeats].values()) >= least

@@ -227,7 +227,7 @@ def test_the_methods_say_what_was_run(tmp_path):
         "a jackknife over groups of the mean over test parts",
     ):
         assert said in text
-    assert "Holm" not in text and "jackknife" not in text
+    assert "Holm" not in text and "fixed test set" not in text
 
 
 def test_the_curves_enclose_the_reported_areas():
