@@ -15,13 +15,19 @@ MOST_PRINTED = 10
 @click.option("--label", metavar="COLUMN", help="The label's column.  [default: label]")
 @click.option("--group", metavar="COLUMN", help="The patient's column, or none.  [default: the likeliest]")
 @click.option("--group-pattern", metavar="REGEX", help="Find the patient in each image's path instead.")
+@click.option("--exact-ids", is_flag=True, help="Ids such as 001 and 1 are different patients.")
 @click.option(
     "--no-images",
     is_flag=True,
     help="Write no pictures, paths, ids or remarks, so that the page can be shared.",
 )
 def command(
-    data: tuple[Path, ...], out: Path | None, as_json: bool, no_images: bool, **columns: str | None
+    data: tuple[Path, ...],
+    out: Path | None,
+    as_json: bool,
+    no_images: bool,
+    exact_ids: bool,
+    **columns: str | None,
 ) -> None:
     """Look for copies, leaks and shortcuts, before a reviewer does.
 
@@ -35,7 +41,7 @@ def command(
 
     if out:
         require_new(out)
-    audit = audit_data(data, **columns)
+    audit = audit_data(data, exact_ids=exact_ids, **columns)
     findings = audit.findings
     for text in findings.notes:
         note(text)

@@ -91,11 +91,27 @@ def test_groups_are_found_named_or_said_to_be_missing(scans, tfcyto):
     assert "'Slide ID'" in audit_data([manifest]).findings.notes[0]
     respelt = table["patient"].mask(table.index % 2 == 0, table["patient"].str.replace("P00", "P-"))
     table.assign(patient=respelt).to_csv(manifest, index=False)
-    assert audit_data([manifest]).findings.datasets[0].groups == 40
+    assert "--exact-ids" in tfcyto("audit", manifest, status=2).stderr
+    assert audit_data([manifest], exact_ids=True).findings.datasets[0].groups == 80
+    table.assign(slide=table["path"]).to_csv(manifest, index=False)
+    assert audit_data([manifest], group="slide").findings.datasets[0].groups == 40
     table.drop(columns="patient").to_csv(manifest, index=False)
     assert "No patients are given" in audit_data([manifest]).findings.notes[0]
     assert audit_data([manifest], group_pattern=r"P\d+").findings.datasets[0].groups == 40
     assert "no column 'patient'" in tfcyto("audit", manifest, "--group", "patient", status=2).stderr
+
+
+def test_cells_are_grouped_by_the_fields_that_lie_among_them(tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(6):
+        field = cv2.resize(rng.integers(0, 256, (20, 20), np.uint8), (120, 120))
+        folder = tmp_path / "ab"[number % 2]
+        folder.mkdir(exist_ok=True)
+        Image.fromarray(field).save(folder / f"00{number}.png")
+        for cell in range(3):
+            Image.fromarray(field[:40, 40 * cell : 40 * cell + 40]).save(folder / f"00{number}_0{cell}.png")
+    findings = audit_data([tmp_path]).findings
+    assert (findings.datasets[0].images, findings.datasets[0].groups, len(findings.left_out)) == (18, 6, 6)
 
 
 def test_one_unlabelled_image_gets_a_page_in_a_new_folder(tfcyto, tmp_path, monkeypatch):

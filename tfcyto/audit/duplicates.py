@@ -79,7 +79,8 @@ def _same_pictures(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.nda
     hashes, first, picture_of = np.unique(
         facts["pixel_hash"].to_numpy(str)[positions], return_index=True, return_inverse=True
     )
-    key = hashlib.sha256(f"{VERSION} {' '.join(hashes)}".encode()).hexdigest()[:32]
+    form = thumbnails.shards[0].parent.name  # it names the range of 16-bit values
+    key = hashlib.sha256(f"{VERSION} {form} {' '.join(hashes)}".encode()).hexdigest()[:32]
     stored = cache_root().parent / "audits-1" / f"{key}.npy"
     if stored.is_file():
         set_of = np.load(stored)

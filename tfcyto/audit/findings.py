@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ValidationError, computed_field
 
+from tfcyto.config.schema import ValueRange
 from tfcyto.errors import UserError, count
 from tfcyto.files import atomic, write_text
 
@@ -89,6 +90,7 @@ class Findings(BaseModel):
     blank: list[str]
     left_out: dict[str, str] = {}  # path: why
     notes: list[str] = []
+    value_range: ValueRange | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -14,7 +14,8 @@ from tfcyto.audit.alignment import halved, inverted, refine
 from tfcyto.audit.landmarks import LOOK_LENGTH, Landmarks, find_landmarks, joined, stretched
 
 TREES, LEAF = 3, 512
-LEAST_LIKENESS = 0.7  # the cosine between two looks
+# The cosine between two looks: for a match, and for the other landmarks that support it.
+LEAST_MATCH, LEAST_LIKENESS = 0.85, 0.7
 # How far apart the pictures' centres may lie, in thumbnail pixels, and how much one may be enlarged.
 MOST_OFFSET, MOST_ZOOM = 12.0, 1.5
 # Two landmarks meet within this many pixels, and with this relative difference between their arms.
@@ -70,7 +71,7 @@ def _matches(marks: Landmarks, set_of: np.ndarray) -> tuple[np.ndarray, Motion]:
     """Pairs of pictures, each with the motion that its most similar landmarks imply."""
     per_picture = marks.place.shape[1]
     nearest, likeness = _nearest_looks(marks.look.reshape(-1, LOOK_LENGTH), set_of.repeat(per_picture))
-    best = np.argsort(-likeness, kind="stable")[: np.count_nonzero(likeness >= LEAST_LIKENESS)]
+    best = np.argsort(-likeness, kind="stable")[: np.count_nonzero(likeness >= LEAST_MATCH)]
     one, other = np.minimum(best, nearest[best]), np.maximum(best, nearest[best])
     place, arm, mirrored = marks.place.ravel(), marks.arm.ravel(), marks.mirrored.ravel()
     flip = mirrored[one] != mirrored[other]

@@ -16,13 +16,15 @@ from tfcyto.data.cache import THUMBNAIL, BadImagesError, ImageCache
 from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
 from tfcyto.data.grouping import groups_from_paths
 from tfcyto.data.labels import MAX_CLASSES
-from tfcyto.data.patient_ids import patient_cells, patient_columns, same_patients
+from tfcyto.data.patient_ids import check_patient_ids, check_spellings, patient_cells, patient_columns
 from tfcyto.data.sources import Source, read_labels, read_source
+from tfcyto.data.value_range import find_value_range, range_note
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.tables import find_column, fold, require_column
 
 # Without a patient column the widest of these is taken: a case may have several slides.
 STAND_INS = ("person", "case", "specimen", "sample", "study", "slide", "scan", "series", "group")
+EXACT_IDS_OPTION = "add --exact-ids"
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,15 @@ def audit_data(
     label: str | None = None,
     group: str | None = None,
     group_pattern: str | None = None,
+    exact_ids: bool = False,
 ) -> Audit:
     """Audit tables of images or folders of class folders. With several, paths start with the set's name."""
     if group and group_pattern:
         raise UserError("Give --group or --group-pattern, not both.")
+    try:
+        re.compile(group_pattern or "")
+    except re.error as error:
+        raise UserError(f"--group-pattern {group_pattern} is not a regular expression ({error}).") from None
     sources = _named_sources(paths, label or "label")
     for column in (label, None if fold(group or "") == "none" else group):
         if column and not any(find_column(source.rows, column) for source in sources.values()):
@@ -56,7 +63,7 @@ def audit_data(
             said.append(fields.note)
             left_out |= dict.fromkeys(prefix + source.rows["path"][fields.whole], WHOLE_FIELD)
             source = replace(source, rows=source.rows.assign(**{FIELD_COLUMN: fields.field})[~fields.whole])
-        table = _listed_images(source, label, group, group_pattern, said)
+        table = _listed_images(source, label, group, group_pattern, exact_ids, said)
         left_out |= {f"{prefix}row {row}": "no path" for row in table.index[table["path"] == ""]}
         left_out |= {prefix + path: "not a PNG, JPEG, BMP or TIFF file" for path in source.passed_over}
         table = table[table["path"] != ""].sort_values("path", kind="stable")
@@ -68,20 +75,24 @@ def audit_data(
     table = pd.concat(tables, ignore_index=True).fillna("")
     if table.empty:
         raise UserError(f"{some_of(paths)}: no row has a path.")
+    value_range = find_value_range(*(list(each["file"]) for each in tables))
+    if value_range:
+        notes.append(range_note(value_range))
+    thumbnail = THUMBNAIL.with_range(value_range)
     with ImageCache() as cache:
         try:
-            facts, pixels = cache.load(list(table["file"]), [THUMBNAIL])
+            facts, pixels = cache.load(list(table["file"]), [thumbnail])
         except BadImagesError as error:
             problem = table["file"].map(error.problems)
             if problem.notna().groupby(table["dataset"]).all().any():
                 raise
             left_out |= dict(zip(table["path"][problem.notna()], problem.dropna(), strict=True))
             table = table[problem.isna()].reset_index(drop=True)
-            facts, pixels = cache.load(list(table["file"]), [THUMBNAIL])
-        duplicates = find_duplicates(facts, pixels[THUMBNAIL])
+            facts, pixels = cache.load(list(table["file"]), [thumbnail])
+        duplicates = find_duplicates(facts, pixels[thumbnail])
         table["block"] = join_groups(table["group"], duplicates)
-        findings, mean_images = examine(table, facts, pixels[THUMBNAIL], duplicates)
-    findings.notes, findings.left_out = notes, left_out
+        findings, mean_images = examine(table, facts, pixels[thumbnail], duplicates)
+    findings.notes, findings.left_out, findings.value_range = notes, left_out, value_range
     return Audit(findings, mean_images, dict(zip(table["path"], table["file"], strict=True)))
 
 
@@ -100,7 +111,7 @@ def _named_sources(paths: Sequence[Path], label: str) -> dict[str, Source]:
 
 
 def _listed_images(
-    source: Source, label: str | None, group: str | None, pattern: str | None, notes: list[str]
+    source: Source, label: str | None, group: str | None, pattern: str | None, exact: bool, notes: list[str]
 ) -> pd.DataFrame:
     rows = source.rows
     heading = find_column(rows, *filter(None, [label]), "label")
@@ -115,13 +126,7 @@ def _listed_images(
         notes.append("Two or more labels are needed to look for shortcuts. Name their column with --label.")
     elif unlabelled := int((labels == "").sum()):
         notes.append(f"{count(unlabelled, 'image')} with no label: checked for copies and masks only.")
-    groups = _groups(source, labels, group, pattern, notes)
-    if alike := same_patients(groups.unique()):
-        groups = groups.map({other: each[0] for each in alike for other in each[1:]}).fillna(groups)
-        notes.append(
-            f"Ids that differ only in zeros or punctuation count as one patient ({count(len(alike), 'case')}). "
-            "Write each patient's id in one way before a study."
-        )
+    groups = _groups(source, labels, group, pattern, exact, notes)
     if (groups != "").any() and (unknown := int((groups == "").sum())):
         notes.append(f"{count(unknown, 'image')} with no patient: each counts as a patient of its own.")
     table = pd.DataFrame(
@@ -134,37 +139,40 @@ def _listed_images(
 
 
 def _groups(
-    source: Source, labels: pd.Series, group: str | None, pattern: str | None, notes: list[str]
+    source: Source, labels: pd.Series, group: str | None, pattern: str | None, exact: bool, notes: list[str]
 ) -> pd.Series:
-    """Each image's patient, or empty."""
+    """Each image's patient, or empty. As in a study, a column of patients rules over what the options name."""
     rows = source.rows
-    if pattern:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise UserError(f"--group-pattern {pattern} is not a regular expression ({error}).") from None
-        notes.append("Images are grouped by the pattern that --group-pattern gives.")
-        return groups_from_paths(source, pattern)
     if fold(group or "") == "none":
         notes.append("Every image counts as a different patient, as --group none says.")
         return pd.Series("", index=rows.index)
-    stand_ins = [name + ending for name in STAND_INS for ending in ("", " id", " no", " number")]
-    stand_ins.append(FIELD_COLUMN)
-    for name in [*filter(None, [group]), *patient_columns(rows), *stand_ins]:
-        if not (heading := find_column(rows, name)):
-            continue
-        ids = patient_cells(rows[heading])
-        if name != group and ids.nunique() <= labels.nunique():
+    named = find_column(rows, group) if group else None
+    patients = sorted(patient_columns(rows), key=lambda heading: heading != named)
+    endings = ("", " id", " no", " number")
+    guesses = [*(name + ending for name in STAND_INS for ending in endings), FIELD_COLUMN]
+    stand_ins = [] if pattern else [find_column(rows, name) for name in guesses]
+    for heading in filter(None, dict.fromkeys([*patients, named, *stand_ins])):
+        ids = patient_cells(rows[heading], exact=exact)
+        if heading != named and ids.nunique() <= labels.nunique():
             notes.append(
                 f"The column '{heading}' has too few values to tell patients apart, and is not used."
             )
             continue
-        doubt = (
-            " If that is not the patient, name another with --group."
-            if name in stand_ins and name != group
-            else ""
-        )
-        notes.append(f"Images are grouped by the column '{heading}'.{doubt}")
+        if heading in patients:
+            check_patient_ids(ids.unique(), source.path, exact=exact, way_on=EXACT_IDS_OPTION)
+            overruled = pattern or named not in (None, heading)
+            more = " It names the patients, so it is used in place of your option." if overruled else ""
+        else:
+            if not exact and heading != FIELD_COLUMN:
+                check_spellings(ids.unique(), source.path, way_on=EXACT_IDS_OPTION)
+            more = "" if heading == named else " If that is not the patient, name another with --group."
+        notes.append(f"Images are grouped by the column '{heading}'.{more}")
+        return ids
+    if pattern:
+        ids = groups_from_paths(source, pattern)
+        if not exact:
+            check_spellings(ids.unique(), source.path, way_on=EXACT_IDS_OPTION)
+        notes.append("Images are grouped by the pattern that --group-pattern gives.")
         return ids
     notes.append(
         "No patients are given, so the probes treat every image as a different patient. If patients gave "

@@ -3,7 +3,16 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from tfcyto.config.aggregates import AUTO, spell_aggregate
 
@@ -22,6 +31,7 @@ Metric = Literal[
     "brier",
 ]
 Equalize = Literal["none", "histogram", "clahe"]
+ValueRange = tuple[int, int]  # the values of a 16-bit image that become black and white
 
 OFF = {"", "~", "null", "none", "false", "no", "off"}
 
@@ -212,6 +222,21 @@ class Preprocessing(Section):
 
     image_size: int
     equalize: Equalize = "none"
+    value_range: ValueRange | None = None  # measured on the data, not set. None: 0 to 65,535
+
+    @field_validator("value_range")
+    @classmethod
+    def _rising(cls, ends: ValueRange | None) -> ValueRange | None:
+        if ends and not 0 <= ends[0] < ends[1] <= 65535:
+            raise ValueError("a range of 16-bit values must rise, and lie between 0 and 65535")
+        return ends
+
+    @model_serializer(mode="wrap")
+    def _range_only_if_set(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in serialize(self).items() if value is not None}
+
+    def with_range(self, value_range: ValueRange | None) -> Self:
+        return self.model_copy(update={"value_range": value_range})
 
 
 class Arm(Section):

@@ -11,11 +11,11 @@ from typing import Any
 
 from tfcyto.config import yaml_text
 from tfcyto.config.assignments import EMPTY, Assignment, flatten, settings_from
-from tfcyto.config.schema import Arm, Preprocessing, Settings
+from tfcyto.config.schema import Arm, Preprocessing, Settings, ValueRange
 from tfcyto.errors import UserError, did_you_mean
 
 MAX_ARMS = 500
-ARM_DATA_KEYS = [("data", name) for name in Preprocessing.model_fields]
+ARM_DATA_KEYS = [("data", name) for name in Preprocessing.model_fields if name != "value_range"]
 
 Variant = tuple[str, list[Assignment]]  # its name, and what it changes
 
@@ -25,6 +25,14 @@ class Study:
     settings: Settings
     arms: dict[str, Arm]
     defaults: dict[str, Any]
+
+    def with_range(self, value_range: ValueRange | None) -> "Study":
+        """With every arm reading 16-bit images in this range."""
+        arms = {
+            name: arm.model_copy(update={"data": arm.data.with_range(value_range)})
+            for name, arm in self.arms.items()
+        }
+        return Study(self.settings, arms, self.defaults)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
 from tfcyto import console
-from tfcyto.config.schema import Preprocessing
+from tfcyto.config.schema import Preprocessing, ValueRange
 from tfcyto.data import images
 from tfcyto.device import usable_cores
 from tfcyto.errors import UserError, count
@@ -129,14 +129,17 @@ class ImageCache:
             for shard in shards:
                 shard.touch()  # pruning goes by the last use
             pixels[each] = CachedImages(each.image_size, shards, shard_of, rows["row"].to_numpy())
-        return rows.reset_index()[list(FACT_TYPES)].assign(file=list(files)), pixels
+        # Whether a 16-bit image is blank depends on the range.
+        facts = indexes[max(indexes, key=lambda each: each.value_range is not None)].loc[wanted]
+        return facts.reset_index()[list(FACT_TYPES)].assign(file=list(files)), pixels
 
     def bytes_to_add(self, file_hashes: Sequence[str], preprocessing: Preprocessing) -> int:
         held = read_index(self._folder(preprocessing), preprocessing).index
         return len(set(file_hashes) - set(held)) * _image_bytes(preprocessing)
 
     def _folder(self, preprocessing: Preprocessing) -> Path:
-        return self.root / f"{preprocessing.image_size}px-{preprocessing.equalize}"
+        values = "-{}to{}".format(*preprocessing.value_range) if preprocessing.value_range else ""
+        return self.root / f"{preprocessing.image_size}px-{preprocessing.equalize}{values}"
 
     def _lease(self, preprocessing: Preprocessing) -> Path:
         folder = self._folder(preprocessing)
@@ -215,6 +218,14 @@ def _pieces(files: list[Path], length: int) -> Iterator[list[Path]]:
     return (files[start : start + length] for start in range(0, len(files), length))
 
 
+def _facts(decoded: images.Decoded, value_range: ValueRange | None) -> tuple[object, ...]:
+    """FACT_TYPES, after the file's hash."""
+    pixels = decoded.pixels
+    height, width = pixels.shape[:2]
+    blank = images.is_nearly_blank(pixels, value_range)
+    return images.pixel_hash(pixels, value_range), width, height, decoded.format, decoded.mode, blank
+
+
 def _fill(file_of: dict[str, Path], folders: dict[Preprocessing, Path], problems: dict[Path, str]) -> None:
     missing = {each: file_of.keys() - set(read_index(folder, each).index) for each, folder in folders.items()}
     for folder in folders.values():
@@ -227,24 +238,16 @@ def _fill(file_of: dict[str, Path], folders: dict[Preprocessing, Path], problems
         )
     hash_of = {file: digest for digest, file in file_of.items() if any(digest in m for m in missing.values())}
 
-    def prepare(file: Path) -> tuple[tuple[object, ...], dict[Preprocessing, np.ndarray]]:
+    def prepare(file: Path) -> dict[Preprocessing, tuple[tuple[object, ...], np.ndarray]]:
         content = images.read_bytes(file)
         if _digest(content) != hash_of[file]:
             raise images.BadImageError("it changed while it was being read")
         decoded = images.decode(content)
-        pixels = decoded.pixels
-        facts = (
-            hash_of[file],
-            images.pixel_hash(pixels),
-            pixels.shape[1],
-            pixels.shape[0],
-            decoded.format,
-            decoded.mode,
-            images.is_nearly_blank(pixels),
-        )
-        return facts, {
-            each: images.preprocess(pixels, each) for each in folders if hash_of[file] in missing[each]
+        forms = [each for each in folders if hash_of[file] in missing[each]]
+        facts = {
+            ends: (hash_of[file], *_facts(decoded, ends)) for ends in {each.value_range for each in forms}
         }
+        return {each: (facts[each.value_range], images.preprocess(decoded.pixels, each)) for each in forms}
 
     prepared = _for_each(prepare, list(hash_of), "Decoding images", problems)
     shard_length = max(1, SHARD_BYTES // max(map(_image_bytes, folders)))
@@ -253,8 +256,8 @@ def _fill(file_of: dict[str, Path], folders: dict[Preprocessing, Path], problems
         listed: dict[Preprocessing, list[tuple[object, ...]]] = {}
         with ExitStack() as writing:
             shards = {}
-            for _, (facts, forms) in itertools.chain([first], itertools.islice(prepared, shard_length - 1)):
-                for each, pixels in forms.items():
+            for _, forms in itertools.chain([first], itertools.islice(prepared, shard_length - 1)):
+                for each, (facts, pixels) in forms.items():
                     if each not in shards:
                         partial = writing.enter_context(atomic(folders[each] / f"{name}.u8"))
                         shards[each] = writing.enter_context(partial.open("wb"))

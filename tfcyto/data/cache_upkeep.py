@@ -21,7 +21,7 @@ class CacheEntry:
 
 
 def cache_entries() -> list[CacheEntry]:
-    """One for each size and equalisation."""
+    """One for each size, equalisation and range of 16-bit values."""
     entries = []
     for folder in _folders():
         if shards := [shard.stat() for shard in folder.glob("[!.]*.u8")]:

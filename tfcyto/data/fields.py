@@ -9,8 +9,9 @@ from pathlib import Path
 import cv2
 import pandas as pd
 
-from tfcyto.data.images import read_image
+from tfcyto.data.images import read_picture
 from tfcyto.data.sources import Source
+from tfcyto.data.value_range import find_value_range
 from tfcyto.errors import UserError, count
 
 FIELD_COLUMN = "field"
@@ -79,7 +80,9 @@ def _field_of(folder: str, name: str, by_name: dict[str, dict[str, str]]) -> str
 
 def _is_cut_from(cell_file: Path, field_file: Path) -> bool:
     try:
-        cell, field = (cv2.cvtColor(read_image(file), cv2.COLOR_RGB2GRAY) for file in (cell_file, field_file))
+        value_range = find_value_range([field_file])
+        pictures = [read_picture(file, value_range) for file in (cell_file, field_file)]
+        cell, field = (cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in pictures)
     except UserError:
         return False  # it is reported with the other images that cannot be read
     if 2 * cell.size > field.size or cell.shape[0] > field.shape[0] or cell.shape[1] > field.shape[1]:

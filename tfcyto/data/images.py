@@ -13,7 +13,8 @@ import numpy as np
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.TiffImagePlugin import TILEWIDTH, TiffImageFile
 
-from tfcyto.config.schema import Preprocessing
+from tfcyto.config.schema import Preprocessing, ValueRange
+from tfcyto.data.bit_depth import has_deep_colour, narrowest, read_deep_colour, to_8_bit
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter
 
@@ -24,6 +25,8 @@ MAX_PIXELS = 50_000_000
 MAX_FILE_BYTES = 512 * 1024**2
 MOST_PAGES = 8  # a picture and its thumbnails
 NEW_SUBFILE_TYPE, REDUCED_RESOLUTION = 254, 1  # a TIFF tag, and its bit that marks a thumbnail
+MOST_OUT_OF_RANGE = 0.75  # padding round a scan is less of an image than this
+FEW_LEVELS = 6
 CLAHE_CLIP_LIMIT = 2.0
 CLAHE_GRID = (8, 8)
 
@@ -36,7 +39,7 @@ class BadImageError(UserError):
 
 @dataclass(frozen=True)
 class Decoded:
-    pixels: np.ndarray  # height × width × 3, uint8 RGB, upright
+    pixels: np.ndarray  # as `read_image` gives them
     format: str
     mode: str
 
@@ -78,27 +81,35 @@ def decode(content: bytes) -> Decoded:
                 _seek_past_thumbnails(image)
             if image.width * image.height > MAX_PIXELS:
                 raise BadImageError(too_large)
-            ImageOps.exif_transpose(image, in_place=True)
-            return Decoded(_as_rgb(image), str(image.format), image.mode)
+            return Decoded(_upright_pixels(image, content), str(image.format), image.mode)
     except Image.DecompressionBombError:
         raise BadImageError(too_large) from None
     except UnidentifiedImageError:
         raise BadImageError(
             "not a PNG, JPEG, BMP or TIFF image" if content else "the file is empty"
         ) from None
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError) as error:
         raise BadImageError(f"the file is damaged ({error})") from None
 
 
 def read_image(path: Path) -> np.ndarray:
+    """Upright pixels for a model: RGB uint8, or a 16-bit file's uint16 values, RGB or height × width if grey."""
     try:
         return decode(read_bytes(path)).pixels
     except BadImageError as error:
         raise UserError(f"{path}: {error}") from None
 
 
+def read_picture(path: Path, value_range: ValueRange | None) -> np.ndarray:
+    """RGB uint8, to show to a person."""
+    return to_8_bit(read_image(path), value_range)
+
+
 def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
-    """Resize to a square, then equalise the luminance."""
+    """Bring to 8 bits, resize to a square, then equalise the luminance."""
+    if pixels.dtype == np.uint16:
+        _require_in_range(pixels, preprocessing.value_range)
+        pixels = to_8_bit(pixels, preprocessing.value_range)
     size = preprocessing.image_size
     if pixels.shape[:2] != (size, size):
         shrinks = min(pixels.shape[:2]) >= size
@@ -119,16 +130,36 @@ def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     return cv2.cvtColor(cv2.merge([luminance, *colour]), cv2.COLOR_YCrCb2RGB)
 
 
-def pixel_hash(pixels: np.ndarray) -> str:
-    """The same for one picture in any lossless format."""
-    digest = hashlib.sha256(str(pixels.shape).encode())
-    digest.update(np.ascontiguousarray(pixels).data)
+def pixel_hash(pixels: np.ndarray, value_range: ValueRange | None = None) -> str:
+    """The same for one picture in any lossless format, and under any range that gives it contrast."""
+    # Rounded in one way for all, so that models with different ranges know the same image.
+    hashed = to_8_bit(pixels)
+    if (
+        value_range
+        and pixels.dtype == np.uint16
+        and np.count_nonzero(np.bincount(hashed.ravel())) < FEW_LEVELS
+    ):
+        hashed = pixels  # different images could round to the same
+    digest = hashlib.sha256(str(hashed.shape).encode())
+    digest.update(np.ascontiguousarray(hashed).data)
     return digest.hexdigest()[:24]
 
 
-def is_nearly_blank(pixels: np.ndarray) -> bool:
+def is_nearly_blank(pixels: np.ndarray, value_range: ValueRange | None = None) -> bool:
     """Empty glass or air looks the same in every patient, so it says nothing about who is who."""
-    return bool(cv2.meanStdDev(pixels)[1].max() < 2)
+    return bool(cv2.meanStdDev(to_8_bit(pixels, value_range))[1].max() < 2)
+
+
+def _require_in_range(values: np.ndarray, value_range: ValueRange | None) -> None:
+    if value_range is None:
+        return
+    low, high = value_range
+    beyond = (values < low - (high - low) / 2) | (values > high + (high - low) / 2)
+    if beyond.mean() > MOST_OUT_OF_RANGE:
+        raise BadImageError(
+            f"its values, {values.min():,} to {values.max():,}, lie far outside the range of the training images, "
+            f"{low:,} to {high:,}. Save it with the same number of bits and the same offset as those."
+        )
 
 
 def _seek_past_thumbnails(image: Image.Image) -> None:
@@ -160,15 +191,18 @@ def _pages_alike(image: Image.Image, *pages: int) -> bool:
     return cv2.computeECC(*small) >= 0.9
 
 
-def _as_rgb(image: Image.Image) -> np.ndarray:
+def _upright_pixels(image: Image.Image, content: bytes) -> np.ndarray:
+    if has_deep_colour(image, content) and (deep := read_deep_colour(image, content)) is not None:
+        return narrowest(deep)
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
         values = np.asarray(image)
         if values.min() < 0 or values.max() > 65535:
             raise BadImageError("its values do not fit 16 bits. Save it as an 8-bit or 16-bit image.")
-        image = Image.fromarray(np.round(values / 257).astype(np.uint8))
-    elif image.mode == "F":
+        return narrowest(values.astype(np.uint16))
+    if image.mode == "F":
         raise BadImageError("floating-point pixels have no fixed scale. Save it as an 8-bit or 16-bit image.")
-    elif image.has_transparency_data:
+    if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 

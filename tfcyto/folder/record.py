@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from tfcyto.config.aggregates import AUTO, MEAN
-from tfcyto.config.schema import Arm, Settings
+from tfcyto.config.schema import Arm, Settings, ValueRange
 
 FORMAT = 2
 
@@ -52,6 +52,11 @@ class StudyRecord(Stored):
     @property
     def grouped(self) -> bool:
         return all(dataset.grouped_by for dataset in self.datasets.values())
+
+    @property
+    def value_range(self) -> ValueRange | None:
+        """All arms share it."""
+        return next(iter(self.arms.values())).data.value_range
 
     @property
     def train_sets(self) -> list[str]:

@@ -15,6 +15,7 @@ import numpy as np
 from tfcyto import __version__
 from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.rule_words import aggregate_words
+from tfcyto.data.bit_depth import WHITE
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError, count
@@ -78,8 +79,8 @@ def export_model(predictor: Predictor, out: Path, format: str | None = None) -> 
 def _check(predictor: Predictor, is_onnx: bool) -> None:
     if len({(member.card.preprocessing, *member.card.classes) for member in predictor.members}) > 1:
         raise UserError(
-            "One exported file takes one kind of input, but these models differ in image size, equalisation or "
-            "order of classes. Export each on its own."
+            "One exported file takes one kind of input, but these models differ in image size, equalisation, "
+            "range of 16-bit values or order of classes. Export each on its own."
         )
     if predictor.tta or predictor.ensemble != "mean":
         raise UserError("An exported model is the plain mean of its models, without flips and turns.")
@@ -99,12 +100,14 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
 def _describe(predictor: Predictor) -> dict[str, Any]:
     card, size = predictor.card, predictor.card.preprocessing.image_size
     judge = predictor.judge
+    low, high = card.preprocessing.value_range or (0, WHITE)
     clahe = f"cv2.createCLAHE({CLAHE_CLIP_LIMIT}, {CLAHE_GRID})"
     equalizer = {"histogram": "cv2.equalizeHist", "clahe": clahe}.get(card.preprocessing.equalize)
     return {
         "tfcyto": __version__,
         "input": f"{INPUT}: float32, N × {size} × {size} × 3, RGB from 0 to 255",
-        "prepare": f"Resize to {size} × {size} with cv2.INTER_AREA, or cv2.INTER_LINEAR to enlarge."
+        "prepare": f"In a 16-bit image, scale {low} to 0 and {high} to 255, clip and round. "
+        f"Resize to {size} × {size} with cv2.INTER_AREA, or cv2.INTER_LINEAR to enlarge."
         + (f" Then apply {equalizer} to the Y of YCrCb." if equalizer else ""),
         "output": f"{OUTPUT}: float32, N × {len(card.classes)}, in the order of classes",
         "models": len(predictor.members),

@@ -20,7 +20,7 @@ def gradcam(
     class_index: int | Sequence[int] | np.ndarray,
     layer: str | None = None,
 ) -> np.ndarray:
-    """Raw maps on the layer's grid, for RGB uint8 images of any size. `Predictor.gradcam` serves ensembles."""
+    """Raw maps on the layer's grid, for images as `read_image` gives them. `Predictor.gradcam` serves ensembles."""
     from tfcyto.inference.engine import Engine
 
     engine = Engine(saved_model.model)

@@ -15,6 +15,7 @@ from tfcyto.data.grouping import groups_from_paths
 from tfcyto.data.images import IMAGE_SUFFIXES
 from tfcyto.data.patient_ids import check_spellings, find_patient_column, read_patients
 from tfcyto.data.sources import Source, read_labels, read_source
+from tfcyto.data.value_range import contrast_caution
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import is_clutter
 from tfcyto.inference.members import Identity
@@ -68,7 +69,10 @@ def load_inputs(paths: Sequence[Path], predictor: Predictor, cache: ImageCache, 
     table["label"] = labels.map({label: predictor.judge.class_of(label) for label in labels.unique()})
 
     files = list(table["file"])
-    facts, pixels = cache.load(files, [member.card.preprocessing for member in predictor.members])
+    forms = [member.card.preprocessing for member in predictor.members]
+    facts, pixels = cache.load(files, forms)
+    if caution := contrast_caution(files, forms):
+        console.warn(caution)
     table["pixel_hash"] = facts["pixel_hash"].mask(facts["blank"], "")
     groups = [""] * len(table) if reading.new_patients else table["group"]
     images = list(map(Identity, facts["pixel_hash"], facts["blank"], files, groups))

@@ -10,8 +10,9 @@ from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from tfcyto import console
+from tfcyto.config.schema import ValueRange
 from tfcyto.data.cache import ImageCache
-from tfcyto.data.images import read_image
+from tfcyto.data.images import read_picture
 from tfcyto.data.overlay import colour_bar
 from tfcyto.errors import UserError, count, did_you_mean
 from tfcyto.files import atomic, require_new
@@ -55,7 +56,7 @@ def write_overlays(
     for page, start in enumerate(pages, 1):
         rows = slice(start, start + COLUMNS * ROWS)
         name = "contact_sheet.png" if page == 1 else f"contact_sheet_{page:0{len(str(len(pages)))}}.png"
-        _save(_contact_sheet(index[rows], inputs.table["file"][rows], out), out / name)
+        _save(_contact_sheet(index[rows], inputs.table["file"][rows], out, predictor.value_range), out / name)
     if empty := int(index["empty"].sum()):
         console.warn(
             f"{count(empty, 'map')} of {len(index):,} came out empty: at this layer, nothing in the image speaks "
@@ -73,7 +74,8 @@ def _explain(
     maps = predictor.gradcam_by_route(part.routes, part.pixels, explained, layer)
     for at, row in enumerate(part.table.itertuples()):
         files = {"overlay": f"overlays/{row.name}.png", "map": f"maps/{row.name}.npy"}
-        _save(Image.fromarray(overlay(read_image(row.file), maps[at])), out / files["overlay"])
+        picture = read_picture(row.file, predictor.value_range)
+        _save(Image.fromarray(overlay(picture, maps[at])), out / files["overlay"])
         with atomic(out / files["map"]) as partial:
             np.save(partial, maps[at])
         yield {
@@ -103,7 +105,9 @@ def _file_names(files: Iterable[Path]) -> list[str]:
     return names
 
 
-def _contact_sheet(index: pd.DataFrame, files: Iterable[Path], out: Path) -> Image.Image:
+def _contact_sheet(
+    index: pd.DataFrame, files: Iterable[Path], out: Path, value_range: ValueRange | None
+) -> Image.Image:
     width, height = 2 * PANEL + GAP, PANEL + CAPTION
     size = (min(len(index), COLUMNS) * width + GAP, -(-len(index) // COLUMNS) * height + GAP + BAR)
     sheet = Image.new("RGB", size, "white")
@@ -111,7 +115,9 @@ def _contact_sheet(index: pd.DataFrame, files: Iterable[Path], out: Path) -> Ima
     for at, (row, file) in enumerate(zip(index.to_dict("records"), files, strict=True)):
         left, top = GAP + at % COLUMNS * width, GAP + at // COLUMNS * height
         for side, source in enumerate((file, out / row["overlay"])):
-            with Image.open(source) if side else Image.fromarray(read_image(source)) as picture:
+            with (
+                Image.open(source) if side else Image.fromarray(read_picture(source, value_range)) as picture
+            ):
                 sheet.paste(
                     ImageOps.pad(picture, (PANEL - 2, PANEL), color="white"), (left + side * PANEL, top)
                 )

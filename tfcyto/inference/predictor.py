@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from tfcyto import console
-from tfcyto.config.schema import Preprocessing
+from tfcyto.config.schema import Preprocessing, ValueRange
 from tfcyto.data.images import is_nearly_blank, pixel_hash, preprocess
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError, some_of
@@ -103,8 +103,13 @@ class Predictor:
         hashes = sorted({each for card in cards for each in card.training_hashes})
         return cards[0].model_copy(update=changes | {"threshold": self.threshold, "training_hashes": hashes})
 
+    @functools.cached_property
+    def value_range(self) -> ValueRange | None:
+        """The first model's range of 16-bit values that has one: images are recognised and shown in it."""
+        return next(filter(None, (member.card.preprocessing.value_range for member in self.members)), None)
+
     def probabilities(self, images: Sequence[np.ndarray], groups: Sequence[str] | None = None) -> np.ndarray:
-        """Images × classes, for RGB uint8 images of any size. `groups` are their patients, if known."""
+        """Images × classes, for images as `read_image` gives them. `groups` are their patients, if known."""
         return self.probabilities_by_route(self._routes_of(images, groups), preprocessor(images))
 
     def gradcam(
@@ -179,15 +184,18 @@ class Predictor:
 
     def _routes_of(self, images: Sequence[np.ndarray], groups: Sequence[str] | None) -> list[Route]:
         for image in images:
-            if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
+            is_rgb = image.shape[2:] == (3,) and image.dtype in (np.uint8, np.uint16)
+            if not (is_rgb or (image.ndim == 2 and image.dtype == np.uint16)):
                 raise UserError(
-                    f"Expected height × width × 3 uint8 images, and got {image.shape} {image.dtype}."
+                    "Expected height × width × 3 uint8 images, or 16-bit images as `read_image` gives them, and "
+                    f"got {image.shape} {image.dtype}."
                 )
         patients = [""] * len(images) if groups is None else groups
-        known = zip(images, patients, strict=True)
-        return self.routes(
-            [Identity(pixel_hash(each), is_nearly_blank(each), group=id_) for each, id_ in known], patients
-        )
+        identities = [
+            Identity(pixel_hash(each, self.value_range), is_nearly_blank(each, self.value_range), group=id_)
+            for each, id_ in zip(images, patients, strict=True)
+        ]
+        return self.routes(identities, patients)
 
     def _ask(self, member: Member, images: np.ndarray) -> np.ndarray:
         engine, weights = self.engines.open(member.path)

@@ -15,6 +15,7 @@ from tfcyto.data.cache import CachedImages, ImageCache
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import find_patient_column
 from tfcyto.data.sources import likely_group_columns, read_source
+from tfcyto.data.value_range import contrast_caution
 from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.members import Identity, open_models
@@ -58,6 +59,7 @@ def score_severity(
     notes = manifest.notes + _window_notes(curves, manifest)
     notes += [f"Left out: {why} ({n:,})." for why, n in manifest.excluded["reason"].value_counts().items()]
     forms = [member.card.preprocessing for curve in curves for member in curve.predictor.members]
+    notes += filter(None, [contrast_caution(manifest.files, forms)])
     with ImageCache() as cache:
         facts, pixels = cache.load(manifest.files, forms)
         ids = manifest.table["group"] if manifest.grouped_by and same_patients else [""] * len(facts)

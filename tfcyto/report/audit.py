@@ -10,7 +10,8 @@ from markupsafe import Markup
 from tfcyto.audit.appearance import HISTOGRAM_BINS, histogram
 from tfcyto.audit.findings import FINDINGS, CopySet, Dataset, Findings, load_findings, save_findings
 from tfcyto.audit.sharing import for_sharing
-from tfcyto.data.images import read_image
+from tfcyto.config.schema import ValueRange
+from tfcyto.data.images import read_picture
 from tfcyto.errors import UserError
 from tfcyto.files import safe_name
 from tfcyto.folder.study_folder import StudyFolder
@@ -59,6 +60,7 @@ def _stored_audit(folder: StudyFolder, images: bool) -> tuple[Findings, list[np.
     if not (folder.path / "audit" / FINDINGS).is_file():
         return None
     findings, mean_images = load_findings(folder.path / "audit")
+    findings.value_range = folder.record.value_range
     # The rest of the report shows the study's classes and the names that its file gives the data sets.
     public = [*folder.record.classes, *folder.record.datasets]
     return findings if images else for_sharing(findings, public), mean_images
@@ -109,7 +111,10 @@ def _copies(findings: Findings, locate: Locate, most: int) -> list[object]:
         "The sets that do most harm come first"
         + (f"; these are the first {most}." if len(sets) > most else ".")
     )
-    pictures = [_side_by_side(number, each, locate) for number, each in enumerate(sets[:most], 1)]
+    pictures = [
+        _side_by_side(number, each, locate, findings.value_range)
+        for number, each in enumerate(sets[:most], 1)
+    ]
     return [
         findings.copies_sentence(),
         Gallery(caption, pictures),
@@ -123,7 +128,9 @@ def _kind(copies: CopySet) -> str:
     return "identical" if copies.identical else "near"
 
 
-def _side_by_side(number: int, copies: CopySet, locate: Callable[[str], Path]) -> Picture:
+def _side_by_side(
+    number: int, copies: CopySet, locate: Callable[[str], Path], value_range: ValueRange | None
+) -> Picture:
     # In a large set, the images that disagree are the ones to see.
     kinds = pd.Series([(each.label, each.split, each.dataset) for each in copies.images])
     shown = [copies.images[at] for at in np.argsort(kinds.duplicated(), kind="stable")[:MOST_SIDE_BY_SIDE]]
@@ -135,12 +142,12 @@ def _side_by_side(number: int, copies: CopySet, locate: Callable[[str], Path]) -
         lines.append(f"{each.path} ({about})")
     if len(copies.images) > len(shown):
         lines.append(f"and {len(copies.images) - len(shown):,} more")
-    return Picture([uri for each in shown for uri in _uris(locate(each.path))], lines)
+    return Picture([uri for each in shown for uri in _uris(locate(each.path), value_range)], lines)
 
 
-def _uris(file: Path) -> list[str]:
+def _uris(file: Path, value_range: ValueRange | None) -> list[str]:
     try:
-        return [image_uri(read_image(file), 200)]
+        return [image_uri(read_picture(file, value_range), 200)]
     except UserError:  # a study's report is also made where its images are not
         return []
 
@@ -243,7 +250,9 @@ def _odd_files(findings: Findings, locate: Locate, most: int) -> list[object]:
     if locate is None:
         return blocks
     if findings.masks:
-        pictures = [Picture(_uris(locate(path)), [path]) for path in findings.masks[:most]]
+        pictures = [
+            Picture(_uris(locate(path), findings.value_range), [path]) for path in findings.masks[:most]
+        ]
         blocks.append(Gallery("These are a few flat regions, or are named as masks.", pictures))
     odd = [
         *((path, f"not audited: {why}") for path, why in findings.left_out.items()),

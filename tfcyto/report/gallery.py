@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.evidence import class_indices
-from tfcyto.data.images import read_image
+from tfcyto.data.images import read_picture
 from tfcyto.data.overlay import colour_bar, is_empty, overlay
 from tfcyto.errors import UserError, count
 from tfcyto.folder.study_folder import StudyFolder
@@ -67,9 +67,8 @@ def gallery_section(folder: StudyFolder, titles: Mapping[str, str]) -> Section |
             zip(rows.to_dict("records"), folder.image_files(rows["path"]), strict=True)
         ):
             try:
-                shown.append(
-                    (row | {"letter": ascii_uppercase[at]}, read_image(file), maps.get((arm, row["path"])))
-                )
+                picture = read_picture(file, folder.record.value_range)
+                shown.append((row | {"letter": ascii_uppercase[at]}, picture, maps.get((arm, row["path"]))))
             except UserError:
                 lost += 1
         wrong = sum(not row["right"] for row, _, _ in shown)

@@ -12,6 +12,7 @@ from tfcyto.errors import count
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.names import network_title
 
+SCALED = "16-bit values from {:,} to {:,} scaled linearly to 8 bits"
 EQUALIZED = {
     "none": "",
     "histogram": " with histogram equalisation",
@@ -172,6 +173,7 @@ def _recipe(arm: Arm, pretrained: bool) -> list[str]:
     return [
         f"the network {network_title(model.name)}, from {start}"
         + (f", with {_listed(extras)}" if extras else ""),
+        *([SCALED.format(*arm.data.value_range)] if arm.data.value_range else []),
         f"images resized to {arm.data.image_size}×{arm.data.image_size} pixels{EQUALIZED[arm.data.equalize]}",
         f"random {_listed(moves)} of training images" if moves else "no augmentation",
         BALANCED[train.balance],

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.audit.duplicates import find_duplicates, join_groups
-from tfcyto.config.schema import DataSettings, Preprocessing
+from tfcyto.config.schema import DataSettings, Preprocessing, ValueRange
 from tfcyto.data.cache import THUMBNAIL, CachedImages, ImageCache
 from tfcyto.data.fields import FIELD_COLUMN
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import EXACT_IDS_SETTING, are_running_numbers, match_patients
+from tfcyto.data.value_range import range_note
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.tables import find_column, fold, fold_text
 
@@ -124,7 +125,12 @@ def _check_shared_ids(pair: dict[str, Manifest], settings: list[DataSettings]) -
         )
 
 
-def load_cohort(manifests: dict[str, Manifest], cache: ImageCache, forms: Sequence[Preprocessing]) -> Cohort:
+def load_cohort(
+    manifests: dict[str, Manifest],
+    cache: ImageCache,
+    forms: Sequence[Preprocessing],
+    value_range: ValueRange | None = None,
+) -> Cohort:
     spelling = {fold(name): name for name in next(iter(manifests.values())).classes}
     table = pd.concat(
         [_named(each.table, name) for name, each in manifests.items()], ignore_index=True
@@ -141,7 +147,11 @@ def load_cohort(manifests: dict[str, Manifest], cache: ImageCache, forms: Sequen
         notes.append(f"Left out, and listed in excluded.csv: {reasons}.")
 
     files = [file for manifest in manifests.values() for file in manifest.files]
-    facts, pixels = cache.load(files, [THUMBNAIL, *forms])
+    thumbnail = THUMBNAIL.with_range(value_range)
+    facts, pixels = cache.load(files, [thumbnail, *forms])
+    pixels[THUMBNAIL] = pixels[thumbnail]  # the audit's, whatever their range
+    if value_range:
+        notes.append(range_note(value_range))
     duplicates = find_duplicates(facts, pixels[THUMBNAIL])
     blocks = join_groups(people(manifests), duplicates + kept_together(manifests))
     table.insert(3, "block", table["group"].groupby(blocks).transform("min"))

@@ -34,7 +34,7 @@ def write_gallery_maps(folder: StudyFolder) -> None:
                 pixels = read_image(file)
             except UserError:
                 pixels = None
-            if pixels is None or pixel_hash(pixels) != hashes[path]:
+            if pixels is None or pixel_hash(pixels, folder.record.value_range) != hashes[path]:
                 lost += 1
                 continue
             images[key.arm, path] = preprocess(pixels, folder.record.arms[key.arm].data)

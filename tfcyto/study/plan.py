@@ -15,6 +15,7 @@ from tfcyto.config.study_file import Study
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.manifest import Manifest
 from tfcyto.data.splits import Split
+from tfcyto.data.value_range import shared_value_range
 from tfcyto.errors import UserError, did_you_mean
 from tfcyto.files import is_clutter, require_new
 from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
@@ -61,16 +62,20 @@ def make_plan(request: Request, cache: ImageCache, dry_run: bool = False) -> Pla
     """A dry run downloads no weights, and caches thumbnails only."""
     begun = StudyFolder(request.out) if is_study(request.out) else None
     if begun:
-        study = continue_settings(begun, request.file.resolve(begun.record.defaults))
+        value_range = begun.record.value_range
+        study = continue_settings(begun, request.file.resolve(begun.record.defaults).with_range(value_range))
     else:
         require_unused(request.out)
         study = request.file.resolve()
     manifests = load_manifests(datasets_of(study))
     _require_outside_class_folders(request.out, manifests)
+    if not begun:
+        value_range = shared_value_range({name: each.files for name, each in manifests.items()})
+        study = study.with_range(value_range)
     design = _design(request, study, manifests, begun)
     weights = {} if dry_run else _weight_hashes(study, begun)
     forms: Sequence[Preprocessing] = [] if dry_run else [arm.data for arm in study.arms.values()]
-    cohort = load_cohort(manifests, cache, forms)
+    cohort = load_cohort(manifests, cache, forms, value_range)
     if begun:
         cohort = as_stored(cohort, begun)
 
