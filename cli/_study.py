@@ -48,9 +48,11 @@ def run(
     **asked: Any,
 ) -> None:
     if dry_run or timed:
+        from tfcyto.models.weights import without_downloads
         from tfcyto.study.request import make_request
 
-        request = make_request(command, **asked)
+        with without_downloads():
+            request = make_request(command, **asked)
         from tfcyto.study.dry_run import dry_run as show_plan
 
         show_plan(request, timed)

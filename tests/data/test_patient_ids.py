@@ -64,3 +64,7 @@ def test_ids_are_matched_to_another_tables():
     new, known = ["1", "p-2", "P3", "11-2", "45-678", ""], ["001", "P02", "p3", "1-12", "45678", ""]
     assert match_patients(new, known) == {"1": "001", "p-2": "P02", "P3": "p3", "45-678": "45678"}
     assert match_patients(new, known, exact=True) == {"P3": "p3"}
+
+
+def test_a_decimal_point_is_no_separator():
+    assert same_patients(["1.0", "10.0", "10"]) == [["10", "10.0"]]

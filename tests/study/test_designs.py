@@ -147,6 +147,15 @@ def test_a_dry_run_counts_and_times_and_writes_nothing(config, tmp_path, tfcyto)
     assert not (tmp_path / "d").exists()
 
 
+def test_a_dry_run_downloads_no_network(config, tmp_path, tfcyto, monkeypatch):
+    asked = []
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *file: asked.append(file))
+    result = tfcyto(
+        "kfold", "--config", config, "--out", tmp_path / "d", "--time", *sets("model.name=lab/vit")
+    )
+    assert not asked and "has not been downloaded yet" in result.stderr
+
+
 def test_init_writes_a_file_that_runs_once_its_questions_are_answered(own_config, tmp_path, tfcyto):
     manifest, file = own_config.parent / "cells/manifest.csv", tmp_path / "deep/study.yaml"
     manifest.write_text(manifest.read_text().replace("patient", "Slide #").replace("abnormal", "ill: #1"))

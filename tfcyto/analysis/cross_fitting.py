@@ -126,7 +126,7 @@ class CrossFitted:
 
     @functools.cached_property
     def _patient_start(self) -> Rule:
-        cases, fits = self.tested.fits[0].cases, [*self._home.tested.fits, *self.tested.fits]
+        cases, fits = self.tested.fits[0].cases, list(self._home.tested.fits)
         fits += [fit.validation for fit in fits if fit.validation]
         mixed = any(has_mixed_labels(fit.cases.labels, fit.groups) for fit in fits)
         return patient_start(cases.classes, cases.positive, cases.grades, self.aggregate, mixed)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from tfcyto.analysis.pooling import tiers_of, worst_labels
 from tfcyto.analysis.scoring import Cases, score
 
 FIXED_FROM_SHARE = 0.8
@@ -109,6 +110,20 @@ def class_indices(names: Sequence[str] | np.ndarray | pd.Series, classes: Sequen
 
 def grade_indices(grades: Sequence[str] | None, classes: Sequence[str]) -> tuple[int, ...] | None:
     return tuple(map(list(classes).index, grades)) if grades else None
+
+
+def worst_classes(
+    labels: pd.Series,
+    groups: np.ndarray,
+    classes: Sequence[str],
+    positive: str | None,
+    grades: Sequence[str] | None,
+) -> np.ndarray:
+    """`worst_labels`, for labels that are the classes' names or empty."""
+    index = None if positive is None else list(classes).index(positive)
+    return worst_labels(
+        class_indices(labels, classes), groups, tiers_of(len(classes), index, grade_indices(grades, classes))
+    )
 
 
 def cases_of(

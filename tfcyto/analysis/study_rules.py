@@ -46,7 +46,7 @@ class StudyRules:
         record = self._folder.record
         if record.positive is None:
             return self.of(key)
-        start = slide_start(record.classes, [record.positive], self._aggregate, self._start)
+        start = slide_start(record.classes, [record.positive], self._aggregate, self.of(key).patient)
         rule = self.slides.rule(start, self.slides.tested_by(key))
         return self.of(key).model_copy(update={"slide": rule if rule.has_threshold else None})
 

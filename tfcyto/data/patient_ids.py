@@ -81,6 +81,7 @@ def same_patients(ids: Iterable[str]) -> list[list[str]]:
     keys = {text: patient_key(text) for text in spellings}
     known = set(keys.values())
     people = defaultdict(list)
+    # Only a key with a separator has an unbroken form: `1.0` is not `10`.
     unbroken = {
         key: joined
         for text, key in keys.items()

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from tfcyto import console
-from tfcyto.analysis.evidence import class_indices, grade_indices
-from tfcyto.analysis.pooling import UNKNOWN, tiers_of, worst_labels
+from tfcyto.analysis.evidence import worst_classes
+from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.rule_words import ask_for_grades
 from tfcyto.errors import count
@@ -51,9 +51,8 @@ def judge_patients(
 
 
 def _labels(predictor: Predictor, given: pd.Series, numbers: np.ndarray) -> np.ndarray:
-    classes, judge = predictor.classes, predictor.judge
-    tiers = tiers_of(len(classes), judge.positive, grade_indices(judge.grades, classes))
-    labels = worst_labels(class_indices(given, classes), numbers, tiers)
+    classes = predictor.classes
+    labels = worst_classes(given, numbers, classes, predictor.positive, predictor.judge.grades)
     if mixed := int((labels[np.unique(numbers[given != ""])] == UNKNOWN).sum()):
         console.warn(
             f"Not scored by patient, for having images of several classes: {count(mixed, 'patient')}. "
@@ -69,6 +68,11 @@ def _rules(predictor: Predictor, inputs: Inputs, rows: np.ndarray, numbers: np.n
         max(own, key=lambda row: inputs.routes[row].familiarity)
         for own in pd.Series(rows).groupby(numbers).agg(list)
     ]
-    if not (predictor.positive and (table["tile"] & (table["given_label"] == "")).any()):
-        return [judge.patient_rule(inputs.routes[row].choices[0]) for row in known]
-    return [judge.slide_rule((predictor.positive,), judge.block_of(inputs.identities[row])) for row in known]
+    whole = (table["tile"] & (table["given_label"] == "")).any()
+    if whole and predictor.positive:
+        return [
+            judge.slide_rule((predictor.positive,), judge.block_of(inputs.identities[row])) for row in known
+        ]
+    if whole:
+        return [judge.patient_rule(judge.new).without_thresholds()] * len(known)
+    return [judge.patient_rule(inputs.routes[row].choices[0]) for row in known]

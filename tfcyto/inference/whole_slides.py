@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tfcyto import console
+from tfcyto.analysis.evidence import worst_classes
+from tfcyto.analysis.study_fits import study_grades
 from tfcyto.data.images import read_image
 from tfcyto.data.labels import class_finder
 from tfcyto.data.patient_ids import is_no_patient, match_patients
@@ -105,13 +107,17 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[tuple[dict[str, str],
         own = images.iloc[rows_in.get(str(slide.folder), [])]
         patient = slide.name if is_no_patient(slide.patient) else spelling.get(slide.patient, slide.patient)
         label = (own[heading].iloc[0] if heading and len(own) else "") or slide.label
+        diagnosis = class_of(label)
         if not label and len(own) == len(slide.files):
-            label = _worst(set(own["label"]), record.positive)
-        if label and not class_of(label):
+            (worst,) = worst_classes(
+                own["label"], np.zeros(len(own), int), record.classes, record.positive, study_grades(record)
+            )
+            diagnosis = [*record.classes, ""][worst]
+        if label and not diagnosis:
             unknown.add(label)
         blocks = set(own["block"]) or {block_of.get(patient, f"unlabelled/{patient}")}
         # If its tiles were split between parts, as with group: none, every model has learnt from the slide.
-        diagnosis = class_of(label) if len(blocks) == 1 else ""
+        diagnosis = diagnosis if len(blocks) == 1 else ""
         yield (
             dict(
                 zip(
@@ -128,8 +134,3 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[tuple[dict[str, str],
             f"({some_of(record.classes, 20)}), so those slides cannot help to set the threshold for screening. "
             "Use the classes' names in the table of slides, then run `tfcyto tile` and this command again."
         )
-
-
-def _worst(labels: set[str], positive: str | None) -> str:
-    """The diagnosis of a slide whose every tile is labelled."""
-    return positive if positive and positive in labels else labels.pop() if len(labels) == 1 else ""

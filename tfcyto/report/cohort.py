@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.axes import Axes
 
-from tfcyto.analysis.evidence import class_indices, grade_indices
-from tfcyto.analysis.pooling import UNKNOWN, tiers_of, worst_labels
+from tfcyto.analysis.evidence import worst_classes
+from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.study_fits import study_grades
 from tfcyto.errors import count, some_of
 from tfcyto.folder.study_folder import StudyFolder
@@ -93,11 +93,8 @@ def _classes(study: StudyFolder) -> list[str]:
 def _patients_by_label(study: StudyFolder) -> str:
     """Each under their worst label. Nothing, if some patient has none."""
     record, classes = study.record, study.record.classes
-    positive = classes.index(record.positive) if record.positive else None
-    tiers = tiers_of(len(classes), positive, grade_indices(study_grades(record), classes))
-    worst = worst_labels(
-        class_indices(study.images["label"], classes), pd.factorize(study.images["group"])[0], tiers
-    )
+    groups = pd.factorize(study.images["group"])[0]
+    worst = worst_classes(study.images["label"], groups, classes, record.positive, study_grades(record))
     counts = (f"{(worst == classes.index(name)).sum():,} {name}" for name in _classes(study))
     return "" if (worst == UNKNOWN).any() else some_of(counts, 8)
 
