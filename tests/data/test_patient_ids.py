@@ -7,6 +7,7 @@ from tfcyto.data.patient_ids import (
     match_patients,
     patient_key,
     read_patients,
+    same_patients,
 )
 from tfcyto.errors import UserError
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -25,44 +26,45 @@ from tfcyto.tables import find_column, write_csv
 BATCH = 128
 
 
+@dataclass(frozen=True)
+class StudySlide:
+    cut: CutSlide
+    dataset: str
+    patient: str
+    block: str
+    diagnosis: str  # a class, or empty
+
+
 def score_whole_slides(folder: StudyFolder) -> None:
     """Slides that are already scored are not scored again."""
-    found = [each for dataset in folder.record.train_sets for each in _slides(folder, dataset)]
-    if not found or not (models := folder.models()):
+    slides = [each for dataset in folder.record.train_sets for each in _slides(folder, dataset)]
+    if not slides or not (models := folder.models()):
         return
-    table = pd.DataFrame([row for row, _ in found], columns=SLIDE_COLUMNS)
-    write_csv(table, folder.path / WHOLE_SLIDES / "slides.csv")
-    predictors = {
-        pair: Predictor([StudyModels(folder, *pair)])
-        for pair in dict.fromkeys((k.arm, k.train_set) for k in models)
-    }
-    waiting = [
-        (row, slide, files)
-        for row, slide in found
-        if row["diagnosis"]
-        if (
-            files := {
-                pair: file
-                for pair in predictors
-                if pair[1] == row["dataset"]
-                if not (file := folder.slide_scores_file(*pair, slide.name)).is_file()
-                if not predictors[pair].route(Identity("", block=row["block"])).seen
-            }
-        )
-    ]
-    if not waiting:
+    rows = [(s.dataset, s.cut.name, s.patient, s.block, s.diagnosis, s.cut.fingerprint) for s in slides]
+    write_csv(pd.DataFrame(rows, columns=SLIDE_COLUMNS), folder.path / WHOLE_SLIDES / "slides.csv")
+    arms = dict.fromkeys((key.arm, key.train_set) for key in models)
+    predictors = {pair: Predictor([StudyModels(folder, *pair)]) for pair in arms}
+
+    def unscored(slide: StudySlide) -> Iterator[tuple[Predictor, Path]]:
+        for (arm, dataset), predictor in predictors.items():
+            file = folder.slide_scores_file(arm, dataset, slide.cut.name)
+            held_out = dataset == slide.dataset and not predictor.route(Identity("", block=slide.block)).seen
+            if slide.diagnosis and held_out and not file.is_file():
+                yield predictor, file
+
+    if not (waiting := [(slide, files) for slide in slides if (files := dict(unscored(slide)))]):
         return
     console.note(
         f"Scoring every tile of {count(len(waiting), 'held-out slide')}, to set the threshold for screening."
     )
-    first = next(iter(predictors.values()))
+    engines = next(iter(predictors.values())).engines  # one trace for each architecture
     for predictor in predictors.values():
-        predictor.engines = first.engines
-    for row, slide, files in console.track(waiting, "Scoring slides"):
+        predictor.engines = engines
+    for slide, files in console.track(waiting, "Scoring slides"):
         try:
-            _score(slide, row["block"], {predictors[pair]: file for pair, file in files.items()})
+            _score(slide.cut, slide.block, files)
         except UserError as error:
-            console.warn(f"The slide {slide.name} is left out of the threshold for screening. {error}")
+            console.warn(f"The slide {slide.cut.name} is left out of the threshold for screening. {error}")
 
 
 def _score(slide: CutSlide, block: str, files: dict[Predictor, Path]) -> None:
@@ -83,7 +85,7 @@ def _score(slide: CutSlide, block: str, files: dict[Predictor, Path]) -> None:
             )
 
 
-def _slides(folder: StudyFolder, dataset: str) -> Iterator[tuple[dict[str, str], CutSlide]]:
+def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
     """The slides that the study's table lists, with or without labelled tiles."""
     record, excluded = folder.record, folder.excluded()
     images = folder.images[folder.images["dataset"] == dataset] if dataset else folder.images
@@ -117,17 +119,7 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[tuple[dict[str, str],
             unknown.add(label)
         blocks = set(own["block"]) or {block_of.get(patient, f"unlabelled/{patient}")}
         # If its tiles were split between parts, as with group: none, every model has learnt from the slide.
-        diagnosis = diagnosis if len(blocks) == 1 else ""
-        yield (
-            dict(
-                zip(
-                    SLIDE_COLUMNS,
-                    [dataset, slide.name, patient, min(blocks), diagnosis, slide.fingerprint],
-                    strict=True,
-                )
-            ),
-            slide,
-        )
+        yield StudySlide(slide, dataset, patient, min(blocks), diagnosis if len(blocks) == 1 else "")
     if unknown:
         console.warn(
             f"The slide labels {some_of(map(repr, sorted(unknown)))} are not classes of the study "
