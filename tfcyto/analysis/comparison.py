@@ -256,6 +256,11 @@ class Comparison:
                 "On a single test set, intervals allow for other test patients and for the seeds that were run. "
                 "They are about models trained on this training set, and do not allow for another."
             )
+        if any(pair.difference.method == JACKKNIFE and pair.difference.fits == 1 for pair in self.pairs):
+            notes.append(
+                "Each arm was trained once, so the verdict does not allow for luck with the training seed. Run at "
+                "least three repeats."
+            )
         return notes
 
     def _checks(self, panel: Panel) -> Iterator[str]:

@@ -158,4 +158,5 @@ def patient_start(
 ) -> Rule:
     """Where each patient's images share a label, the likeliest grade is the answer, and needs no threshold."""
     by_grade = mixed or aggregate not in (AUTO, MEAN)
-    return Rule.start(tiers_of(classes, positive, grades if by_grade else None), aggregate, mixed)
+    rule = Rule.start(tiers_of(classes, positive, grades if by_grade else None), aggregate, mixed)
+    return rule.model_copy(update={"positive_last": positive is not None})

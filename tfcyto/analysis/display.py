@@ -56,8 +56,8 @@ def results(comparison: Comparison, panel: Panel) -> Listing:
     if panel.picked:
         estimates[PICKED] = panel.picked.estimate
         caption += (
-            " Taking the best row flatters it. The last row is the fair score of choosing among these arms: in "
-            "each fold, the one that did best on the validation part."
+            " The best of several arms is optimistic, because it was chosen on the test data. The last row is the "
+            "fair score of choosing among these arms: in each fold, the one that did best on the validation part."
         )
     exact, shown = [], []
     for arm, found in estimates.items():

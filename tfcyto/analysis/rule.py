@@ -21,8 +21,10 @@ from tfcyto.folder.record import Stored
 # What `auto` chooses among. Each is a mean, so more images make a score surer and not higher.
 POWER_MEANS = (MEAN, "power2", "power4", "power8", "power16")
 FOR_MIXED_LABELS = "power4"
-# In standard errors: the gain in AUC that moves `auto` from its start, and the rise with size that bars a choice.
-CLEAR_GAIN, CLEAR_RISE = 2.0, 2.0
+# In standard errors: the gain in AUC that moves `auto` from its start. The mean has theory on its side where images
+# share a label, so it takes more to leave it.
+GAIN_TO_LEAVE_MEAN, GAIN_TO_LEAVE_POWER = 2.0, 1.0
+CLEAR_RISE = 2.0  # in standard errors: the rise of normal patients' scores with their size that bars a power
 MOST_PARTS, LEAST_PER_SIDE = 20, 2
 
 
@@ -56,6 +58,7 @@ class Rule(Stored):
     aggregate: str = MEAN
     automatic: bool = False  # held-out patients may change the aggregate
     mixed: bool = True  # a positive case may have mostly normal images, so it cannot be decided at 0.5
+    positive_last: bool = True  # the worst tier is the positive class, which its own threshold alone decides
     thresholds: tuple[Threshold | None, ...] = ()  # between each tier and the next
     calibration: Calibration | None = None  # from a score to the probability that the case is positive
 
@@ -108,7 +111,11 @@ class Rule(Stored):
             sound = self.aggregate == MEAN and not self.mixed and target is None
             return scores.argmax(axis=1) if sound else np.full(len(scores), UNKNOWN)
         passed = reaches(tier_or_worse(scores, self.tiers), np.array(limits))
-        tier = (passed * np.arange(1, len(self.tiers))).max(axis=1, initial=0)
+        # A rare grade's threshold is unsure, so a grade is given only if the milder ones were reached too.
+        climbed = np.cumprod(passed | np.isinf(limits), axis=1).astype(bool) & passed
+        if self.positive_last:
+            climbed[:, -1:] = passed[:, -1:]
+        tier = (climbed * np.arange(1, len(self.tiers))).max(axis=1, initial=0)
         in_tier = tier_of(np.arange(scores.shape[1]), self.tiers) == tier[:, None]
         return np.where(in_tier, scores, -1).argmax(axis=1)
 
@@ -152,7 +159,8 @@ class Rule(Stored):
             pd.Series(wins[best] - wins[start]).groupby([is_positive, cases.blocks]).mean().groupby(level=0)
         )
         error = np.sqrt((gains.sem() ** 2).sum(skipna=False))  # DeLong's
-        return best if gains.mean()[True] > CLEAR_GAIN * error else start
+        needed = GAIN_TO_LEAVE_MEAN if start == MEAN else GAIN_TO_LEAVE_POWER
+        return best if gains.mean()[True] > needed * error else start
 
 
 def _rise(scores: np.ndarray, cases: Scored, rows: np.ndarray) -> float:

@@ -148,7 +148,7 @@ def _patients(results: Results, arms: list[CrossFitted]) -> Iterator[str]:
     else:
         yield (
             "Each grade had its own threshold, at Youden's point, on the score for that grade or a worse one. A "
-            "patient was given the worst grade whose threshold was reached."
+            "patient was given the worst grade up to which every threshold was reached."
         )
 
 

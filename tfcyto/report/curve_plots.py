@@ -73,10 +73,10 @@ def _draw(pair: Sequence[Axes], tested: Tested, colour: str | None) -> list[Line
     if not estimate(tested, "auc").reason and (bands := curve_bands(tested, indices)) is not None:
         for axes, low, high in zip(pair, *bands, strict=True):
             axes.fill_between(GRID, low, high, color=colour, alpha=0.13, linewidth=0)
-    # With more than two classes the curves are means over the classes, so the point must be too.
-    parts = [tested.one_against_rest(index) for index in indices]
+    if cases.classes > 2:  # the curve is a mean over the classes, and no one point stands for them all
+        return drawn
     sensitivity, specificity, ppv = (
-        np.mean([pd.Series([fit.score(metric) for fit in part.fits]).mean() for part in parts])
+        pd.Series([fit.score(metric) for fit in tested.fits]).mean()
         for metric in ("sensitivity", "specificity", "ppv")
     )
     for axes, point in zip(pair, [(1 - specificity, sensitivity), (sensitivity, ppv)], strict=True):

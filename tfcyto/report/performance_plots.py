@@ -85,7 +85,7 @@ def confusion(counts: Mapping[str, np.ndarray], classes: Sequence[str], name: st
     label = min(0.068 * max(len(line) for each in names for line in each.split("\n")), 1.5)
     turned = many or label > side / len(classes)
     titles = [wrap(each, int(side * 16)) for each in counts]
-    edge = (label + 0.4, 0.45 + (0.75 * label if turned else 0))
+    edge = (label + 0.4, 0.45 + (0.05 * min(24, max(map(len, classes))) if turned else 0))
     figure, panels = panel_grid(len(counts), columns, (side, side), (0.15, _tallest(titles) + 0.15), edge)
     size = min(8, 110 / len(classes))
     for index, (axes, title, matrix) in enumerate(zip(panels, titles, counts.values(), strict=True)):
@@ -105,7 +105,8 @@ def confusion(counts: Mapping[str, np.ndarray], classes: Sequence[str], name: st
                 )
         first, last, ticks = index % columns == 0, index + columns >= len(panels), range(len(classes))
         slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if turned else {}
-        axes.set_xticks(ticks if last else [], names if last else [], size=size, **slant)
+        across = [wrap(each, 24, lines=1) for each in classes] if turned else names
+        axes.set_xticks(ticks if last else [], across if last else [], size=size, **slant)
         axes.set_yticks(ticks if first else [], names if first else [], size=size)
         axes.set(xlabel="Predicted" * last, ylabel="True" * first, ylim=(edges[-1], edges[0]))
         axes.set_title(title, pad=3)

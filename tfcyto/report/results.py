@@ -98,16 +98,20 @@ def _clinical(comparison: Comparison, panel: Panel, further: Details) -> Iterato
     yield from (_table(tables.pop(f"clinical_by_{level}")) for level in levels)
     how = (
         f"The legend gives the area with its 95% confidence interval. A band is the 95% interval over {panel.unit} at "
-        "each point, for the models as they were trained. A dot is the operating point that the tables report; it "
-        "can lie under the curve, because its threshold was not chosen on the test patients."
+        "each point, for the models as they were trained."
     )
-    caption = f"ROC and precision–recall curves, averaged over test parts{' and classes' * (len(classes) > 2)}. {how}"
+    dot = (
+        " A dot is the operating point that the tables report. It can lie under the curve, because its threshold "
+        "was not chosen on the test patients."
+    )
+    over = " and classes" * (len(classes) > 2)
+    caption = f"ROC and precision–recall curves, averaged over test parts{over}. {how}{'' if over else dot}"
     by_title = {f"by {NOUNS[level]}": arms for level, arms in levels.items()}
     yield curve_plots.curves(by_title, coloured, "roc_pr", caption + f" In colour: {which}." * bool(which))
     if 2 < len(classes) <= len(COLOURS):
         best = panel.ranked[0]
         alone = {name: panel.arms[best].one_against_rest(results.classes.index(name)) for name in classes}
-        caption = f"Each class against the rest, for {best}. {how}"
+        caption = f"Each class against the rest, for {best}. {how}{dot}"
         yield curve_plots.curves({f"by {NOUNS[panel.level]}": alone}, classes, "roc_pr_by_class", caption)
     for level, arms in levels.items():
         yield from _confusion(

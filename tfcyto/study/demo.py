@@ -6,7 +6,7 @@ from pathlib import Path
 from tfcyto import console, study
 from tfcyto.files import require_new, write_text
 from tfcyto.ingest.tiling import tile_slides
-from tfcyto.synthetic.slides import write_cohort, write_slide
+from tfcyto.synthetic.slides import ABNORMAL_CELLS, CELLS_PER_SLIDE, write_cohort, write_slide
 
 PATIENTS = 16
 
@@ -47,7 +47,7 @@ def run_demo(out: Path) -> None:
 
     step(1, f"drawing synthetic slides of {PATIENTS} patients, with annotations, and one more to screen")
     cohort, unseen = write_cohort(out, PATIENTS, seed=0), out / "new-patient.svs"
-    write_slide(unseen, seed=0)
+    write_slide(unseen, 0, CELLS_PER_SLIDE - ABNORMAL_CELLS, ABNORMAL_CELLS)
 
     tiles, config, results, screened = (out / name for name in ("tiles", "demo.yaml", "study", "screening"))
     step(

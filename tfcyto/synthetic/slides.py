@@ -20,7 +20,7 @@ CELL_PIXELS = 160
 STORED_TILE = 256
 DOWNSAMPLES = (1, 4, 16, 64)
 COHORT_SLIDE_SIZE = (3072, 2560)
-CELLS_PER_SLIDE = 56
+CELLS_PER_SLIDE, ABNORMAL_CELLS = 56, 22  # of a positive slide
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def write_cohort(folder: Path, slides: int, seed: int) -> Cohort:
     rows = []
     for number in range(1, slides + 1):
         name, positive = f"slide-{number:02}", number % 4 != 0
-        abnormal = round(0.4 * CELLS_PER_SLIDE) if positive else 0
+        abnormal = ABNORMAL_CELLS if positive else 0
         cohort.cells[name] = cells = write_slide(
             cohort.slides / f"{name}.svs", (seed, number), CELLS_PER_SLIDE - abnormal, abnormal
         )
