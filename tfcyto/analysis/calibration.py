@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 from pydantic import Field
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from tfcyto.folder.record import Stored
 
@@ -47,7 +47,8 @@ class Calibration(Stored):
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
             scaled = np.exp(values[0]) * logits
-            logs = log_softmax(scaled + values[1:], axis=1)
+            logs = scaled + values[1:]
+            logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
             errors = np.exp(logs) - truth
             gradient = np.array([(errors * scaled).sum(), *errors.sum(axis=0)])
             return precision @ values**2 / 2 - weight * logs[

@@ -13,7 +13,7 @@ from pydantic import Field, field_validator
 
 from tfcyto.analysis.calibration import Calibration
 from tfcyto.analysis.pooling import UNKNOWN, Tiers, pool_classes, tier_of, tier_or_worse
-from tfcyto.analysis.scoring import placements
+from tfcyto.analysis.scoring import centred_ranks, placements
 from tfcyto.analysis.thresholds import Threshold, reaches
 from tfcyto.config.aggregates import AUTO, MEAN, spell_aggregate
 from tfcyto.folder.record import Stored
@@ -150,25 +150,32 @@ class Rule(Stored):
             return self.aggregate
         scores = {name: tier_or_worse(each, self.tiers)[:, 0] for name, each in cases.scores.items()}
         # Where a few tiles make the score, a large normal slide is likelier to hold such a tile than a small one.
-        rises = {name: _rise(each[~is_positive], cases, ~is_positive) for name, each in scores.items()}
+        sizes, normal = centred_ranks(cases.sizes[~is_positive]), len(np.unique(cases.blocks[~is_positive]))
+        rises = {
+            name: _correlation(centred_ranks(each[~is_positive]), sizes) * np.sqrt(normal - 1)
+            for name, each in scores.items()
+        }
         fair = [name for name in scores if name == MEAN or rises[name] < max(rises[MEAN], 0) + CLEAR_RISE]
         start = [name for name in fair if POWER_MEANS.index(name) <= POWER_MEANS.index(self.aggregate)][-1]
         wins = {name: placements(scores[name], is_positive) for name in fair}
         best = max(fair, key=lambda name: wins[name][is_positive].mean())
-        gains = (
-            pd.Series(wins[best] - wins[start]).groupby([is_positive, cases.blocks]).mean().groupby(level=0)
-        )
-        error = np.sqrt((gains.sem() ** 2).sum(skipna=False))  # DeLong's
+        gains = [
+            _patient_means(wins[best] - wins[start], cases.blocks, side)
+            for side in (is_positive, ~is_positive)
+        ]
+        error = np.sqrt(sum(each.var(ddof=1) / len(each) for each in gains))  # DeLong's
         needed = GAIN_TO_LEAVE_MEAN if start == MEAN else GAIN_TO_LEAVE_POWER
-        return best if gains.mean()[True] > needed * error else start
+        return best if gains[0].mean() > needed * error else start
 
 
-def _rise(scores: np.ndarray, cases: Scored, rows: np.ndarray) -> float:
-    """Spearman's correlation of score with size, in standard errors."""
-    ranks = pd.DataFrame({"score": scores, "size": cases.sizes[rows]}).rank()
-    if (ranks.nunique() < 2).any():
-        return 0.0
-    return float(ranks["score"].corr(ranks["size"]) * np.sqrt(len(np.unique(cases.blocks[rows])) - 1))
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    """Of centred values. 0 if either is constant."""
+    return float(a @ b / (np.sqrt((a @ a) * (b @ b)) or 1))
+
+
+def _patient_means(values: np.ndarray, blocks: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    patient = np.unique(blocks[rows], return_inverse=True)[1]
+    return np.bincount(patient, values[rows]) / np.bincount(patient)
 
 
 class Rules(Stored):

@@ -156,6 +156,11 @@ def _below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / 2
 
 
+def centred_ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share their rank, and the ranks sum to 0."""
+    return _below(values, values) - len(values) / 2
+
+
 def placements(scores: np.ndarray, is_case: np.ndarray) -> np.ndarray:
     """For each case or control, the share of the other side that it is ranked rightly against."""
     cases, controls, shares = scores[is_case], scores[~is_case], np.empty(len(scores))

@@ -4,10 +4,10 @@ import math
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 from scipy.special import expit, logit
 
+from tfcyto.analysis.scoring import centred_ranks
 from tfcyto.errors import UserError
 from tfcyto.folder.record import Stored
 
@@ -30,9 +30,9 @@ class Threshold(Stored):
             return None
         return cls(
             youden=_youden(scores, is_positive),
-            by_sensitivity=tuple(_by_sensitivity(scores, is_positive, groups)),
-            positives=len(np.unique(groups[is_positive])),
-            negatives=len(np.unique(groups[~is_positive])),
+            by_sensitivity=tuple(_by_sensitivity(scores, is_positive, groups).tolist()),
+            positives=int(np.count_nonzero(np.bincount(groups[is_positive]))),
+            negatives=int(np.count_nonzero(np.bincount(groups[~is_positive]))),
         )
 
     def at(self, target: float | None) -> float:
@@ -84,10 +84,10 @@ def _by_sensitivity(scores: np.ndarray, is_positive: np.ndarray, groups: np.ndar
     one patient are not independent, so n is their number divided by the design effect of their ranks.
     """
     found, missed = scores[is_positive], 1 - TARGETS
-    ranks = pd.Series(found).rank() - (len(found) + 1) / 2
-    design_effect = (ranks.groupby(groups[is_positive]).sum() ** 2).sum() / max((ranks**2).sum(), ROUNDING)
+    ranks = centred_ranks(found)
+    design_effect = (np.bincount(groups[is_positive], ranks) ** 2).sum() / max(ranks @ ranks, ROUNDING)
     shares = missed - (0.5 - missed) * max(design_effect, 1) / len(found)
-    thresholds = np.quantile(np.sort(found), np.clip(shares, 0, 1), method="hazen")
+    thresholds = np.interp(shares * len(found) - 0.5, np.arange(len(found)), np.sort(found))
     # A target too high for so few positives gets what is to be had at no cost in specificity.
     below = scores[scores < found.min()]
     if len(below):
