@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import Field, field_validator
 
 from tfcyto.analysis.calibration import Calibration
+from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.analysis.pooling import UNKNOWN, Tiers, pool_classes, tier_of, tier_or_worse
 from tfcyto.analysis.scoring import centred_ranks, placements
 from tfcyto.analysis.thresholds import Threshold, reaches
@@ -78,6 +79,11 @@ class Rule(Stored):
     @property
     def has_threshold(self) -> bool:
         return any(self.thresholds)
+
+    @property
+    def is_well_founded(self) -> bool:
+        """Whether its thresholds rest on enough patients of each kind to be more than a rough guide."""
+        return all(min(each.positives, each.negatives) >= LEAST_GROUPS for each in self.thresholds if each)
 
     def threshold(self, target: float | None) -> float | None:
         """The worst tier's, which is the positive class's if there is one."""

@@ -12,11 +12,8 @@ import pandas as pd
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
 from tfcyto.data.grouping import group_images, refuse_label_as_group
-from tfcyto.data.grouping import groups_from_paths as groups_from_paths
 from tfcyto.data.labels import class_of_labels, positive_class
-from tfcyto.data.patient_ids import NO_PATIENT as NO_PATIENT
 from tfcyto.data.sources import Source, read_labels, read_source
-from tfcyto.data.sources import likely_group_columns as likely_group_columns
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.tables import column_key, unify_spellings
 

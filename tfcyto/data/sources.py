@@ -8,11 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.data.class_folders import ROLE_OF as ROLE_OF
 from tfcyto.data.class_folders import label_by_folders
 from tfcyto.data.image_search import find_images
 from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, list_files
-from tfcyto.data.patient_ids import PATIENT_HEADINGS as PATIENT_HEADINGS
 from tfcyto.data.patient_ids import patient_columns
 from tfcyto.errors import UserError, some_of
 from tfcyto.tables import (

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.rule import Rule, Scored
 from tfcyto.analysis.rule_words import aggregate_words, point_name, too_few_for_target, value_range
@@ -51,7 +50,7 @@ class Decisions:
         )
         if self.from_labels and (value := rule.threshold(self.target)) is not None:
             lines.append(f"To use it again, give --aggregate {rule.aggregate} {option} {value:.6g}.")
-        if min(limit.positives, limit.negatives) < LEAST_GROUPS:
+        if not rule.is_well_founded:
             lines.append(
                 "With so few patients the threshold is uncertain. Check it on more before you rely on it."
             )

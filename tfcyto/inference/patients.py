@@ -45,7 +45,7 @@ def judge_patients(
     if judge.positive is not None:
         groups["threshold"] = decisions.thresholds
         for rule, patients in rows_by_rule(rules):
-            if rule.calibration:
+            if rule.calibration and rule.is_well_founded:
                 groups.loc[patients, "probability"] = rule.calibration(scores[patients])[:, judge.positive]
     return groups, decisions.describe("patient", "image", "--patient-threshold")
 

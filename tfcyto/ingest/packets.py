@@ -12,8 +12,10 @@ from openpyxl.drawing.image import Image as SheetImage
 from openpyxl.styles import Alignment, Font, Protection
 from openpyxl.worksheet.datavalidation import DataValidation
 
+from tfcyto.config.schema import ValueRange
 from tfcyto.console import track
-from tfcyto.data.images import IMAGE_SUFFIXES, list_files, read_image
+from tfcyto.data.images import IMAGE_SUFFIXES, list_files, read_picture
+from tfcyto.data.value_range import find_value_range
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.ingest.encoding import encode_jpeg, encode_png
@@ -44,16 +46,16 @@ def new_ids(number: int) -> list[str]:
 
 def write_packet(folder: Path, images: dict[str, Path], answers: Sequence[str], form: str) -> None:
     """Every picture is encoded afresh, so neither its format nor its metadata hints at its source."""
-    ids = list(images)
+    ids, value_range = list(images), find_value_range(sorted(images.values()))
     if form == "sheet":
         for start in track(range(0, len(ids), ROWS_PER_SHEET), folder.name):
             part = {each: images[each] for each in ids[start : start + ROWS_PER_SHEET]}
-            _write_workbook(folder / f"sheet-{ids[start]}.xlsx", part, answers)
+            _write_workbook(folder / f"sheet-{ids[start]}.xlsx", part, answers, value_range)
         return
     pictures = folder / (UNSORTED if form == "folder" else IMAGES)
     pictures.mkdir(parents=True, exist_ok=True)
     for each in track(ids, folder.name):
-        (pictures / f"{each}.png").write_bytes(encode_png(read_image(images[each])))
+        (pictures / f"{each}.png").write_bytes(encode_png(read_picture(images[each], value_range)))
     if form == "folder":
         for answer in answers:
             (folder / folder_name(answer)).mkdir(exist_ok=True)
@@ -83,7 +85,9 @@ def _id_in(text: str) -> str:
     return found[0] if found else text
 
 
-def _write_workbook(path: Path, images: dict[str, Path], answers: Sequence[str]) -> None:
+def _write_workbook(
+    path: Path, images: dict[str, Path], answers: Sequence[str], value_range: ValueRange | None
+) -> None:
     book = openpyxl.Workbook()
     sheet, choices = book.active, book.create_sheet("choices")
     sheet.title = "answers"
@@ -97,7 +101,7 @@ def _write_workbook(path: Path, images: dict[str, Path], answers: Sequence[str])
         sheet[f"{column}1"].font = Font(bold=True)
         sheet.column_dimensions[column].width = width
     for row, (name, file) in enumerate(images.items(), 2):
-        pixels = read_image(file)
+        pixels = read_picture(file, value_range)
         longest = max(pixels.shape[:2])
         zoom = min(max(longest, PICTURE_SIDES[0]), PICTURE_SIDES[1]) / longest
         height, width = (max(1, round(side * zoom)) for side in pixels.shape[:2])

@@ -16,6 +16,7 @@ from tfcyto.data.fields import FIELD_COLUMN, Fields, find_fields
 from tfcyto.data.labels import guess_positive, natural_order
 from tfcyto.data.patient_ids import find_patient_column, read_patients
 from tfcyto.data.sources import LABEL_HEADINGS, Source, likely_group_columns, read_labels, read_source
+from tfcyto.data.value_range import find_value_range
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import require_new, write_text
 from tfcyto.tables import TABLE_SUFFIXES, find_column
@@ -171,9 +172,10 @@ def _positive_line(classes: list[str]) -> tuple[str, bool]:
 def _look_at_images(source: Source) -> tuple[int, bool]:
     """A typical image's longer side, and whether nearly all are grey."""
     sides, grey, problem = [], [], None
-    for file in source.some_files():
+    value_range = find_value_range(files := source.some_files())
+    for file in files:
         try:
-            pixels = images.read_image(file)
+            pixels = images.read_picture(file, value_range)
         except UserError as error:
             problem = error  # the study itself lists every bad image
         else:
