@@ -72,14 +72,16 @@ def clinical(comparison: Comparison, panel: Panel) -> Iterator[Listing]:
 def main_results(comparison: Comparison) -> Listing | None:
     """What a reader looks for first: the leading arms by patient and by image."""
     rows: dict[tuple, Tested] = {}
+
+    def shown(panel: Panel) -> list[str]:
+        # An external study has a row for each pair of data sets already.
+        return comparison.leading_arms(panel, 1) if panel.sets else comparison.leading_arms(panel)
+
     for panel in (each for each in comparison.panels if each.evidence):
         assert panel.evidence
         for level in levels_of(comparison, panel):
             arms = panel.evidence.at(level)
-            rows |= {
-                (*panel.sets.values(), NOUNS[level], name): arms[name]
-                for name in comparison.leading_arms(panel)
-            }
+            rows |= {(*panel.sets.values(), NOUNS[level], name): arms[name] for name in shown(panel)}
     if not rows:
         return None
     positive, first = comparison.results.positive, comparison.panels[0]
@@ -88,8 +90,8 @@ def main_results(comparison: Comparison) -> Listing | None:
         if positive
         else "Sensitivity and specificity are means over the classes."
     ) + f" Each figure is the mean over the test parts. {interval_note(first)}"
-    if len(first.ranked) > len(comparison.leading_arms(first)):
-        caption += " Only the leading arms are shown here."
+    if len(first.ranked) > len(shown(first)):
+        caption += " Only the baseline or the best arms are shown."
     keys = ["trained on", "tested on"] * bool(first.sets) + ["by", "arm"]
     return listing("main_results", caption, keys, rows, ["auc", "sensitivity", "specificity", "accuracy"])
 

@@ -170,9 +170,9 @@ class Comparison:
             return self.metric
         return METRICS[self.metric] + (" by patient" if self.level == "group" and self.grouped else "")
 
-    def leading_arms(self, panel: Panel) -> list[str]:
+    def leading_arms(self, panel: Panel, most: int = MOST_LEADING_ARMS) -> list[str]:
         """The baseline and the best few, in the study's order."""
-        first = sorted(panel.ranked, key=lambda arm: arm != self.baseline)[:MOST_LEADING_ARMS]
+        first = sorted(panel.ranked, key=lambda arm: arm != self.baseline)[:most]
         return [arm for arm in panel.estimates if arm in first]
 
     def leading_pairs(self, panel: Panel) -> list[Pair]:

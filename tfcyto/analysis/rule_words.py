@@ -177,10 +177,10 @@ def _whose(results: Results, by_patient: list[CrossFitted], aimed: list[CrossFit
                 if len(judged.rules) > 1:
                     sources.append("the other patients of the same test part")
                 elif len(set(evidence.sets.values())) > 1:
-                    sources.append("the training set's held-out patients when another data set was tested")
+                    sources.append("(for another data set) the training set's held-out patients")
                 else:
                     several = arm.tested.folds > 1
                     sources.append(
                         "the held-out predictions of the other folds" if several else "the validation part"
                     )
-    return ", or ".join(dict.fromkeys(sources))
+    return " or ".join(sorted(set(sources), reverse=True))
