@@ -167,7 +167,7 @@ def test_a_fresh_process_loads_a_cnn_without_tfcyto_and_a_transformer_with_it(tm
     ("member", "change", "message"),
     [
         (CARD_FILE, None, "not saved by tfcyto"),
-        (CARD_FILE, lambda text: json.dumps(json.loads(text) | {"format": 2}), "newer tfcyto"),
+        (CARD_FILE, lambda text: json.dumps(json.loads(text) | {"format": 99}), "newer tfcyto"),
         (CARD_FILE, lambda text: text[:20], "damaged"),
         (CARD_FILE, lambda text: text.replace(b',"c"', b""), "does not match"),
         ("model.weights.h5", lambda content: content[:999], "damaged"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.study.studies import sets, table
+from tests.study.studies import sets
 from tfcyto.device import Device
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.study import runners
@@ -10,9 +10,16 @@ from tfcyto.study import runners
 SETTINGS = sets("train.sam_rho=0.05", "train.epochs=2")
 
 
+def outputs(study):
+    """Before calibration, which magnifies a barely trained network's small differences."""
+    return np.concatenate(
+        [np.load(file)["test"][:, 0] for file in sorted(study.rglob("network_outputs.npz"))]
+    )
+
+
 def test_it_gives_nearly_the_predictions_of_the_cpu(config, tmp_path, tfcyto, no_report, monkeypatch):
     tfcyto("kfold", "--config", config, "--out", tmp_path / "cpu", *SETTINGS)
-    on_cpu = table(tmp_path / "cpu/predictions.csv")["p_abnormal"]
+    on_cpu = outputs(tmp_path / "cpu")
 
     def refuse(*_):
         raise AssertionError("a GPU augments inside its step")
@@ -25,5 +32,5 @@ def test_it_gives_nearly_the_predictions_of_the_cpu(config, tmp_path, tfcyto, no
 
         folder = StudyFolder(out)
         assert [folder.result(key).precision for key in folder.models()] == [precision] * 2
-        on_gpu = table(out / "predictions.csv")["p_abnormal"]
+        on_gpu = outputs(out)
         assert 0 < np.abs(on_gpu - on_cpu).max() < np.ptp(on_cpu) / 5, precision

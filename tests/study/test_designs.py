@@ -34,8 +34,9 @@ def give_split(config):
 def test_copies_never_straddle_a_split(own_config, group):
     cells = own_config.parent / "cells/cells"
     Image.open(cells / "P001_001.png").save(cells / "P002_001.png", "BMP")
-    for blank in ("P003_001.png", "P004_001.png"):
-        Image.new("RGB", (32, 32), "white").save(cells / blank)
+    # Blank in the same way, but not copies of one file.
+    for blank, form in (("P003_001.png", "PNG"), ("P004_001.png", "BMP")):
+        Image.new("RGB", (32, 32), "white").save(cells / blank, form)
     planned = plan("kfold", own_config, f"data.group={group}", "split.repeats=10")
     for split in (each.split for each in planned.partitions):
         assert all((0 in part) == (8 in part) for part in (split.train, split.validation, split.test))

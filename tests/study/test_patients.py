@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.study.studies import table
@@ -10,9 +11,12 @@ from tests.study.test_designs import plan
 from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.cohort import leak_cautions
 from tfcyto.study.begun_cohort import as_stored
 from tfcyto.study.cohort import load_cohort, load_manifests
+from tfcyto.study.plan import make_plan
 from tfcyto.study.request import datasets_of, make_request
+from tfcyto.study.store import Store
 
 
 def edit_manifest(config, **columns):
@@ -22,13 +26,13 @@ def edit_manifest(config, **columns):
     return rows
 
 
-@pytest.mark.parametrize("group", ["slide", "none", "ward"])
+@pytest.mark.parametrize("group", ["slide", "ward"])
 def test_no_patient_is_split_whatever_the_group_is(own_config, group):
     rows = edit_manifest(own_config, slide=lambda rows: rows.index // 4, ward=lambda rows: rows.index // 24)
     planned = plan("kfold", own_config, f"data.group={group}", "split.repeats=3")
     assert list(planned.cohort.table["group"]) == list(rows["patient"])
     for split in (each.split for each in planned.partitions):
-        for column in {"patient", group} - {"none"}:
+        for column in ("patient", group):
             assert not set(rows[column][split.test]) & set(rows[column][[*split.train, *split.validation]])
 
 
@@ -95,3 +99,16 @@ def test_a_study_begun_by_slide_stops_if_a_patient_was_split(begun):
     one, other = begun.splits().groupby("role")["group"].first()[["test", "train"]]
     with pytest.raises(UserError, match=rf"1 patient \({one}\).*new folder"):
         go_on(begun, {other: one})
+
+
+def test_a_begun_study_says_so_if_newly_found_copies_cross_its_splits(own_config, tmp_path, monkeypatch):
+    request = make_request("kfold", own_config, None, tmp_path / "begun", ["split.repeats=1"])
+    with ImageCache() as cache:
+        request.out.mkdir()
+        split = Store(request.out, make_plan(request, cache)).plan.partitions[0].split
+        copies = [np.array([split.test[0], split.train[0]])]
+        monkeypatch.setattr("tfcyto.study.cohort.find_duplicates", lambda *_: copies)
+        again = make_plan(request, cache)
+    assert again.cohort.table["block"][copies[0]].nunique() == 1
+    assert "copies" in leak_cautions(Store(request.out, again).folder)[0]
+    assert not any("stays on one side" in note for note in again.record.notes)

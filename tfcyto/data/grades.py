@@ -47,7 +47,9 @@ def grades_of(
 def in_given_order(names: Sequence[str], given: Sequence[str], option: str) -> list[str]:
     by_folded = {fold(name): name for name in names}
     if unknown := [name for name in given if fold(name) not in by_folded]:
-        raise UserError(f"{option}: no image is of '{unknown[0]}'. {did_you_mean(unknown[0], names)}")
+        raise UserError(
+            f"{option}: there is no class or stratum '{unknown[0]}'. {did_you_mean(unknown[0], names)}"
+        )
     if len(set(map(fold, given))) < len(given):
         raise UserError(f"{option} names a grade twice: {some_of(given, 30)}.")
     return [by_folded[fold(name)] for name in given]

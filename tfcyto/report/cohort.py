@@ -23,6 +23,8 @@ LEAK_CAUTIONS = {
     "the same people, the results are too good.",
     "each field is from a different patient": "Cells are grouped by the field that they were cut from. The "
     "results hold for new patients only if each field is from a different patient.",
+    "of copies could be found": "Some images are copies of one another that this study's earlier splits both "
+    "train and test on, so its results may be slightly too good.",
     "began with other groups": "The groups that this study counts as patients are not the table's patients.",
 }
 ROLES = {"train": "Training", "validation": "Validation", "test": "Test", "shared": "Shared, not tested"}

@@ -9,12 +9,12 @@ from tfcyto.audit.duplicates import join_groups
 from tfcyto.data.patient_ids import EXACT_IDS_SETTING, is_no_patient
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.study.cohort import Cohort, fingerprint, kept_together, people
+from tfcyto.study.cohort import KEPT_TOGETHER, Cohort, fingerprint, kept_together, people
 from tfcyto.study.continuing import refuse_changes, require_same_images
 
 
 def as_stored(cohort: Cohort, begun: StudyFolder) -> Cohort:
-    """The cohort with the blocks that the study began with, whatever a newer search for copies finds."""
+    """The cohort with the groups that the study began with. Its blocks can only grow."""
     if not (begun.path / "images.csv").exists():
         same = fingerprint(cohort.table) == begun.record.fingerprint
         refuse_changes(begun, "data", [] if same else ["the images, labels or groups have changed"])
@@ -32,11 +32,18 @@ def as_stored(cohort: Cohort, begun: StudyFolder) -> Cohort:
     stored = begun.images.set_index("path").loc[table["path"]].reset_index()
     patients, notes = people(cohort.manifests), list(cohort.notes)
     _refuse_leaks(begun, table, patients)
-    # Repeats that are added later must keep each patient whole too.
+    # Repeats that are added later must keep each patient, and each set of copies, whole too.
     joined = join_groups(
-        stored["block"], [*patients.groupby(patients).indices.values(), *kept_together(manifests)]
+        stored["block"],
+        [*patients.groupby(patients).indices.values(), *kept_together(manifests), *cohort.duplicates],
     )
     blocks = stored["block"].groupby(joined).transform("min")
+    if crossing := _copies_across_parts(begun, table, cohort.duplicates):
+        notes = [note.replace(KEPT_TOGETHER, "").strip() for note in notes]
+        notes.append(
+            f"This study began before {count(crossing, 'set')} of copies could be found, and its earlier splits "
+            "both train and test on them. To keep them apart, give --out a new folder."
+        )
     was_regrouped = any(manifests[name] is not each for name, each in cohort.manifests.items())
     if was_regrouped and not np.array_equal(
         pd.factorize(stored["group"])[0], pd.factorize(table["group"])[0]
@@ -62,16 +69,25 @@ def _refuse_lost_patients(begun: StudyFolder, table: pd.DataFrame) -> None:
         )
 
 
-def _refuse_leaks(begun: StudyFolder, table: pd.DataFrame, patients: pd.Series) -> None:
+def _on_both_sides(begun: StudyFolder, table: pd.DataFrame, units: pd.Series) -> pd.Series:
+    """For each image, whether some stored split both tests and trains on its unit, such as its patient."""
     if not (begun.path / "splits.csv").exists():
-        return
+        return pd.Series(False, table.index)
     splits = begun.splits()
     splits = splits[splits["role"] != "shared"]
-    splits = splits.assign(patient=splits["path"].map(patients.set_axis(table["path"])))
-    keys = [splits[name] for name in ("train_set", "repeat", "fold", "patient") if name in splits]
+    splits = splits.assign(unit=splits["path"].map(units.set_axis(table["path"])))
+    keys = [splits[name] for name in ("train_set", "repeat", "fold", "unit") if name in splits]
     both_sides = (splits["role"] == "test").groupby(keys).transform("nunique") > 1
-    if both_sides.any():
-        ids = table["group"][table["path"].isin(splits["path"][both_sides])].unique()
+    return table["path"].isin(splits["path"][both_sides])
+
+
+def _copies_across_parts(begun: StudyFolder, table: pd.DataFrame, duplicates: list[np.ndarray]) -> int:
+    sets = pd.Series(join_groups(table["path"], duplicates))
+    return sets[_on_both_sides(begun, table, sets)].nunique() if duplicates else 0
+
+
+def _refuse_leaks(begun: StudyFolder, table: pd.DataFrame, patients: pd.Series) -> None:
+    if len(ids := table["group"][_on_both_sides(begun, table, patients)].unique()):
         raise UserError(
             f"{begun.path} holds a study in which {count(len(ids), 'patient')} ({some_of(ids)}) can be both "
             "trained and tested on, so its results look better than they are. Give --out a new folder: the new "

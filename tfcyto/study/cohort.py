@@ -19,6 +19,7 @@ from tfcyto.data.value_range import range_note
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.tables import find_column, fold, fold_text
 
+KEPT_TOGETHER = "Each set stays on one side of every split."
 SCALE_COLUMNS = ("mpp", "tile_size", "window")
 
 
@@ -184,7 +185,7 @@ def _cautions(manifests: dict[str, Manifest], facts: pd.DataFrame, duplicates: l
     if duplicates:
         notes.append(
             f"{count(sum(map(len, duplicates)), 'image')} are copies of one another, in "
-            f"{count(len(duplicates), 'set')}. Each set stays on one side of every split."
+            f"{count(len(duplicates), 'set')}. {KEPT_TOGETHER}"
         )
     if blank := int(facts["blank"].sum()):
         notes.append(f"Nearly blank, and kept: {count(blank, 'image')}.")
