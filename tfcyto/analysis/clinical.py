@@ -86,10 +86,14 @@ def main_results(comparison: Comparison) -> Listing | None:
         return None
     positive, first = comparison.results.positive, comparison.panels[0]
     caption = (
-        f"Sensitivity and specificity refer to '{positive}'."
-        if positive
-        else "Sensitivity and specificity are means over the classes."
-    ) + f" Each figure is the mean over the test parts. {interval_note(first)}"
+        "The main results. "
+        + (
+            f"Sensitivity and specificity refer to '{positive}'."
+            if positive
+            else "Sensitivity and specificity are means over the classes."
+        )
+        + f" Each figure is the mean over the test parts. {interval_note(first)}"
+    )
     if len(first.ranked) > len(shown(first)):
         caption += " Only the baseline or the best arms are shown."
     keys = ["trained on", "tested on"] * bool(first.sets) + ["by", "arm"]

@@ -41,7 +41,11 @@ def curves(
                 handles[kind][_label(arm, area, estimate(tested, metric))] = handle
         for kind, (axes, (_, _, heading, across, up)) in enumerate(zip(pair, KINDS, strict=True)):
             _frame(axes, 2 * row + kind, f"{heading}, {title}", across, up, diagonal=not kind)
-            inside: dict[str, Any] = {"loc": "lower left" if kind else "lower right"}
+            inside: dict[str, Any] = {
+                "loc": "lower left" if kind else "lower right",
+                "frameon": True,
+                "edgecolor": "none",
+            }
             place = {"loc": "upper left", "bbox_to_anchor": (-0.12, -0.15)} if below else inside
             axes.legend(handles[kind].values(), handles[kind], fontsize=7, handlelength=1.2, **place)
     return finish(figure, name, caption)

@@ -101,8 +101,8 @@ def _clinical(comparison: Comparison, panel: Panel, further: Details) -> Iterato
         "each point, for the models as they were trained."
     )
     dot = (
-        " A dot is the operating point that the tables report. It can lie under the curve, because its threshold "
-        "was not chosen on the test patients."
+        " A dot is the operating point that the tables report. It can lie off the curve, because its thresholds "
+        "were set on other patients, and the curve is a mean over test parts."
     )
     over = " and classes" * (len(classes) > 2)
     caption = f"ROC and precision–recall curves, averaged over test parts{over}. {how}{'' if over else dot}"
