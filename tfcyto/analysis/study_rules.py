@@ -3,7 +3,6 @@
 import functools
 
 import numpy as np
-import pandas as pd
 
 from tfcyto.analysis.cross_fitting import GROUP, IMAGE, CrossFitted, patient_start
 from tfcyto.analysis.evidence import Fit, Tested, grade_indices
@@ -63,8 +62,7 @@ class StudyRules:
     @functools.cached_property
     def _start(self) -> Rule | None:
         """None if the study had one image of each patient, and so knows nothing of patients with several."""
-        record, images = self._folder.record, self._folder.images
-        own: pd.DataFrame = images[images["dataset"] == self._train_set] if self._train_set else images
+        record, own = self._folder.record, self._folder.images_of(self._train_set)
         if record.datasets[self._train_set].grouped_by is None or own["group"].is_unique:
             return None
         mixed = bool(np.any(own.groupby("group")["label"].nunique() > 1))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from tfcyto.config.aggregates import AUTO, MEAN
-from tfcyto.config.schema import Arm, Settings, ValueRange
+from tfcyto.config.schema import Arm, DataSettings, Settings, ValueRange
 
 FORMAT = 2
 
@@ -70,6 +70,9 @@ class StudyRecord(Stored):
     def planned_fits(self) -> int:
         repeats = 0 if self.design == "final" else self.settings.split.repeats
         return len(self.arms) * len(self.train_sets) * repeats * self.folds
+
+    def data_of(self, dataset: str) -> DataSettings:
+        return self.settings.datasets.get(dataset) or self.settings.data
 
 
 def from_format_1(stored: dict[str, Any]) -> None:

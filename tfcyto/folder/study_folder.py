@@ -77,6 +77,11 @@ class StudyFolder:
         """
         return pd.read_csv(self.path / "images.csv", dtype=str, na_filter=False)
 
+    def images_of(self, dataset: str) -> pd.DataFrame:
+        """All images if `dataset` is "", the name of a study's only data set."""
+        own: pd.DataFrame = self.images[self.images["dataset"] == dataset] if dataset else self.images
+        return own
+
     def image_files(self, paths: pd.Series | list[str]) -> list[Path]:
         """Where the images were when the study last ran."""
         datasets = self.record.datasets

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfcyto.config.schema import DataSettings
 from tfcyto.data.patient_ids import match_patients
 from tfcyto.errors import UserError, did_you_mean, some_of
 from tfcyto.folder.record import FitKey
@@ -45,10 +44,8 @@ class Cohort:
 
     def __init__(self, folder: StudyFolder, train_set: str) -> None:
         self.folder, images = folder, folder.images
-        self.data: DataSettings = (
-            folder.record.settings.datasets.get(train_set) or folder.record.settings.data
-        )
-        self.own = own = images[images["dataset"] == train_set] if train_set else images
+        self.data = folder.record.data_of(train_set)
+        self.own = own = folder.images_of(train_set)
         self._images = images[images["block"].isin(own["block"])]
         self._by_hash = self._images.groupby("pixel_hash").indices
         self._blocks, self._paths = self._images["block"].tolist(), self._images["path"].tolist()

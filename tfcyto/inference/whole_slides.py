@@ -88,7 +88,7 @@ def _score(slide: CutSlide, block: str, files: dict[Predictor, Path]) -> None:
 def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
     """The slides that the study's table lists, with or without labelled tiles."""
     record, excluded = folder.record, folder.excluded()
-    images = folder.images[folder.images["dataset"] == dataset] if dataset else folder.images
+    images = folder.images_of(dataset)
     files = folder.image_files(images["path"])
     if not tiling_of(files):
         return
@@ -97,9 +97,7 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
     rows_in = images.groupby(np.array([str(file.parent) for file in files])).indices
     folders = sorted({*map(Path, rows_in), *(file.parent for file in folder.image_files(unlabelled))})
     slides = [slide for each in folders if (slide := cut_slide(each)) and slide.files]
-    class_of = class_finder(
-        record.classes, (record.settings.datasets.get(dataset) or record.settings.data).classes
-    )
+    class_of = class_finder(record.classes, record.data_of(dataset).classes)
     block_of = dict(
         zip(images["group"].str.removeprefix(f"{dataset}/" if dataset else ""), images["block"], strict=True)
     )

@@ -63,7 +63,7 @@ def cohort_blocks(study: StudyFolder, images: bool) -> Iterator[object]:
     yield _flow_diagram(study, reasons.value_counts())
     rows = []
     for name, dataset in study.record.datasets.items():
-        own = study.images[study.images["dataset"] == name] if name else study.images
+        own = study.images_of(name)
         for label, part in [
             *((label, own[own["label"] == label]) for label in _classes(study)),
             ("All", own),

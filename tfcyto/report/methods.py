@@ -50,7 +50,7 @@ def _listed(items: Sequence[str], last: str = "and") -> str:
 
 def _cohort(folder: StudyFolder) -> Iterator[str]:
     for name, dataset in folder.record.datasets.items():
-        images = folder.images[folder.images["dataset"] == name] if name else folder.images
+        images = folder.images_of(name)
         classes = _listed(
             [f"{(images['label'] == label).sum():,} {label}" for label in folder.record.classes]
         )

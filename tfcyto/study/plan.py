@@ -200,7 +200,7 @@ def _dataset_records(
 
 def card_facts(record: StudyRecord, dataset: str) -> dict[str, Any]:
     """What a saved model must know of its study, to read labels and judge patients as the study did."""
-    data = record.settings.datasets.get(dataset) or record.settings.data
+    data = record.data_of(dataset)
     return {
         "grades": study_grades(record),
         "merged_labels": data.classes,
