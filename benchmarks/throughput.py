@@ -34,9 +34,9 @@ def time_tfcyto(
     from tfcyto.data.cache import CachedImages
     from tfcyto.data.splits import Split
     from tfcyto.folder.record import FitKey
+    from tfcyto.runtime import backend
     from tfcyto.study.task import StudyData, Task
     from tfcyto.study.worker import Worker
-    from tfcyto.training import backend
 
     with tempfile.TemporaryDirectory() as folder:
         rng, stored, shard = np.random.default_rng(0), 256, Path(folder, "pixels.u8")

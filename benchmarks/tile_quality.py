@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from tfcyto.data.images import read_image
-from tfcyto.ingest.grid import Tiling
-from tfcyto.ingest.quality import judge
+from tfcyto.ingest.tiling.grid import Tiling
+from tfcyto.ingest.tiling.quality import judge
 
 ASSUMED_MPP = {"herlev": 0.2, "cric": 0.23}
 BLURS = (0, 1, 2, 3, 5)  # the SD of a Gaussian, in µm

@@ -48,7 +48,7 @@ def screen_if_slides(
     """Takes the slide options out of `options`. False if the inputs are images."""
     from tfcyto.console import say, show_table
     from tfcyto.errors import UserError, some_of
-    from tfcyto.ingest.slides import holds_slides
+    from tfcyto.ingest.tiling.slides import holds_slides
 
     given = {name: value for name in _OPTIONS if (value := options.pop(name)) is not None}
     if options.pop("threshold_from_labels"):

@@ -36,8 +36,9 @@ def command(
     from tfcyto.audit import findings as results
     from tfcyto.audit.run import audit_data
     from tfcyto.audit.sharing import Aliases
-    from tfcyto.console import note, say, warn
+    from tfcyto.console import say
     from tfcyto.files import require_new
+    from tfcyto.progress import note, warn
 
     if out:
         require_new(out)

@@ -34,10 +34,11 @@ def command(
     """
     # A GPU rounds its convolutions more coarsely than the comparison allows.
     os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
-    from tfcyto.console import note, say
+    from tfcyto.console import say
     from tfcyto.errors import count
     from tfcyto.inference.export import export_model
     from tfcyto.inference.predictor import load_predictor
+    from tfcyto.progress import note
 
     predictor = load_predictor(models, arms, train_set=train_sets)
     exported = export_model(predictor, out, format)

@@ -35,11 +35,12 @@ def command(
     """
     if not list_layers and not (inputs and out):
         raise click.UsageError("Give one or more INPUTs, and --out DIR.")
-    from tfcyto.console import note, say
+    from tfcyto.console import say
     from tfcyto.errors import count
     from tfcyto.inference.inputs import Reading
     from tfcyto.inference.overlays import write_overlays
     from tfcyto.inference.predictor import load_predictor
+    from tfcyto.progress import note
 
     predictor = load_predictor(models, arms, train_set=train_sets)
     if list_layers or out is None:

@@ -68,8 +68,9 @@ def command(
         raise click.UsageError(
             "To hand images out, give --rater and --classes. --decider and --class come later, with --merge."
         )
-    from tfcyto.console import note, say
+    from tfcyto.console import say
     from tfcyto.ingest.labelling import hand_out
+    from tfcyto.progress import note
 
     for rater, folder in hand_out(manifest, raters, _names(classes), out, **options).items():
         say(f"{rater}: {folder}")
@@ -81,9 +82,10 @@ def command(
 def _merge(
     manifest: Path, out: Path | None, answers: tuple[Path, ...], decider: str | None, merges: tuple[str, ...]
 ) -> None:
-    from tfcyto.console import note, say, show_table
-    from tfcyto.ingest.agreement import DISAGREE
+    from tfcyto.console import say, show_table
     from tfcyto.ingest.labelling import merge_answers
+    from tfcyto.ingest.labelling.agreement import DISAGREE
+    from tfcyto.progress import note
 
     merged_classes: dict[str, list[str]] = {}
     for text in merges:

@@ -11,6 +11,7 @@ import click
 
 from tfcyto import __version__
 from tfcyto.errors import UserError
+from tfcyto.progress import reporting
 
 USER_ERROR, INTERRUPTED = 2, 130
 
@@ -18,7 +19,8 @@ USER_ERROR, INTERRUPTED = 2, 130
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with reporting(True):
+                return super().invoke(ctx)
         except UserError as error:
             message = str(error)
         except OSError as error:

@@ -15,9 +15,10 @@ def command(names: tuple[str, ...], profile: bool, size: int) -> None:
     Give NAMES to see only those, with the stages that model.freeze can name.
     """
     from tfcyto.config.schema import ModelSettings
-    from tfcyto.console import note, say, show_table, track
+    from tfcyto.console import say, show_table
     from tfcyto.models.profile import BATCH, profile_model
     from tfcyto.models.registry import all_models, describe
+    from tfcyto.progress import note, track
 
     chosen = [describe(ModelSettings(name=name)) for name in names] or list(all_models().values())
     header = ["model.name", "Network", "Parameters", "Weights", "Licence"]

@@ -56,13 +56,14 @@ def command(
     Each INPUT is an image, a folder of images or a manifest. Images with labels are also scored.
     Or each is a whole slide or a folder of them, and the result is a work list with a page for each.
     """
-    from tfcyto.console import note, say
+    from tfcyto.console import say
     from tfcyto.errors import count, some_of
     from tfcyto.inference.inputs import Reading
     from tfcyto.inference.predict import output_files, predict_images, write_predictions
     from tfcyto.inference.predictor import load_predictor
     from tfcyto.inference.progress import Progress
     from tfcyto.inference.scores import print_scores
+    from tfcyto.progress import note
 
     predictor = load_predictor(
         models, arms, ensemble, tta, train_sets, threshold, target_sensitivity, aggregate

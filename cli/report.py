@@ -3,6 +3,8 @@ from typing import Any
 
 import click
 
+from tfcyto.progress import note
+
 from ._rule import grades_option, rule_options
 
 
@@ -33,4 +35,4 @@ def command(folder: Path, out: Path | None, no_images: bool, by: tuple[str, ...]
 
     page = write_report(folder, images=not no_images, out=out, by=by, **rule)
     console.say(str(page))
-    console.note(f"Open it in a browser. Its tables and figures are in {page.with_suffix('')}.")
+    note(f"Open it in a browser. Its tables and figures are in {page.with_suffix('')}.")

@@ -46,9 +46,10 @@ def command(out: Path, order: str, **options: Any) -> None:
     There is a curve for each saved model, and for each arm and training set of a study.
     """
     from tfcyto.analysis.intervals import Estimate
-    from tfcyto.console import note, say, show_table
+    from tfcyto.console import say, show_table
     from tfcyto.files import require_new
     from tfcyto.inference.severity import score_severity
+    from tfcyto.progress import note
     from tfcyto.report.severity import write_severity
 
     require_new(out)

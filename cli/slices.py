@@ -73,11 +73,12 @@ def command(sources: tuple[Path, ...], out: Path, **options: Any) -> None:
     Each SOURCE is a DICOM or NIfTI file, or a folder with any number of them at any depth.
     If it is interrupted, the same command goes on where it stopped.
     """
-    from tfcyto.console import note, say, show_table
+    from tfcyto.console import say, show_table
     from tfcyto.errors import count
-    from tfcyto.ingest.patients import PatientRule
     from tfcyto.ingest.slicing import slice_scans
-    from tfcyto.ingest.windowing import Selection
+    from tfcyto.ingest.slicing.patients import PatientRule
+    from tfcyto.ingest.slicing.windowing import Selection
+    from tfcyto.progress import note
 
     selection = Selection(*map(options.pop, ("middle", "number", "spread", "min_lung", "crop")))
     rule = PatientRule(*map(options.pop, ("origin", "folder_depth", "pattern", "class_folders", "exact_ids")))

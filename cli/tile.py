@@ -79,10 +79,11 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
     Each SLIDE is a whole slide, or a folder of them. Empty and blurred tiles are dropped.
     Run the command again to continue, to add slides or to apply new annotations.
     """
-    from tfcyto.console import note, say, show_table
+    from tfcyto.console import say, show_table
     from tfcyto.errors import count, some_of
-    from tfcyto.ingest.tile_labels import CONFLICT, LabelRule
     from tfcyto.ingest.tiling import preview_slides, tile_slides
+    from tfcyto.ingest.tiling.tile_labels import CONFLICT, LabelRule
+    from tfcyto.progress import note
 
     if preview:
         for picture in preview_slides(sources, out, **{name: options[name] for name in PREVIEW_OPTIONS}):

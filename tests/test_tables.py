@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tfcyto import tables
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new, safe_name
-from tfcyto.tables import fold, read_table, unify_spellings
+from tfcyto.tables import read_table, spelling_key, unify_spellings
 
 ROWS = [["a.png", "NA", "007"], ["b, c.png", "None", "7"]]
 
@@ -125,7 +125,7 @@ def test_a_workbooks_far_cell_is_not_reached_by_making_all_the_others(tmp_path):
 
 def test_a_whole_number_is_one_label_with_or_without_decimals():
     assert list(unify_spellings(pd.Series(["0.0", "0.0", "0", "1,0", "1", "2.0"]))) == [*"00011", "2.0"]
-    assert len({fold(text) for text in ("1", "10", "1.5", "1.10", "1,000", "v1.0")}) == 6
+    assert len({spelling_key(text) for text in ("1", "10", "1.5", "1.10", "1,000", "v1.0")}) == 6
 
 
 def test_spellings_become_the_commonest():

@@ -1,14 +1,13 @@
 """What the user sees: results on standard output, notes and progress on standard error."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from rich import box
 from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
-T = TypeVar("T")
+from tfcyto.events import Event
 
 # Markup and emoji codes are off, so that a label such as "[x]" or ":a:" prints as it is.
 stdout = Console(markup=False, emoji=False, highlight=False)
@@ -17,14 +16,6 @@ stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 def say(text: str = "") -> None:
     stdout.print(text, soft_wrap=True)
-
-
-def note(text: str) -> None:
-    stderr.print(text, soft_wrap=True)
-
-
-def warn(text: str) -> None:
-    stderr.print(f"Warning: {text}", style="yellow", soft_wrap=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
@@ -40,27 +31,37 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: s
     say()
 
 
-def progress_bars() -> bars.Progress:
-    """Bars that show on a terminal only, and leave nothing behind."""
-    return bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.TaskProgressColumn(),
-        bars.TimeRemainingColumn(),
-        console=stderr,
-        transient=True,
-        disable=not stderr.is_terminal,
-        redirect_stdout=False,
-    )
+class Printer:
+    """A listener that prints notes and warnings, and draws bars on a terminal."""
 
+    def __init__(self) -> None:
+        self._tasks: dict[int, bars.TaskID] = {}
+        self._bars = bars.Progress(
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            console=stderr,
+            transient=True,
+            disable=not stderr.is_terminal,
+            redirect_stdout=False,
+            refresh_per_second=4,
+        )
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
-    with progress_bars() as progress:
-        yield from progress.track(items, description=description, total=total)
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{seconds:.0f} s"
+    def __call__(self, event: Event) -> None:
+        if event.kind == "note":
+            stderr.print(event.text, soft_wrap=True)
+        elif event.kind == "warning":
+            stderr.print(f"Warning: {event.text}", style="yellow", soft_wrap=True)
+        elif self._bars.disable:
+            return
+        elif event.kind == "end":
+            self._bars.remove_task(self._tasks.pop(event.task))
+            if not self._tasks:
+                self._bars.stop()
+        elif event.task in self._tasks:
+            task = self._tasks[event.task]
+            self._bars.update(task, description=event.text, completed=event.done, total=event.total)
+        else:
+            self._tasks[event.task] = self._bars.add_task(event.text, total=event.total)
+            self._bars.start()

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tfcyto.errors import UserError
+from tfcyto.parallel import usable_cores
 
 BACKENDS = ("tensorflow", "jax")
 
@@ -83,10 +84,6 @@ def unused_gpu_warning(device: Device) -> str | None:
 
 def _cpu(backend: str) -> Device:
     return Device(backend, f"CPU ({usable_cores()} cores)", is_gpu=False)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _tensorflow_device() -> Device:

@@ -8,6 +8,10 @@ class UserError(Exception):
     """Names the file, the value, what was expected and what to do. Commands exit with status 2."""
 
 
+class TfcytoWarning(UserWarning):
+    """Something that the user should check, such as rows that were left out. The work goes on."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A suggestion to append to a message: the nearest choice, or else all of them."""
     by_folded = {choice.casefold(): choice for choice in choices}
@@ -27,3 +31,10 @@ def some_of(items: Iterable[object], most: int = 5) -> str:
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """'1 image', '2,481 images'."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.0f} s"

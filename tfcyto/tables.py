@@ -32,20 +32,20 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
 
 
-def fold_text(text: str) -> str:
+def text_key(text: str) -> str:
     """Text without its case, spacing and width. For ids, where `1.0` may not be `1`."""
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
-def fold(text: str) -> str:
+def spelling_key(text: str) -> str:
     """What two spellings of one label have in common: case, spacing and width are ignored, and `1.0` is `1`."""
-    folded = fold_text(text)
+    folded = text_key(text)
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(folded)) else folded
 
 
 def column_key(name: str) -> str:
     """What two spellings of one heading have in common: 'Patient ID' is 'patient_id'."""
-    return re.sub(r"[\s_-]+", "", fold_text(name))
+    return re.sub(r"[\s_-]+", "", text_key(name))
 
 
 def find_column(table: pd.DataFrame, *names: str) -> str | None:
@@ -61,7 +61,7 @@ def require_column(table: pd.DataFrame, name: str, source: Path) -> str:
     return heading
 
 
-def unify_spellings(values: pd.Series, key: Callable[[str], str] = fold) -> pd.Series:
+def unify_spellings(values: pd.Series, key: Callable[[str], str] = spelling_key) -> pd.Series:
     """Give 'Positive' and 'positive ' one spelling: the commonest. Of `0` and `0.0`, it is `0`."""
     counts = values.value_counts().to_dict()
     keys = {text: key(text) for text in counts}
@@ -256,7 +256,9 @@ def _sheet_cells(sheet: Any, position: int, path: Path) -> pd.DataFrame:
 
 
 def _without_errors(column: pd.Series) -> pd.Series:
-    errors = [cell for cell in set(column.tolist()) if cell[:1] == "#" and fold(cell) in SPREADSHEET_ERRORS]
+    errors = [
+        cell for cell in set(column.tolist()) if cell[:1] == "#" and spelling_key(cell) in SPREADSHEET_ERRORS
+    ]
     return column.mask(column.isin(errors), "") if errors else column
 
 

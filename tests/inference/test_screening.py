@@ -14,8 +14,8 @@ from tfcyto.errors import UserError
 from tfcyto.inference import screening
 from tfcyto.inference.predictor import load_predictor
 from tfcyto.inference.screening import screen_slides
-from tfcyto.ingest.annotations import read_annotations
 from tfcyto.ingest.tiling import tile_slides
+from tfcyto.ingest.tiling.annotations import read_annotations
 from tfcyto.synthetic.slides import write_cohort, write_slide
 
 STUDY = """

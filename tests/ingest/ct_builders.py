@@ -4,7 +4,7 @@ import numpy as np
 import pydicom
 from pydicom import uid
 
-from tfcyto.ingest.series import find_volumes
+from tfcyto.ingest.slicing.series import find_volumes
 
 
 def write_slice(path, stored, height=0, patient="H123", syntax=uid.ExplicitVRLittleEndian, **tags):

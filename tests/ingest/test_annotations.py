@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfcyto.errors import UserError
-from tfcyto.ingest.annotations import Annotation, match_annotations, read_annotations
-from tfcyto.ingest.tile_labels import LabelRule, label_tiles
+from tfcyto.ingest.tiling.annotations import Annotation, match_annotations, read_annotations
+from tfcyto.ingest.tiling.tile_labels import LabelRule, label_tiles
 
 CORNERS = np.array([(x, y) for y in (0, 100, 200) for x in (0, 100, 200)])
 

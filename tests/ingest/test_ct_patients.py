@@ -7,9 +7,9 @@ import pytest
 
 from tests.ingest.builders import phantom, write_dicom, write_nifti
 from tfcyto.errors import UserError
-from tfcyto.ingest.patients import PatientRule
-from tfcyto.ingest.pseudonyms import Pseudonyms
 from tfcyto.ingest.slicing import slice_scans
+from tfcyto.ingest.slicing.patients import PatientRule
+from tfcyto.ingest.slicing.pseudonyms import Pseudonyms
 
 ONE = phantom(1)
 SECRET = b"a secret of the test's own"

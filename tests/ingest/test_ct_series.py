@@ -5,8 +5,8 @@ from pydicom import uid
 
 from tests.ingest.builders import phantom
 from tests.ingest.ct_builders import write_series, write_slice
-from tfcyto.ingest.dicom_files import CAPTURE
-from tfcyto.ingest.series import find_volumes
+from tfcyto.ingest.slicing.dicom_files import CAPTURE
+from tfcyto.ingest.slicing.series import find_volumes
 
 HU = phantom()
 

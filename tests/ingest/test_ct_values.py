@@ -12,8 +12,8 @@ from pydicom import encaps, uid
 
 from tests.ingest.builders import phantom, write_nifti
 from tests.ingest.ct_builders import hounsfield, write_series, write_slice
-from tfcyto.ingest.series import find_volumes
-from tfcyto.ingest.volumes import BadScanError
+from tfcyto.ingest.slicing.series import find_volumes
+from tfcyto.ingest.slicing.volumes import BadScanError
 
 HU = phantom()
 TWELVE_BITS = {"BitsStored": 12, "HighBit": 11}

@@ -13,10 +13,10 @@ from PIL import Image
 from tests.ingest.builders import phantom, read_csv, write_dicom, write_nifti
 from tests.ingest.ct_builders import hounsfield, volume_in
 from tfcyto.errors import UserError
-from tfcyto.ingest.patients import PatientRule
-from tfcyto.ingest.series import find_volumes
 from tfcyto.ingest.slicing import slice_scans
-from tfcyto.ingest.windowing import Selection, Window, lung_share, render
+from tfcyto.ingest.slicing.patients import PatientRule
+from tfcyto.ingest.slicing.series import find_volumes
+from tfcyto.ingest.slicing.windowing import Selection, Window, lung_share, render
 
 LUNG = Window.parse("lung")
 

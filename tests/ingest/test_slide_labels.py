@@ -5,8 +5,8 @@ import shapely
 
 from tests.ingest.builders import smear, write_tiff
 from tfcyto.errors import UserError
-from tfcyto.ingest.tile_labels import LabelRule
 from tfcyto.ingest.tiling import tile_slides
+from tfcyto.ingest.tiling.tile_labels import LabelRule
 
 
 def feature(tile, label=None, *, wide=1, **properties):

@@ -3,9 +3,9 @@ import pytest
 
 from tests.ingest.builders import read_csv
 from tfcyto.errors import UserError
-from tfcyto.ingest.id_tables import read_slide_table
 from tfcyto.ingest.identifiers import why_identifying
 from tfcyto.ingest.tiling import tile_slides
+from tfcyto.ingest.tiling.slide_table import read_slide_table
 
 
 def reason(values, patients=None):

@@ -10,8 +10,8 @@ from PIL import Image
 
 from tests.ingest.builders import read_csv, spoil_last_tiles, unscan, write_leica, write_tiff
 from tfcyto.errors import UserError
-from tfcyto.ingest.grid import Grid
 from tfcyto.ingest.tiling import tile_slides
+from tfcyto.ingest.tiling.grid import Grid
 from tfcyto.synthetic.slides import PlantedCell, write_annotations, write_slide
 
 COLOURS = {"red": (190, 70, 70), "blue": (70, 70, 190)}

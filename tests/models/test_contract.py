@@ -10,7 +10,7 @@ from tfcyto.models.card import ModelCard
 from tfcyto.models.network import build_network
 from tfcyto.models.registry import ANY_VIT, all_models, describe
 from tfcyto.models.saved import load_model, save_model
-from tfcyto.training import backend
+from tfcyto.runtime import backend
 from tfcyto.training.step import Batch, PureModel, StepSettings, Trainer
 
 # Ascencio-Cabral and Reyes-Aldasoro, Table 1: trainable parameters at 224 px with three classes.

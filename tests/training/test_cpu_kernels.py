@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.training.steps import keras, take_steps
-from tfcyto.training import backend, cpu_kernels
+from tfcyto.runtime import backend
+from tfcyto.training import cpu_kernels
 from tfcyto.training.step import PureModel
 
 LAYERS = keras.layers

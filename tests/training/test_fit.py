@@ -3,7 +3,7 @@ import pytest
 
 from tests.training.steps import keras, small_model
 from tfcyto.config.schema import Augment, Schedule, TrainSettings
-from tfcyto.training import backend
+from tfcyto.runtime import backend
 from tfcyto.training import fit as fitting
 from tfcyto.training.augment import warp_on_device, warp_on_host
 from tfcyto.training.epochs import draw_transforms, plan_epoch

@@ -9,7 +9,7 @@ import pandas as pd
 from tfcyto.data.labels import natural_order
 from tfcyto.data.patient_ids import find_patient_column, read_patients
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, fold, read_table, require_column, unify_spellings
+from tfcyto.tables import find_column, read_table, require_column, spelling_key, unify_spellings
 
 HEADINGS = ["arm", "repeat", "fold", "path", "group", "label"]
 SETS = ["train_set", "test_set"]
@@ -116,15 +116,17 @@ def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
     _refuse_repeated(found, path)
     found["group"] = _patients(table[group], table[image], path)
     found["label"] = _names(table, label, path)
-    headings = {heading[2:].strip(): heading for heading in table if fold(heading)[:2] in ("p_", "p ", "p-")}
+    headings = {
+        heading[2:].strip(): heading for heading in table if spelling_key(heading)[:2] in ("p_", "p ", "p-")
+    }
     if not headings:
         raise UserError(f"{path} has no probabilities. Add a column p_<class> for each class.")
     chances = pd.DataFrame({name: _numbers(table[heading]) for name, heading in headings.items()})
     for name, heading in headings.items():
         _refuse_rows(~chances[name].between(0, 1), table[heading], path, "not a probability from 0 to 1.")
     # A heading may have lost its case, so a class is spelt as its label is.
-    spelling = {fold(text): text for text in found["label"].unique()}
-    chances.columns = [spelling.get(fold(name), name) for name in chances]
+    spelling = {spelling_key(text): text for text in found["label"].unique()}
+    chances.columns = [spelling.get(spelling_key(name), name) for name in chances]
     rest = [text for text in spelling.values() if text not in chances]
     if len(headings) == 1 and len(rest) == 1:
         chances.insert(0, rest[0], 1 - chances.iloc[:, 0])
@@ -132,9 +134,9 @@ def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
     if heading := find_column(table, "prediction"):
         found["prediction"] = _names(table, heading, path)
         used.append(heading)
-    class_of = {fold(name): name for name in classes}
+    class_of = {spelling_key(name): name for name in classes}
     for name in sorted({"label", "prediction"} & {*found}):
-        known = found[name].map({text: class_of.get(fold(text)) for text in found[name].unique()})
+        known = found[name].map({text: class_of.get(spelling_key(text)) for text in found[name].unique()})
         _refuse_rows(
             known.isna(),
             found[name],
@@ -154,7 +156,7 @@ def _scores(table: pd.DataFrame, path: Path) -> Scores:
         require_column(table, name, path)
     for heading in filter(None, (find_column(table, name) for name in ("arm", "repeat", "fold"))):
         # An arm may well be called "mean", but then it has several runs.
-        lone = ~table[heading].duplicated(keep=False) | (fold(heading) != "arm")
+        lone = ~table[heading].duplicated(keep=False) | (spelling_key(heading) != "arm")
         summary = table[heading].str.casefold().isin(SUMMARIES) & lone
         _refuse_rows(summary, table[heading], path, "a summary and not a run. Remove the row.")
     found = _keys(table, path, ["level", *SETS])

@@ -19,7 +19,7 @@ from tfcyto.data.grades import grades_of
 from tfcyto.data.labels import guess_positive
 from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.tables import fold
+from tfcyto.tables import spelling_key
 
 OWN_COLUMNS = ["path", "label", "group", "block", "pixel_hash", "dataset"]
 
@@ -149,10 +149,10 @@ def _arms(source: Source) -> list[str]:
 def _positive(classes: list[str], chosen: str | None) -> str | None:
     if chosen is None:
         return guess_positive(classes) if len(classes) == 2 else None
-    by_folded = {fold(name): name for name in classes}
-    if fold(chosen) not in by_folded:
+    by_key = {spelling_key(name): name for name in classes}
+    if spelling_key(chosen) not in by_key:
         raise UserError(f"--positive: '{chosen}' is not a class. {did_you_mean(chosen, classes)}")
-    return by_folded[fold(chosen)]
+    return by_key[spelling_key(chosen)]
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

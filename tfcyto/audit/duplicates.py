@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
-from tfcyto import console
 from tfcyto.audit.candidates import likely_pairs
 from tfcyto.audit.export_names import copies_by_name
 from tfcyto.audit.likeness import grey, orient, same_picture, same_when_warped
 from tfcyto.audit.reframed import reframed_pairs
 from tfcyto.data.cache import CachedImages, cache_root
 from tfcyto.files import atomic
+from tfcyto.progress import track
 
 # Changes whenever the search does, so that its stored answers are not used again.
 VERSION = 6
@@ -110,9 +110,7 @@ def _join_near_copies(thumbnails: CachedImages, positions: np.ndarray, large: np
 
     def join(pairs: np.ndarray, hints: np.ndarray, same: Callable[..., bool], description: str) -> np.ndarray:
         misses = [0] * len(positions)
-        for (one, other), hint in console.track(
-            zip(pairs.tolist(), hints, strict=True), description, len(pairs)
-        ):
+        for (one, other), hint in track(zip(pairs.tolist(), hints, strict=True), description, len(pairs)):
             if min(misses[one], misses[other]) >= MOST_MISSES or root(one) == root(other):
                 continue
             if same(*grey(thumbnails[positions[[one, other]]]), hint):

@@ -13,7 +13,7 @@ from tfcyto.audit.probes import run_probes
 from tfcyto.data.cache import CachedImages
 from tfcyto.data.class_folders import ROLE_OF
 from tfcyto.data.labels import natural_order
-from tfcyto.tables import column_key, find_column, fold
+from tfcyto.tables import column_key, find_column, spelling_key
 
 MASK_NAME = re.compile(r"(?:^|[/_. -])(?:masks?|seg|segmentations?)(?:[/_. -]|\d)", re.IGNORECASE)
 
@@ -110,7 +110,9 @@ def _copy_sets(table: pd.DataFrame, facts: pd.DataFrame, duplicates: list[np.nda
         width=facts["width"],
         height=facts["height"],
     )
-    labels_of = {name: set(map(fold, set(labels))) for name, labels in table.groupby("dataset")["label"]}
+    labels_of = {
+        name: set(map(spelling_key, set(labels))) for name, labels in table.groupby("dataset")["label"]
+    }
     rows, hashes = images.to_numpy(object), facts["pixel_hash"].to_numpy(object)
 
     def copies_at(members: np.ndarray) -> list[Copy]:
@@ -119,7 +121,7 @@ def _copy_sets(table: pd.DataFrame, facts: pd.DataFrame, duplicates: list[np.nda
     sets = []
     for members in duplicates:
         copies = copies_at(members)
-        labelled = {(copy.dataset, fold(copy.label)) for copy in copies if copy.label}
+        labelled = {(copy.dataset, spelling_key(copy.label)) for copy in copies if copy.label}
         sets.append(
             CopySet(
                 images=copies,

@@ -20,7 +20,7 @@ from tfcyto.data.patient_ids import check_patient_ids, check_spellings, patient_
 from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import find_value_range, range_note
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, fold, require_column
+from tfcyto.tables import find_column, require_column, spelling_key
 
 # Without a patient column the widest of these is taken: a case may have several slides.
 STAND_INS = ("person", "case", "specimen", "sample", "study", "slide", "scan", "series", "group")
@@ -49,7 +49,7 @@ def audit_data(
     except re.error as error:
         raise UserError(f"--group-pattern {group_pattern} is not a regular expression ({error}).") from None
     sources = _named_sources(paths, label or "label")
-    for column in (label, None if fold(group or "") == "none" else group):
+    for column in (label, None if spelling_key(group or "") == "none" else group):
         if column and not any(find_column(source.rows, column) for source in sources.values()):
             first = next(iter(sources.values()))
             require_column(first.rows, column, first.path)
@@ -143,7 +143,7 @@ def _groups(
 ) -> pd.Series:
     """Each image's patient, or empty. As in a study, a column of patients rules over what the options name."""
     rows = source.rows
-    if fold(group or "") == "none":
+    if spelling_key(group or "") == "none":
         notes.append("Every image counts as a different patient, as --group none says.")
         return pd.Series("", index=rows.index)
     named = find_column(rows, group) if group else None

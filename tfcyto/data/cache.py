@@ -21,12 +21,12 @@ import platformdirs
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
-from tfcyto import console
 from tfcyto.config.schema import Preprocessing, ValueRange
 from tfcyto.data import images
-from tfcyto.device import usable_cores
 from tfcyto.errors import UserError, count
 from tfcyto.files import atomic, free_bytes, remove_partials
+from tfcyto.parallel import usable_cores
+from tfcyto.progress import note, track
 from tfcyto.tables import write_csv
 
 T = TypeVar("T")
@@ -177,7 +177,7 @@ def _fill_lock(root: Path) -> FileLock:
         lock.acquire(blocking=False)
         lock.release()
     except Timeout:
-        console.note("Waiting for another tfcyto process to finish filling the image cache.")
+        note("Waiting for another tfcyto process to finish filling the image cache.")
     return lock
 
 
@@ -209,7 +209,7 @@ def _for_each(
             for chunk in _pieces(files, 32 * threads)
         )
         outcomes = (outcome for done in rounds for some in done for outcome in some)
-        for file, outcome in console.track(zip(files, outcomes, strict=True), description, len(files)):
+        for file, outcome in track(zip(files, outcomes, strict=True), description, len(files)):
             if outcome is not None:
                 yield file, outcome
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tfcyto.errors import UserError, did_you_mean, some_of
-from tfcyto.tables import fold
+from tfcyto.tables import spelling_key
 
 HEALTHY = "none|normal|negative|benign|healthy|control|nilm|negativeforintraepitheliallesion(ormalignancy)?"
 # Each grade is a pattern for its name, without spaces and punctuation.
@@ -45,14 +45,14 @@ def grades_of(
 
 
 def in_given_order(names: Sequence[str], given: Sequence[str], option: str) -> list[str]:
-    by_folded = {fold(name): name for name in names}
-    if unknown := [name for name in given if fold(name) not in by_folded]:
+    by_key = {spelling_key(name): name for name in names}
+    if unknown := [name for name in given if spelling_key(name) not in by_key]:
         raise UserError(
             f"{option}: there is no class or stratum '{unknown[0]}'. {did_you_mean(unknown[0], names)}"
         )
-    if len(set(map(fold, given))) < len(given):
+    if len(set(map(spelling_key, given))) < len(given):
         raise UserError(f"{option} names a grade twice: {some_of(given, 30)}.")
-    return [by_folded[fold(name)] for name in given]
+    return [by_key[spelling_key(name)] for name in given]
 
 
 def known_order(names: Sequence[str]) -> list[str] | None:
@@ -63,7 +63,7 @@ def known_order(names: Sequence[str]) -> list[str] | None:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", fold(name))
+    return re.sub(r"[\W_]", "", spelling_key(name))
 
 
 def _sorted(names: Sequence[str], places: Sequence[float]) -> list[str] | None:
@@ -72,7 +72,7 @@ def _sorted(names: Sequence[str], places: Sequence[float]) -> list[str] | None:
 
 
 def _by_scale(names: Sequence[str]) -> list[str] | None:
-    words = [fold(name).rpartition(" ") for name in names]
+    words = [spelling_key(name).rpartition(" ") for name in names]
     # 'covid mild' and 'covid severe' share their first word.
     shared_start = len({before for before, _, _ in words}) == 1
     for texts in (names, *([[last for _, _, last in words]] if shared_start else [])):
@@ -87,7 +87,7 @@ def _by_scale(names: Sequence[str]) -> list[str] | None:
 
 def _by_number(names: Sequence[str]) -> list[str] | None:
     words, places = set(), []
-    for name in map(fold, names):
+    for name in map(spelling_key, names):
         if found := re.fullmatch(r"(-?|\D+?)(\d+(?:[.,]\d+)?)(\D*)", name):
             place = float(found[2].replace(",", ".")) * (-1 if found[1] == "-" else 1)
         elif found := re.fullmatch(rf"(|.*[\s_-]|pap|class|grade|cin)({'|'.join(ROMAN)})()", name):

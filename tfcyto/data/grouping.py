@@ -17,7 +17,7 @@ from tfcyto.data.patient_ids import (
 )
 from tfcyto.data.sources import Source, likely_group_columns
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, fold, fold_text, require_column, unify_spellings
+from tfcyto.tables import find_column, require_column, spelling_key, text_key, unify_spellings
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Grouping:
 
     def check_ids(self, kept: pd.Series, source: Path, exact: bool) -> None:
         # Paths never went through a spreadsheet, and a column of dates may well hold dates.
-        if self.name and not self.from_paths and not re.search("date|day", fold(self.name)):
+        if self.name and not self.from_paths and not re.search("date|day", spelling_key(self.name)):
             check_patient_ids(self.ids[kept].unique(), source, exact=exact)
         elif self.name and self.name != FIELD_COLUMN and not exact:
             check_spellings(self.ids[kept].unique(), source)
@@ -86,7 +86,7 @@ def groups_from_paths(source: Source, pattern: str) -> pd.Series:
         found = expression.search(path)
         return "" if not found else "/".join(filter(None, found.groups())) if expression.groups else found[0]
 
-    groups = unify_spellings(source.rows["path"].map(patient), fold_text)
+    groups = unify_spellings(source.rows["path"].map(patient), text_key)
     if (groups == "").all():
         raise UserError(
             f"data.group_pattern {pattern} matches no path in {source.path}, such as {source.rows['path'].iloc[0]}."
@@ -114,9 +114,9 @@ def _named_grouping(source: Source, settings: DataSettings, fields: Fields | Non
         return Grouping(groups_from_paths(source, pattern), f"the pattern {pattern}", from_paths=True)
     if not settings.group:
         return None
-    if fold(settings.group) == "none":
+    if spelling_key(settings.group) == "none":
         return Grouping(rows["path"], None)
-    if fields and fold(settings.group) == FIELD_COLUMN and not find_column(rows, FIELD_COLUMN):
+    if fields and spelling_key(settings.group) == FIELD_COLUMN and not find_column(rows, FIELD_COLUMN):
         return _by_field(fields)
     heading = require_column(rows, settings.group, source.path)
     return Grouping(patient_cells(rows[heading], exact=settings.exact_ids), heading)

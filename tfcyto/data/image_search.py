@@ -13,7 +13,7 @@ from tfcyto.data.class_folders import role_in
 from tfcyto.data.images import IMAGE_SUFFIXES
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import is_clutter
-from tfcyto.tables import find_column, fold
+from tfcyto.tables import find_column, spelling_key
 
 MAX_DEPTH = 4
 _IMAGES_FOLDER = re.compile(r"image|img|jpe?g|png|photo|picture", re.IGNORECASE)
@@ -92,12 +92,14 @@ def _narrowed(
     labels = rows[label] if label else [""] * len(rows)
     folders = {posixpath.dirname(file) for files in matches for file in files}
     roles = {folder: set(map(role_in, folder.split("/"))) - {None} for folder in folders}
-    names = {folder: set(map(fold, folder.split("/"))) - {""} for folder in folders}
+    names = {folder: set(map(spelling_key, folder.split("/"))) - {""} for folder in folders}
     role_of = {part: role_in(part) for part in set(parts)}
     known = set().union(*roles.values())
     narrowed = []
     for files, part, class_name in zip(matches, parts, labels, strict=True):
         role = role_of[part]
         own = [file for file in files if role not in known or role in roles[posixpath.dirname(file)]]
-        narrowed.append([file for file in own if fold(class_name) in names[posixpath.dirname(file)]] or own)
+        narrowed.append(
+            [file for file in own if spelling_key(class_name) in names[posixpath.dirname(file)]] or own
+        )
     return narrowed if any(narrowed) else matches

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.errors import UserError, did_you_mean, some_of
-from tfcyto.tables import fold
+from tfcyto.tables import spelling_key
 
 POSITIVE_NAMES = ("positive", "abnormal", "malignant", "1")
 MAX_CLASSES = 200
@@ -20,9 +20,9 @@ def class_of_labels(
     present = sorted(labels.unique(), key=natural_order)
     class_of = _merge(present, classes, source, notes) if classes else {label: label for label in present}
     names = set(class_of.values())
-    folded = set(map(fold, names))
+    folded = set(map(spelling_key, names))
     if not classes and (
-        slips := [name for name in present if name.endswith(".") and fold(name[:-1]) in folded]
+        slips := [name for name in present if name.endswith(".") and spelling_key(name[:-1]) in folded]
     ):
         raise UserError(
             f"{source}: the label {some_of(map(repr, slips))} differs from another only by a full stop. "
@@ -40,13 +40,13 @@ def class_of_labels(
 
 
 def positive_class(classes: list[str], chosen: str | None, source: Path, notes: list[str]) -> str | None:
-    by_folded = {fold(name): name for name in classes}
+    by_key = {spelling_key(name): name for name in classes}
     if chosen is not None:
-        if fold(chosen) not in by_folded:
+        if spelling_key(chosen) not in by_key:
             raise UserError(
                 f"data.positive: '{chosen}' is no class of {source}. {did_you_mean(chosen, classes)}"
             )
-        return by_folded[fold(chosen)]
+        return by_key[spelling_key(chosen)]
     if len(classes) > 2:
         return None
     guess = guess_positive(classes)
@@ -60,48 +60,49 @@ def positive_class(classes: list[str], chosen: str | None, source: Path, notes: 
 
 
 def guess_positive(classes: list[str]) -> str | None:
-    named = [name for name in classes if fold(name) in POSITIVE_NAMES]
+    named = [name for name in classes if spelling_key(name) in POSITIVE_NAMES]
     # Of the classes 1 and 2, either may be the disease.
-    coded_from_one = sorted(map(fold, classes)) == ["1", "2"]
+    coded_from_one = sorted(map(spelling_key, classes)) == ["1", "2"]
     return named[0] if len(named) == 1 and not coded_from_one else None
 
 
 def natural_order(text: str) -> list[str | int]:
     """Sorts 'grade 2' before 'grade 10'."""
     return [
-        int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", fold(text)))
+        int(part) if index % 2 else part
+        for index, part in enumerate(re.split(r"(\d{1,18})", spelling_key(text)))
     ]
 
 
 def _merge(
     present: list[str], classes: dict[str, list[str]], source: Path, notes: list[str]
 ) -> dict[str, str]:
-    by_folded = {fold(label): label for label in present}
-    if len({fold(name) for name in classes}) < len(classes):
+    by_key = {spelling_key(label): label for label in present}
+    if len({spelling_key(name) for name in classes}) < len(classes):
         raise UserError(f"data.classes: two of {some_of(classes, 20)} differ only in case or spacing.")
     class_of: dict[str, str] = {}
     for name, members in classes.items():
         members = members or [name]
-        if not any(fold(member) in by_folded for member in members):
+        if not any(spelling_key(member) in by_key for member in members):
             raise UserError(
                 f"data.classes: no image in {source} has a label of the class '{name}' ({some_of(members)}). "
                 f"Its labels are: {some_of(present, 20) or 'none'}."
             )
         for member in members:
-            if fold(member) not in by_folded:
+            if spelling_key(member) not in by_key:
                 notes.append(f"data.classes: no image in {source} has the label '{member}'.")
-            elif (first := class_of.setdefault(by_folded[fold(member)], name)) != name:
+            elif (first := class_of.setdefault(by_key[spelling_key(member)], name)) != name:
                 raise UserError(f"data.classes puts the label '{member}' in both '{first}' and '{name}'.")
     return class_of
 
 
 def class_finder(classes: Sequence[str], merged: Mapping[str, Sequence[str]] | None) -> Callable[[str], str]:
     """Gives a label's class as the study did, or "". A class's own name counts unless it is another's label."""
-    names = {fold(name): name for name in classes}
+    names = {spelling_key(name): name for name in classes}
     class_of = names | {
-        fold(label): names[fold(name)]
+        spelling_key(label): names[spelling_key(name)]
         for name, labels in (merged or {}).items()
         for label in labels
-        if fold(name) in names
+        if spelling_key(name) in names
     }
-    return lambda label: class_of.get(fold(label), "")
+    return lambda label: class_of.get(spelling_key(label), "")

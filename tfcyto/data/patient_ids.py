@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.errors import UserError, some_of
-from tfcyto.tables import SPREADSHEET_ERRORS, fold_text, unify_spellings
+from tfcyto.tables import SPREADSHEET_ERRORS, text_key, unify_spellings
 
 # For `read_table`, which looks for a header row. `find_patient_column` knows many more.
 PATIENT_HEADINGS = ("patient", "patient id", "patient no", "patient number", "subject", "subject id")
@@ -46,7 +46,7 @@ SPREADSHEET_DIGITS = 15  # a spreadsheet turns any further digit of a number int
 
 def patient_columns(headings: Iterable[str]) -> list[str]:
     """The headings that name a patient's id, the most usual first."""
-    keys = {heading: re.sub(r"[^\w#]|_", "", fold_text(heading)) for heading in headings}
+    keys = {heading: re.sub(r"[^\w#]|_", "", text_key(heading)) for heading in headings}
     found = (heading for usual in _HEADINGS for heading, key in keys.items() if re.fullmatch(usual, key))
     return list(dict.fromkeys(found))
 
@@ -58,13 +58,13 @@ def find_patient_column(table: pd.DataFrame) -> str | None:
 
 def is_no_patient(cell: str, *, exact: bool = False) -> bool:
     """Whether a cell says that the patient is not known. With `exact`, `NA` and `None` are ids."""
-    text = fold_text(cell)
+    text = text_key(cell)
     return text in NO_PATIENT or not (exact or (text not in PROBABLY_NO_PATIENT and _parts(text)))
 
 
 def patient_key(patient: str) -> str:
     """What the spellings of one id share: `P-001` and `p1` do, and `7.0` and `007`, but not `1-12` and `11-2`."""
-    text = fold_text(patient)
+    text = text_key(patient)
     if _NUMBER.fullmatch(text):
         text = f"{Decimal(text.replace(',', '.')).normalize():f}"
     joined = "-".join(part.lstrip("0") or "0" for part in _parts(text))
@@ -77,7 +77,7 @@ def same_patients(ids: Iterable[str]) -> list[list[str]]:
 
     Beyond `patient_key`, this pairs `123-456` with `123456`, which no key can do while `1-12` is not `11-2`.
     """
-    spellings = {fold_text(patient): patient for patient in sorted(set(ids), reverse=True) if patient}
+    spellings = {text_key(patient): patient for patient in sorted(set(ids), reverse=True) if patient}
     keys = {text: patient_key(text) for text in spellings}
     known = set(keys.values())
     people = defaultdict(list)
@@ -94,17 +94,17 @@ def same_patients(ids: Iterable[str]) -> list[list[str]]:
 
 def match_patients(ids: Iterable[str], known: Iterable[str], *, exact: bool = False) -> dict[str, str]:
     """For each of `ids` that is also one of `known`, in any spelling, how `known` spells it."""
-    ids, spelling = set(ids), {fold_text(patient): patient for patient in known if patient}
+    ids, spelling = set(ids), {text_key(patient): patient for patient in known if patient}
     for alike in [] if exact else same_patients([*ids, *spelling.values()]):
-        if listed := [spelling[text] for text in map(fold_text, alike) if text in spelling]:
+        if listed := [spelling[text] for text in map(text_key, alike) if text in spelling]:
             for patient in alike:
-                spelling.setdefault(fold_text(patient), listed[0])
-    return {patient: spelling[fold_text(patient)] for patient in ids if fold_text(patient) in spelling}
+                spelling.setdefault(text_key(patient), listed[0])
+    return {patient: spelling[text_key(patient)] for patient in ids if text_key(patient) in spelling}
 
 
 def patient_cells(cells: pd.Series, *, exact: bool = False) -> pd.Series:
     """A column's ids, alike where only case or spacing differs, and "" where there is no patient."""
-    ids = unify_spellings(cells, fold_text)
+    ids = unify_spellings(cells, text_key)
     return ids.mask(ids.isin([each for each in ids.unique() if is_no_patient(each, exact=exact)]), "")
 
 

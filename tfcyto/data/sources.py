@@ -17,9 +17,9 @@ from tfcyto.tables import (
     TABLE_SUFFIXES,
     column_key,
     find_column,
-    fold,
     read_table,
     require_column,
+    spelling_key,
     unify_spellings,
 )
 
@@ -108,7 +108,7 @@ def read_source(path: Path, label: str = "label") -> Source:
 def read_labels(cells: pd.Series) -> pd.Series:
     """One spelling for each label. `NA` can be a label, but among numbers it is a missing value."""
     labels = unify_spellings(cells)
-    names = {name: fold(name) for name in labels.unique() if name}
+    names = {name: spelling_key(name) for name in labels.unique() if name}
     missing = [name for name, text in names.items() if text in MISSING_NUMBER]
     others = [text for text in names.values() if text not in MISSING_NUMBER]
     are_numbers = len(others) > 1 and all(re.fullmatch(r"-?[\d.,]+", text) for text in others)
@@ -157,7 +157,8 @@ def _possible_path_columns(table: pd.DataFrame) -> list[str]:
     of_files = [
         heading
         for heading in table
-        if table[heading].str.lower().str.endswith(endings).mean() > 0.5 and "mask" not in fold(heading)
+        if table[heading].str.lower().str.endswith(endings).mean() > 0.5
+        and "mask" not in spelling_key(heading)
     ]
     of_ids = filter(None, (find_column(table, name) for name in ID_HEADINGS))
     # Of two columns of files, either may be the images.
@@ -169,8 +170,8 @@ def _marks(rows: pd.DataFrame) -> pd.DataFrame:
     marks = {}
     for heading in rows:
         cells = rows[heading].unique()
-        if all(fold(cell) in MARKS for cell in cells) and any(cells):
-            marks[heading] = rows[heading].isin([cell for cell in cells if MARKS[fold(cell)]])
+        if all(spelling_key(cell) in MARKS for cell in cells) and any(cells):
+            marks[heading] = rows[heading].isin([cell for cell in cells if MARKS[spelling_key(cell)]])
     return pd.DataFrame(marks, index=rows.index)
 
 

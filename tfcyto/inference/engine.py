@@ -14,7 +14,7 @@ from tfcyto.device import start_keras
 from tfcyto.errors import UserError, did_you_mean
 from tfcyto.models.layers import GRADCAM_LAYER, PATCH_LAYER
 from tfcyto.models.saved import architecture_of, load_model, load_weights
-from tfcyto.training import backend
+from tfcyto.runtime import backend
 
 Weights = list[Any]
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto import console
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.grouping import groups_from_paths
@@ -21,7 +20,8 @@ from tfcyto.files import is_clutter
 from tfcyto.inference.members import Identity
 from tfcyto.inference.predictor import Pixels, Predictor, Route
 from tfcyto.models.card import ModelCard
-from tfcyto.tables import TABLE_SUFFIXES, find_column, fold, fold_text, require_column, unify_spellings
+from tfcyto.progress import note, warn
+from tfcyto.tables import TABLE_SUFFIXES, find_column, require_column, spelling_key, text_key, unify_spellings
 
 SCALE_TOLERANCE = 0.15
 EXACT_IDS = "add --exact-ids"
@@ -64,7 +64,7 @@ def load_inputs(paths: Sequence[Path], predictor: Predictor, cache: ImageCache, 
     table = pd.concat(tables, ignore_index=True).fillna("")
     table = _each_once(table)
     check_spellings([] if reading.exact_ids else table["group"].unique(), some_of(paths), way_on=EXACT_IDS)
-    table["group"] = unify_spellings(table["group"], fold_text)
+    table["group"] = unify_spellings(table["group"], text_key)
     labels = table["given_label"]
     table["label"] = labels.map({label: predictor.judge.class_of(label) for label in labels.unique()})
 
@@ -72,13 +72,13 @@ def load_inputs(paths: Sequence[Path], predictor: Predictor, cache: ImageCache, 
     forms = [member.card.preprocessing for member in predictor.members]
     facts, pixels = cache.load(files, forms)
     if caution := contrast_caution(files, forms):
-        console.warn(caution)
+        warn(caution)
     table["pixel_hash"] = facts["pixel_hash"].mask(facts["blank"], "")
     groups = [""] * len(table) if reading.new_patients else table["group"]
     images = list(map(Identity, facts["pixel_hash"], facts["blank"], files, groups))
     routes = predictor.routes(images, list(table["group"]), reading.exact_ids)
     if held_out := sum(route.held_out for route in routes):
-        console.note(
+        note(
             f"{held_out:,} of {count(len(routes), 'image')} are the study's own, or share a patient id with it. "
             "Each is answered only by the models that held that patient out."
         )
@@ -97,9 +97,9 @@ def _list(
         source = read_source(path, reading.label or "label")
     rows = source.rows
     for text in source.notes:
-        console.note(text)
+        note(text)
     if passed_over := source.passed_over + _loose_files(source):
-        console.note(f"Not images, and passed over in {path}: {some_of(passed_over)}.")
+        note(f"Not images, and passed over in {path}: {some_of(passed_over)}.")
     if (rows["path"] == "").any():
         raise UserError(f"{source.path}, row {some_of(rows.index[rows['path'] == ''])}: no path. Fill it in.")
     if not reading.any_scale:
@@ -124,13 +124,13 @@ def _each_once(table: pd.DataFrame) -> pd.DataFrame:
     twice = files.duplicated()
     if not twice.any():
         return table
-    facts = table[["given_label", "group"]].map(fold).assign(file=files)
+    facts = table[["given_label", "group"]].map(spelling_key).assign(file=files)
     if (differs := twice & ~facts.duplicated()).any():
         raise UserError(
             f"Listed more than once, with different labels or patients: {some_of(table['path'][differs])}. "
             "List each image once."
         )
-    console.note(f"Listed more than once, and used once: {some_of(table['path'][twice])}.")
+    note(f"Listed more than once, and used once: {some_of(table['path'][twice])}.")
     return table[~twice].reset_index(drop=True)
 
 
@@ -147,7 +147,7 @@ def _loose_files(source: Source) -> list[str]:
 
 def _groups(source: Source, study: DataSettings, reading: Reading) -> pd.Series | str:
     rows, column = source.rows, reading.group
-    if column and fold(column) == "none":
+    if column and spelling_key(column) == "none":
         return ""
     heading = require_column(rows, column, source.path) if column else find_patient_column(rows)
     pattern = study.group_pattern
@@ -180,7 +180,11 @@ def _check_scale(source: Source, card: ModelCard) -> None:
                 f"tiles {off.iloc[0]:.0f} µm wide, but the model was trained on {trained:.0f} µm. "
                 f"Cut them again with `tfcyto tile --mpp {card.mpp:g} --size {card.tile_size}`"
             )
-    if window and card.window and (others := set(rows[window].map(fold)) - {fold(card.window), ""}):
+    if (
+        window
+        and card.window
+        and (others := set(rows[window].map(spelling_key)) - {spelling_key(card.window), ""})
+    ):
         problem = (
             f"slices in the window {some_of(sorted(others))}, but the model was trained on {card.window}. "
             "Make them again with that window"

@@ -10,7 +10,7 @@ from tfcyto.errors import UserError, did_you_mean, some_of
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder, is_study
 from tfcyto.models.card import ModelCard, read_card
-from tfcyto.tables import fold
+from tfcyto.tables import spelling_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,9 @@ def _pick(folder: StudyFolder, option: str, wanted: str | None, choices: list[st
         raise UserError(f"{folder.path} has several to choose from. Give {option}: {some_of(choices, 30)}.")
     if wanted is None or choices == [""]:
         return choices[0]
-    matches = [name for name in choices if name == wanted] or [n for n in choices if fold(n) == fold(wanted)]
+    matches = [name for name in choices if name == wanted] or [
+        n for n in choices if spelling_key(n) == spelling_key(wanted)
+    ]
     if len(matches) != 1:
         raise UserError(f"{option} '{wanted}' is not in {folder.path}. {did_you_mean(wanted, choices)}")
     return matches[0]

@@ -9,7 +9,6 @@ import pandas as pd
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from tfcyto import console
 from tfcyto.config.schema import ValueRange
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.images import read_picture
@@ -20,7 +19,8 @@ from tfcyto.inference.gradcam import is_empty, overlay
 from tfcyto.inference.inputs import Inputs, Reading, load_inputs
 from tfcyto.inference.predict import in_chunks
 from tfcyto.inference.predictor import Predictor
-from tfcyto.tables import fold, write_safe_csv
+from tfcyto.progress import warn
+from tfcyto.tables import spelling_key, write_safe_csv
 
 INDEX = "gradcam.csv"
 PANEL, CAPTION, GAP, BAR = 160, 50, 12, 24
@@ -37,12 +37,12 @@ def write_overlays(
 ) -> pd.DataFrame:
     """Explain `class_name`, or each image's predicted class. Returns the index, a row for each image."""
     require_new(out)
-    classes = [fold(name) for name in predictor.classes]
-    if class_name is not None and fold(class_name) not in classes:
+    classes = [spelling_key(name) for name in predictor.classes]
+    if class_name is not None and spelling_key(class_name) not in classes:
         raise UserError(
             f"--class '{class_name}' is not a class of the model. {did_you_mean(class_name, predictor.classes)}"
         )
-    wanted = None if class_name is None else classes.index(fold(class_name))
+    wanted = None if class_name is None else classes.index(spelling_key(class_name))
     with ImageCache() as cache:
         inputs = load_inputs(paths, predictor, cache, reading or Reading())
         inputs.table["name"] = _file_names(inputs.table["file"])
@@ -58,7 +58,7 @@ def write_overlays(
         name = "contact_sheet.png" if page == 1 else f"contact_sheet_{page:0{len(str(len(pages)))}}.png"
         _save(_contact_sheet(index[rows], inputs.table["file"][rows], out, predictor.value_range), out / name)
     if empty := int(index["empty"].sum()):
-        console.warn(
+        warn(
             f"{count(empty, 'map')} of {len(index):,} came out empty: at this layer, nothing in the image speaks "
             f"for the class. {INDEX} and the contact sheet mark them."
         )
@@ -97,10 +97,10 @@ def _file_names(files: Iterable[Path]) -> list[str]:
     names = []
     for file in files:
         name = stem = file.stem.encode()[:200].decode(errors="ignore")
-        while fold(name) in taken:
-            last_number[fold(stem)] += 1
-            name = f"{stem}-{last_number[fold(stem)] + 1}"
-        taken.add(fold(name))
+        while spelling_key(name) in taken:
+            last_number[spelling_key(stem)] += 1
+            name = f"{stem}-{last_number[spelling_key(stem)] + 1}"
+        taken.add(spelling_key(name))
         names.append(name)
     return names
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from tfcyto import console
 from tfcyto.analysis.evidence import worst_classes
 from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.rule import Rule
@@ -12,6 +11,7 @@ from tfcyto.errors import count
 from tfcyto.inference.decisions import decide, rows_by_rule
 from tfcyto.inference.inputs import Inputs
 from tfcyto.inference.predictor import Predictor
+from tfcyto.progress import note, warn
 
 
 def judge_patients(
@@ -20,9 +20,7 @@ def judge_patients(
     """A row for each patient, and how they were decided. Only the labels of `scored` images count."""
     judge, classes, rows = predictor.judge, predictor.classes, np.flatnonzero(inputs.table["group"] != "")
     if unknown := len(table) - len(rows):
-        console.note(
-            f"No patient is given for {count(unknown, 'image')}; the table of groups leaves them out."
-        )
+        note(f"No patient is given for {count(unknown, 'image')}; the table of groups leaves them out.")
     ids, first, numbers, sizes = np.unique(inputs.table["group"].to_numpy(str)[rows], True, True, True)
     columns = [f"p_{name}" for name in classes]
     probabilities = table[columns].to_numpy()[rows]
@@ -54,7 +52,7 @@ def _labels(predictor: Predictor, given: pd.Series, numbers: np.ndarray) -> np.n
     classes = predictor.classes
     labels = worst_classes(given, numbers, classes, predictor.positive, predictor.judge.grades)
     if mixed := int((labels[np.unique(numbers[given != ""])] == UNKNOWN).sum()):
-        console.warn(
+        warn(
             f"Not scored by patient, for having images of several classes: {count(mixed, 'patient')}. "
             + ask_for_grades(classes)
         )

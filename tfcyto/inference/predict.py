@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto import console
 from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError, count
 from tfcyto.files import require_new
@@ -16,6 +15,7 @@ from tfcyto.inference.patients import judge_patients
 from tfcyto.inference.predictor import Predictor
 from tfcyto.inference.progress import Progress
 from tfcyto.inference.scores import rows_to_score, score_predictions
+from tfcyto.progress import track, warn
 from tfcyto.tables import write_safe_csv
 
 CHUNK_PIXELS = 512 * 224**2
@@ -58,7 +58,7 @@ def predict_images(
             table[name] = inputs.table[name]
     if seen.any():
         table["in_training"] = seen
-        console.warn(
+        warn(
             f"The model was trained on {count(int(seen.sum()), 'image')} here, or on their patients, and will "
             "look better on those than on new ones. The column in_training marks them."
         )
@@ -88,7 +88,7 @@ def in_chunks(inputs: Inputs, predictor: Predictor) -> Iterator[Inputs]:
     """A few images at a time, so that memory does not grow with their number."""
     largest = max(member.card.preprocessing.image_size for member in predictor.members)
     size = int(np.clip(CHUNK_PIXELS // largest**2, 1, 512))
-    for start in console.track(range(0, len(inputs.routes), size), "Predicting"):
+    for start in track(range(0, len(inputs.routes), size), "Predicting"):
         yield inputs.part(start, start + size)
 
 

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, TypeVar
 import cv2
 import numpy as np
 
-from tfcyto import console
 from tfcyto.config.schema import Preprocessing, ValueRange
 from tfcyto.data.images import is_nearly_blank, pixel_hash, preprocess
 from tfcyto.device import start_keras
@@ -23,7 +22,8 @@ from tfcyto.errors import UserError, some_of
 from tfcyto.inference.judge import Judge
 from tfcyto.inference.members import Choice, Identity, Member, Models, open_models
 from tfcyto.models.card import ModelCard
-from tfcyto.tables import fold
+from tfcyto.progress import warn
+from tfcyto.tables import spelling_key
 
 if TYPE_CHECKING:
     from tfcyto.inference.engine import Engines
@@ -73,7 +73,7 @@ class Predictor:
         same_scores = len(sources) == 1 and ensemble == "mean" and not tta
         self.judge = Judge(sources[0], same_scores, threshold, target_sensitivity, aggregate)
         if self.judge.drops_threshold:
-            console.warn(
+            warn(
                 "The model's own threshold was set for other scores than an ensemble or --tta gives, so an image "
                 "gets the likeliest class. Give --threshold to set one."
             )
@@ -209,8 +209,8 @@ class Predictor:
 
     def _columns(self, member: Member) -> np.ndarray:
         """Where each of our classes is among the member's."""
-        theirs = [fold(name) for name in member.card.classes]
-        return np.array([theirs.index(fold(name)) for name in self.classes])
+        theirs = [spelling_key(name) for name in member.card.classes]
+        return np.array([theirs.index(spelling_key(name)) for name in self.classes])
 
     def _combine(self, votes: np.ndarray) -> np.ndarray:
         if self.ensemble == "mean":
@@ -273,7 +273,7 @@ def load_predictor(
 
 
 def _meaning(card: ModelCard) -> tuple[list[str], str]:
-    return sorted(map(fold, card.classes)), fold(card.positive or "")
+    return sorted(map(spelling_key, card.classes)), spelling_key(card.positive or "")
 
 
 def preprocessor(images: Sequence[np.ndarray]) -> Pixels:

@@ -10,6 +10,7 @@ from tfcyto.analysis.scoring import METRICS
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.inference.inputs import Inputs
 from tfcyto.inference.predictor import Predictor
+from tfcyto.progress import warn
 
 SCORING = ("all", "unseen", "none")
 SHOWN = ("auc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "mcc")
@@ -23,7 +24,7 @@ def rows_to_score(table: pd.DataFrame, seen: np.ndarray, classes: list[str], sco
     scored = (table["label"] != "").to_numpy()
     if not scored.all():
         labels = table["given_label"][~scored].replace("", "no label").value_counts()
-        console.warn(
+        warn(
             f"{count(int((~scored).sum()), 'image')} will not be scored, having a label or folder that is none of "
             f"the classes ({some_of(classes)}): {some_of(f'{name} ({n:,})' for name, n in labels.items())}."
         )

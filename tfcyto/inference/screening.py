@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.rule import Rule
-from tfcyto.console import note, warn
 from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import require_new, safe_name, write_text
@@ -19,16 +18,18 @@ from tfcyto.inference.predictor import Predictor
 from tfcyto.inference.progress import Progress
 from tfcyto.inference.screening_scores import score_slide
 from tfcyto.inference.worklist import SlideRecord, make_worklist
-from tfcyto.ingest.cut_slides import tiling_of
-from tfcyto.ingest.grid import Tiling
-from tfcyto.ingest.id_tables import SlideTable, check_known, read_slide_table
-from tfcyto.ingest.scale import MeasuredSlide, measure_slides, same_scale, too_coarse
-from tfcyto.ingest.scan import scanning
-from tfcyto.ingest.slides import DamagedSlideError, find_slides
+from tfcyto.ingest.id_tables import check_known
+from tfcyto.ingest.tiling.cut_slides import tiling_of
+from tfcyto.ingest.tiling.grid import Tiling
+from tfcyto.ingest.tiling.scale import MeasuredSlide, measure_slides, same_scale, too_coarse
+from tfcyto.ingest.tiling.scan import scanning
+from tfcyto.ingest.tiling.slide_table import SlideTable, read_slide_table
+from tfcyto.ingest.tiling.slides import DamagedSlideError, find_slides
 from tfcyto.models.card import TileSettings
+from tfcyto.progress import note, warn
 from tfcyto.report import screening as pages
 from tfcyto.report.screening_accuracy import Accuracy, slide_accuracy
-from tfcyto.tables import fold
+from tfcyto.tables import spelling_key
 
 MIN_TILES = 50
 GALLERY = 24
@@ -209,8 +210,8 @@ def _scale(predictor: Predictor, mpp: float | None, tile_size: int | None) -> tu
 
 def _suspicious_classes(predictor: Predictor, given: Sequence[str]) -> tuple[str, ...]:
     check_known("--suspicious", given, predictor.classes)
-    wanted = set(map(fold, given or [predictor.positive or ""]))
-    classes = [name for name in predictor.classes if fold(name) in wanted]
+    wanted = set(map(spelling_key, given or [predictor.positive or ""]))
+    classes = [name for name in predictor.classes if spelling_key(name) in wanted]
     if not 0 < len(classes) < len(predictor.classes):
         raise UserError(
             f"Which of {some_of(predictor.classes, 30)} should screening look for? Give --suspicious for "

@@ -13,7 +13,7 @@ from tfcyto.inference.gradcam import is_empty, overlay
 from tfcyto.inference.members import Choice, Identity
 from tfcyto.inference.predictor import Predictor, Route, preprocessor
 from tfcyto.ingest.encoding import encode_jpeg
-from tfcyto.ingest.scan import Scan, Tile
+from tfcyto.ingest.tiling.scan import Scan, Tile
 from tfcyto.report.screening import Suspect
 
 BATCH_PIXELS = 128 * 256 * 256

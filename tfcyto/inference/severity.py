@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto import console
 from tfcyto.analysis.trend import Severity, order_strata, summarise
 from tfcyto.config.schema import DataSettings, Preprocessing
 from tfcyto.data.cache import CachedImages, ImageCache
@@ -20,7 +19,8 @@ from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.members import Identity, open_models
 from tfcyto.inference.predictor import Predictor, Route
-from tfcyto.tables import find_column, fold, require_column, unify_spellings
+from tfcyto.progress import track
+from tfcyto.tables import find_column, require_column, spelling_key, unify_spellings
 
 IMAGES_AT_ONCE = 512
 
@@ -81,10 +81,11 @@ def score_severity(
             answers[curve.name] = _probabilities(curve, routes[curve.name], kept, pixels)
     # The ensemble is made of the two models' answers alone: it never sees a stratum.
     answers |= {
-        name: minmax_ensemble(answers[a], answers[b], fold(positive)) for name, (a, b) in ensembles.items()
+        name: minmax_ensemble(answers[a], answers[b], spelling_key(positive))
+        for name, (a, b) in ensembles.items()
     }
     scores = pd.DataFrame(
-        {name: each[fold(positive)].to_numpy() for name, each in answers.items()}, table.index
+        {name: each[spelling_key(positive)].to_numpy() for name, each in answers.items()}, table.index
     )
     seen = manifest.table[["path"]][trained_on].assign(reason="a model was trained on this patient")
     excluded = pd.concat([manifest.excluded, seen], ignore_index=True)
@@ -141,12 +142,12 @@ def _positive(curves: list[Curve], chosen: str | None) -> str:
         )
     for curve in curves:
         classes = curve.predictor.classes
-        if not chosen and fold(curve.predictor.positive or "") != fold(positive):
+        if not chosen and spelling_key(curve.predictor.positive or "") != spelling_key(positive):
             raise UserError(
                 f"The positive class is '{positive}' for {curves[0].name} and '{curve.predictor.positive}' for "
                 f"{curve.name}. Give --positive, or score them in separate runs."
             )
-        if fold(positive) not in map(fold, classes):
+        if spelling_key(positive) not in map(spelling_key, classes):
             raise UserError(
                 f"--positive: '{positive}' is no class of {curve.name}. {did_you_mean(positive, classes)}"
             )
@@ -155,7 +156,10 @@ def _positive(curves: list[Curve], chosen: str | None) -> str:
 
 def _ensembles(curves: list[Curve], names: Sequence[str]) -> dict[str, tuple[str, str]]:
     """Two curves, or two arms within each study and training set."""
-    firsts, seconds = ([c for c in curves if fold(name) in (fold(c.name), fold(c.arm))] for name in names)
+    firsts, seconds = (
+        [c for c in curves if spelling_key(name) in (spelling_key(c.name), spelling_key(c.arm))]
+        for name in names
+    )
     for name, found in zip(names, (firsts, seconds), strict=True):
         if not found:
             raise UserError(
@@ -166,7 +170,7 @@ def _ensembles(curves: list[Curve], names: Sequence[str]) -> dict[str, tuple[str
     if not pairs:
         raise UserError(f"--minmax needs two different arms or curves, and got {some_of(map(repr, names))}.")
     for a, b in pairs:
-        if set(map(fold, a.predictor.classes)) != set(map(fold, b.predictor.classes)):
+        if set(map(spelling_key, a.predictor.classes)) != set(map(spelling_key, b.predictor.classes)):
             raise UserError(f"--minmax needs the same classes in {a.name} and {b.name}.")
     return {
         f"min-max of {a.arm if a.arm and a.where == b.where else a.name} and {b.name}": (a.name, b.name)
@@ -260,5 +264,7 @@ def _probabilities(
         return curve.predictor.probabilities_by_route(own, lambda form, at: pixels[form][batch[at]])
 
     batches = np.split(rows, range(IMAGES_AT_ONCE, len(rows), IMAGES_AT_ONCE))
-    answers = [answer(batch) for batch in console.track(batches, f"Scoring {curve.name}")]
-    return pd.DataFrame(np.concatenate(answers), columns=[fold(name) for name in curve.predictor.classes])
+    answers = [answer(batch) for batch in track(batches, f"Scoring {curve.name}")]
+    return pd.DataFrame(
+        np.concatenate(answers), columns=[spelling_key(name) for name in curve.predictor.classes]
+    )

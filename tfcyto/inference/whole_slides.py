@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto import console
 from tfcyto.analysis.evidence import worst_classes
 from tfcyto.analysis.study_fits import study_grades
 from tfcyto.data.images import read_image
@@ -19,8 +18,9 @@ from tfcyto.files import atomic
 from tfcyto.folder.study_folder import SLIDE_COLUMNS, WHOLE_SLIDES, StudyFolder
 from tfcyto.inference.members import Identity, StudyModels
 from tfcyto.inference.predictor import Predictor, preprocessor
-from tfcyto.ingest.cut_slides import CutSlide, cut_slide, tiling_of
-from tfcyto.ingest.parallel import in_parallel
+from tfcyto.ingest.tiling.cut_slides import CutSlide, cut_slide, tiling_of
+from tfcyto.parallel import in_parallel
+from tfcyto.progress import note, track, warn
 from tfcyto.tables import find_column, write_csv
 
 BATCH = 128
@@ -54,17 +54,17 @@ def score_whole_slides(folder: StudyFolder) -> None:
 
     if not (waiting := [(slide, files) for slide in slides if (files := dict(unscored(slide)))]):
         return
-    console.note(
+    note(
         f"Scoring every tile of {count(len(waiting), 'held-out slide')}, to set the threshold for screening."
     )
     engines = next(iter(predictors.values())).engines  # one trace for each architecture
     for predictor in predictors.values():
         predictor.engines = engines
-    for slide, files in console.track(waiting, "Scoring slides"):
+    for slide, files in track(waiting, "Scoring slides"):
         try:
             _score(slide.cut, slide.block, files)
         except UserError as error:
-            console.warn(f"The slide {slide.cut.name} is left out of the threshold for screening. {error}")
+            warn(f"The slide {slide.cut.name} is left out of the threshold for screening. {error}")
 
 
 def _score(slide: CutSlide, block: str, files: dict[Predictor, Path]) -> None:
@@ -119,7 +119,7 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
         # If its tiles were split between parts, as with group: none, every model has learnt from the slide.
         yield StudySlide(slide, dataset, patient, min(blocks), diagnosis if len(blocks) == 1 else "")
     if unknown:
-        console.warn(
+        warn(
             f"The slide labels {some_of(map(repr, sorted(unknown)))} are not classes of the study "
             f"({some_of(record.classes, 20)}), so those slides cannot help to set the threshold for screening. "
             "Use the classes' names in the table of slides, then run `tfcyto tile` and this command again."

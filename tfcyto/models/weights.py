@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from tfcyto.config.schema import ModelSettings
-from tfcyto.console import note
 from tfcyto.errors import UserError
 from tfcyto.models.registry import NotDownloadedError, local_weights, model_info
+from tfcyto.progress import note
 
 WEIGHTS_FILE = "model.safetensors"
 PICKLED_WEIGHTS_FILE = "pytorch_model.bin"

@@ -12,10 +12,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tfcyto.data.overlay import colour_bar
 from tfcyto.files import atomic, write_text
-from tfcyto.ingest.grid import Tiling
-from tfcyto.ingest.pictures import paint_tiles, write_overview
-from tfcyto.ingest.qupath import GUESS_KEY
-from tfcyto.ingest.scan import Scan
+from tfcyto.ingest.tiling.grid import Tiling
+from tfcyto.ingest.tiling.pictures import paint_tiles, write_overview
+from tfcyto.ingest.tiling.qupath import GUESS_KEY
+from tfcyto.ingest.tiling.scan import Scan
 from tfcyto.report.page import Gallery, Picture, data_uri, image_uri, write_page
 from tfcyto.report.screening_accuracy import Accuracy
 from tfcyto.report.table import MISSING, cell_text

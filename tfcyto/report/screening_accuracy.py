@@ -9,7 +9,7 @@ from tfcyto.analysis.intervals import estimate_from_table
 from tfcyto.analysis.scoring import METRICS
 from tfcyto.errors import count
 from tfcyto.report.table import Table
-from tfcyto.tables import fold
+from tfcyto.tables import spelling_key
 
 SHOWN_METRICS = ("sensitivity", "specificity", "accuracy", "auc")
 
@@ -30,7 +30,7 @@ def slide_accuracy(worklist: pd.DataFrame, positive: pd.Series, patients: pd.Ser
     predictions = pd.DataFrame(
         {
             "path": slides["slide"],
-            "group": patients[used].map(fold),
+            "group": patients[used].map(spelling_key),
             "label": np.where(positive[used].astype(bool), "yes", "no"),
             "prediction": slides["result"].map({"suspicious": "yes", "negative": "no"}).fillna(""),
             "p_no": 1 - slides["score"],

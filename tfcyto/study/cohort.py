@@ -17,7 +17,7 @@ from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import EXACT_IDS_SETTING, are_running_numbers, match_patients
 from tfcyto.data.value_range import range_note
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, fold, fold_text
+from tfcyto.tables import find_column, spelling_key, text_key
 
 KEPT_TOGETHER = "Each set stays on one side of every split."
 SCALE_COLUMNS = ("mpp", "tile_size", "window")
@@ -73,9 +73,9 @@ def load_manifests(datasets: dict[str, DataSettings]) -> dict[str, Manifest]:
     manifests = {name: load_manifest(settings) for name, settings in datasets.items()}
     (first_name, first), *others = manifests.items()
     for name, other in others:
-        if sorted(map(fold, other.classes)) != sorted(map(fold, first.classes)) or fold(
-            other.positive or ""
-        ) != fold(first.positive or ""):
+        if sorted(map(spelling_key, other.classes)) != sorted(
+            map(spelling_key, first.classes)
+        ) or spelling_key(other.positive or "") != spelling_key(first.positive or ""):
             raise UserError(
                 f"The data sets need the same classes and positive class, but '{first_name}' has "
                 f"{some_of(first.classes)} ({first.positive}) and '{name}' has {some_of(other.classes)} "
@@ -108,7 +108,7 @@ def _check_shared_ids(pair: dict[str, Manifest], settings: list[DataSettings]) -
         return
     ids, other_ids = (each.table["group"].unique() for each in (one, other))
     shared = match_patients(ids, other_ids)
-    respelt = {a: b for a, b in shared.items() if fold_text(a) != fold_text(b)}
+    respelt = {a: b for a, b in shared.items() if text_key(a) != text_key(b)}
     one_table = one.source.resolve() == other.source.resolve()
     doubtful = respelt if one_table or all(map(are_running_numbers, (ids, other_ids))) else shared
     never_trained = all(getattr(each, "test_only", False) for each in settings)
@@ -132,11 +132,11 @@ def load_cohort(
     forms: Sequence[Preprocessing],
     value_range: ValueRange | None = None,
 ) -> Cohort:
-    spelling = {fold(name): name for name in next(iter(manifests.values())).classes}
+    spelling = {spelling_key(name): name for name in next(iter(manifests.values())).classes}
     table = pd.concat(
         [_named(each.table, name) for name, each in manifests.items()], ignore_index=True
     ).fillna("")
-    table["label"] = table["label"].map(lambda label: spelling[fold(label)])
+    table["label"] = table["label"].map(lambda label: spelling[spelling_key(label)])
     excluded = pd.concat(
         [_named(each.excluded, name)[["path", "reason", "value"]] for name, each in manifests.items()]
     )

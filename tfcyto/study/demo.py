@@ -6,6 +6,7 @@ from pathlib import Path
 from tfcyto import console, study
 from tfcyto.files import require_new, write_text
 from tfcyto.ingest.tiling import tile_slides
+from tfcyto.progress import note
 from tfcyto.synthetic.slides import ABNORMAL_CELLS, CELLS_PER_SLIDE, write_cohort, write_slide
 
 PATIENTS = 16
@@ -41,9 +42,9 @@ def run_demo(out: Path) -> None:
     require_new(out)
 
     def step(number: int, what: str, *command: object) -> None:
-        console.note(f"\nStep {number} of 4: {what}")
+        note(f"\nStep {number} of 4: {what}")
         if command:
-            console.note(f"$ tfcyto {shlex.join(map(str, command))}")
+            note(f"$ tfcyto {shlex.join(map(str, command))}")
 
     step(1, f"drawing synthetic slides of {PATIENTS} patients, with annotations, and one more to screen")
     cohort, unseen = write_cohort(out, PATIENTS, seed=0), out / "new-patient.svs"
@@ -85,6 +86,4 @@ def run_demo(out: Path) -> None:
 
     page = screen_slides(load_predictor([results], "plain"), [unseen], screened).page
     console.say(f"\nOpen these in a browser:\n  {results / 'report.html'}\n  {page}")
-    console.note(
-        "Next, for your own images: tfcyto init DATA. For slides: tfcyto tile. For scans: tfcyto slices."
-    )
+    note("Next, for your own images: tfcyto init DATA. For slides: tfcyto tile. For scans: tfcyto slices.")

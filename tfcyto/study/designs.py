@@ -17,7 +17,7 @@ from tfcyto.data.splits import Groups, Split, distinct_partitions, holdout_split
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.folder.record import Design, StudyRecord
 from tfcyto.study.cohort import Cohort
-from tfcyto.tables import column_key, find_column, fold, require_column
+from tfcyto.tables import column_key, find_column, require_column, spelling_key
 
 TEST_SHARE = {"holdout": 0.1, "external": 0.2}
 
@@ -32,9 +32,9 @@ class Partition:
 
 
 def split_column(manifest: Manifest, settings: SplitSettings) -> str | None:
-    if fold(settings.column) == "none":
+    if spelling_key(settings.column) == "none":
         return None
-    if fold(settings.column) == "auto":
+    if spelling_key(settings.column) == "auto":
         return find_column(manifest.table, "split")
     return require_column(manifest.table, settings.column, manifest.source)
 

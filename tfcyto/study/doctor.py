@@ -18,7 +18,7 @@ def check_training() -> str:
     import numpy as np
     from keras import ops
 
-    from tfcyto.training import backend
+    from tfcyto.runtime import backend
 
     image = np.random.default_rng(0).random((1, 8, 8, 4), np.float32)
 

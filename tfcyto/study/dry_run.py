@@ -12,11 +12,12 @@ from tfcyto.config.schema import Arm
 from tfcyto.data import images
 from tfcyto.data.cache import ImageCache, cache_root
 from tfcyto.device import start_keras
-from tfcyto.errors import count, some_of
+from tfcyto.errors import count, duration, some_of
 from tfcyto.files import free_bytes
 from tfcyto.folder.study_folder import RESULT
 from tfcyto.models.registry import NotDownloadedError, describe, parameter_count
 from tfcyto.models.weights import without_downloads
+from tfcyto.progress import note, track
 from tfcyto.study.designs import Partition
 from tfcyto.study.plan import Plan, make_plan
 from tfcyto.study.request import Request
@@ -30,8 +31,8 @@ def dry_run(request: Request, timed: bool = False) -> Plan:
     with without_downloads(), ImageCache() as cache:
         plan = make_plan(request, cache, dry_run=True)
         pending = [task for task in plan.tasks if not (task.folder / RESULT).exists()]
-        for note in plan.record.notes:
-            console.note(note)
+        for text in plan.record.notes:
+            note(text)
         console.show_table(
             ["arm", "settings"], [(name, _summary(arm)) for name, arm in plan.record.arms.items()]
         )
@@ -43,7 +44,7 @@ def dry_run(request: Request, timed: bool = False) -> Plan:
         )
         console.say(f"{count(len(plan.tasks), 'fit')}{ended}.")
         if unknown := [name for name, arm in plan.record.arms.items() if not _is_known(arm)]:
-            console.note(
+            note(
                 f"The network of these arms has not been downloaded yet: {some_of(unknown)}. A dry run downloads "
                 "nothing, so their settings are not checked against it, and the figures below leave them out. "
                 "`tfcyto models OWNER/MODEL` downloads a network."
@@ -126,14 +127,14 @@ class _Sample:
 
 def _show_time(plan: Plan, pending: list[Task]) -> None:
     device = start_keras()
+    from tfcyto.runtime import backend
     from tfcyto.study.worker import Worker
-    from tfcyto.training import backend
     from tfcyto.training.fit import log_probabilities
     from tfcyto.training.step import PREDICTION_BATCH
 
     worker, total = Worker(plan.data, device), 0.0
     sample = [images.read_image(file) for file in plan.cohort.files[:8]]
-    for name, arm in console.track(plan.record.arms.items(), "Timing the arms"):
+    for name, arm in track(plan.record.arms.items(), "Timing the arms"):
         tasks = [task for task in pending if task.key.arm == name]
         if not tasks:
             continue
@@ -165,4 +166,4 @@ def _show_time(plan: Plan, pending: list[Task]) -> None:
         scored = sum(arm.train.epochs * len(task.split.validation) + len(task.split.test) for task in tasks)
         total += started - began + per_step * sum(task.steps for task in tasks) + per_image * scored
     bound = "at most about" if any(task.arm.train.patience for task in pending) else "about"
-    console.say(f"Time: {bound} {console.duration(total)} of training on {device}.")
+    console.say(f"Time: {bound} {duration(total)} of training on {device}.")

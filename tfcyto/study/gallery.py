@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from tfcyto import console
 from tfcyto.data.images import pixel_hash, preprocess, read_image
 from tfcyto.data.overlay import LEAST_MAP_SIDE
 from tfcyto.errors import UserError, count
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.engine import Engines
+from tfcyto.progress import warn
 from tfcyto.report.gallery import choose_examples
 
 
@@ -44,6 +44,6 @@ def write_gallery_maps(folder: StudyFolder) -> None:
             found = engine.gradcam(weights, np.stack(list(images.values())), np.array(classes), None)
             maps |= dict(zip(images, found, strict=True))
     if lost:
-        console.warn(f"The report has no Grad-CAM map for {count(lost, 'image')} that moved or changed.")
+        warn(f"The report has no Grad-CAM map for {count(lost, 'image')} that moved or changed.")
     if maps.keys() != stored.keys() or any(maps[key] is not stored[key] for key in maps):
         folder.write_gallery_maps(maps)

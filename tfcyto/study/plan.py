@@ -20,7 +20,7 @@ from tfcyto.errors import UserError, did_you_mean
 from tfcyto.files import is_clutter, require_new
 from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
 from tfcyto.folder.study_folder import StudyFolder, fit_folder, is_study
-from tfcyto.ingest.cut_slides import tiling_of
+from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.models.weights import fetch_weights
 from tfcyto.study import designs
 from tfcyto.study.begun_cohort import as_stored

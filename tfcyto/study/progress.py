@@ -6,7 +6,9 @@ from collections import Counter
 from rich import progress as bars
 
 from tfcyto import console
+from tfcyto.errors import duration
 from tfcyto.folder.record import FitResult
+from tfcyto.progress import note
 from tfcyto.study.task import Task
 
 LOG_SECONDS = 300
@@ -67,7 +69,7 @@ class StudyProgress:
             how = f"FAILED: {result.error.rstrip('.')}"
         else:
             accuracy = result.validation_accuracy
-            how = console.duration(result.seconds) + (
+            how = duration(result.seconds) + (
                 "" if accuracy is None else f", validation accuracy {accuracy:.3f}"
             )
         left = self._time_left() if self._fits_ended < self._total_fits else ""
@@ -80,7 +82,7 @@ class StudyProgress:
 
     def _log(self, line: str) -> None:
         self._logged_at = time.monotonic()
-        console.note(line)
+        note(line)
 
     def _time_left(self, running: str = "", done: int = 0) -> str:
         if not self._step_seconds:
@@ -90,4 +92,4 @@ class StudyProgress:
             (steps - done * (arm == running)) * self._step_seconds.get(arm, usual)
             for arm, steps in self._steps_left.items()
         )
-        return f". About {console.duration(seconds / self._workers)} left"
+        return f". About {duration(seconds / self._workers)} left"

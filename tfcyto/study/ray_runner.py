@@ -10,9 +10,11 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tfcyto import __version__, console
-from tfcyto.device import backend_name, start_keras, unused_gpu_warning, usable_cores
+from tfcyto import __version__
+from tfcyto.device import backend_name, start_keras, unused_gpu_warning
 from tfcyto.errors import UserError, count
+from tfcyto.parallel import usable_cores
+from tfcyto.progress import note, warn
 from tfcyto.study.private_ray import without_api_server
 from tfcyto.study.task import Outcome, StudyData, Task
 
@@ -103,7 +105,7 @@ class RayRunner:
                         "fits are safe: run the same command again with fewer --workers."
                     ) from None
                 if task:
-                    console.warn(f"{what}: its worker was lost. Another will go on from its checkpoint.")
+                    warn(f"{what}: its worker was lost. Another will go on from its checkpoint.")
                     waiting.appendleft(task)
                 await_start(self._replace(actor))
                 continue
@@ -151,7 +153,7 @@ class RayRunner:
         device, warning = _get(first)
         self.device = f"{count(self.workers, 'Ray worker')}: {device}"
         if warning:
-            console.warn(warning)
+            warn(warning)
 
     def _replace(self, actor: Any) -> Any:
         ray.kill(actor)
@@ -166,7 +168,7 @@ class RayRunner:
     def _next_to_end(self, calls: Any, busy: bool) -> Any:
         while not (ended := ray.wait(list(calls), timeout=WAIT_NOTE_SECONDS)[0]):
             if not busy:
-                console.note("Waiting for Ray to find room for a worker. `ray status` shows what is in use.")
+                note("Waiting for Ray to find room for a worker. `ray status` shows what is in use.")
         return ended[0]
 
 

@@ -18,6 +18,7 @@ from tfcyto.files import free_bytes
 from tfcyto.folder.record import FitResult
 from tfcyto.folder.study_folder import MODEL, StudyFolder, is_study
 from tfcyto.inference.whole_slides import score_whole_slides
+from tfcyto.progress import note, warn
 from tfcyto.study.dry_run import study_bytes
 from tfcyto.study.plan import Plan, make_plan, require_unused
 from tfcyto.study.progress import StudyProgress
@@ -69,26 +70,26 @@ def _introduce(plan: Plan, out: Path) -> None:
     cohort = plan.cohort
     classes = ", ".join(f"{name} {(cohort.table['label'] == name).sum():,}" for name in cohort.classes)
     groups = count(cohort.table["group"].nunique(), "group")
-    console.note(f"{count(len(cohort.table), 'image')} in {groups}: {classes}.")
-    for note in plan.record.notes:
-        console.note(note)
+    note(f"{count(len(cohort.table), 'image')} in {groups}: {classes}.")
+    for text in plan.record.notes:
+        note(text)
     for warning in audit_study(
         out / "audit", cohort.table, cohort.facts, cohort.pixels[THUMBNAIL], cohort.duplicates
     ):
-        console.warn(warning)
+        warn(warning)
 
 
 def _run_fits(store: Store, workers: int | None, ray: str | None) -> None:
     plan, pending = store.plan, store.pending()
     if ended := len(plan.tasks) - len(pending):
-        console.note(f"{ended} of {count(len(plan.tasks), 'fit')} had already ended.")
+        note(f"{ended} of {count(len(plan.tasks), 'fit')} had already ended.")
     if not pending:
         return
     if (needed := study_bytes(plan, pending)) > (free := free_bytes(store.out)):
-        console.warn(f"The study needs about {decimal(needed)}, and its disk has {decimal(free)} free.")
+        warn(f"The study needs about {decimal(needed)}, and its disk has {decimal(free)} free.")
     try:
         with start_runner(plan.data, workers and min(workers, len(pending)), ray) as runner:
-            console.note(f"Training {count(len(pending), 'fit')} on {runner.device}.")
+            note(f"Training {count(len(pending), 'fit')} on {runner.device}.")
             store.record_run(runner.device)
             written_at, repeat = time.monotonic(), pending[0].key.repeat
             with StudyProgress(pending, len(plan.tasks), runner.workers) as progress:
@@ -102,13 +103,13 @@ def _run_fits(store: Store, workers: int | None, ray: str | None) -> None:
     except KeyboardInterrupt:
         with suppress(OSError):
             store.write_tables()
-        console.note("Run the same command again to go on from here.")
+        note("Run the same command again to go on from here.")
         raise
 
 
 def _warn_if_constant(task: Task, probabilities: np.ndarray | None) -> None:
     if probabilities is not None and len(probabilities) > 1 and np.ptp(probabilities, axis=0).max() < 1e-6:
-        console.warn(f"{task.key} gives every image the same answer. Its learning rate may be too high.")
+        warn(f"{task.key} gives every image the same answer. Its learning rate may be too high.")
 
 
 def _conclude(request: Request, store: Store) -> StudyResult:
@@ -124,12 +125,10 @@ def _conclude(request: Request, store: Store) -> StudyResult:
         store.write_tables()
         _report(folder)
     if failed:
-        console.warn(
-            f"{len(failed)} of {count(len(results), 'fit')} failed. {failed[0].key}: {failed[0].error}"
-        )
+        warn(f"{len(failed)} of {count(len(results), 'fit')} failed. {failed[0].key}: {failed[0].error}")
     elif folder.models(request.final) and request.command != "external":
         arm = " --arm ARM" if len(folder.record.arms) > 1 else ""
-        console.note(f"To use it on new images or slides: tfcyto predict --model {out}{arm} INPUT --out PATH")
+        note(f"To use it on new images or slides: tfcyto predict --model {out}{arm} INPUT --out PATH")
     return StudyResult(folder, failed)
 
 
@@ -138,14 +137,14 @@ def _report(folder: StudyFolder) -> None:
     from tfcyto.analysis.summary import print_results, print_verdict
     from tfcyto.report.study import write_report
 
-    console.note("Writing the report.")
+    note("Writing the report.")
     if folder.models():
         start_keras()
         from tfcyto.study.gallery import write_gallery_maps
 
         write_gallery_maps(folder)
     report = write_report(folder.path)
-    console.note("")
+    note("")
     if folder.record.design != "external":
         print_results(folder)
     else:

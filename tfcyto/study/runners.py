@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
-from tfcyto import console
 from tfcyto.device import start_keras, unused_gpu_warning
 from tfcyto.errors import UserError
+from tfcyto.progress import warn
 from tfcyto.study.private_ray import keep_ray_on_this_machine
 from tfcyto.study.task import Outcome, StudyData, Task
 
@@ -27,7 +27,7 @@ class LocalRunner:
         from tfcyto.study.worker import Worker
 
         if warning := unused_gpu_warning(device):
-            console.warn(warning)
+            warn(warning)
         self.device, self.workers, self._worker = str(device), 1, Worker(data, device)
 
     def run(self, tasks: list[Task], on_step: Callable[[Task, int], None]) -> Iterator[tuple[Task, Outcome]]:

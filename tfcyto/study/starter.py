@@ -19,6 +19,7 @@ from tfcyto.data.sources import LABEL_HEADINGS, Source, likely_group_columns, re
 from tfcyto.data.value_range import find_value_range
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import require_new, write_text
+from tfcyto.progress import note, warn
 from tfcyto.tables import TABLE_SUFFIXES, find_column
 
 # An image is grey if its colour channels differ by less than this on average, of 255.
@@ -114,13 +115,11 @@ def write_study_file(data: Path, out: Path = Path("study.yaml"), label: str | No
         split=defaults.split,
     )
     write_text(out, text)
-    for note in source.notes:
-        console.note(note)
+    for text in source.notes:
+        note(text)
     console.say(f"Wrote {out}, for {summary}: {some_of(classes, 12)}.")
     if tables:
-        console.warn(
-            f"The classes are the folders' names. If {some_of(tables)} holds the labels, give that instead."
-        )
+        warn(f"The classes are the folders' names. If {some_of(tables)} holds the labels, give that instead.")
     to_do = [key for key, due in (("data.group", group_to_do), ("data.positive", positive_to_do)) if due]
     first = f"Fill in {' and '.join(to_do)} there, then" if to_do else "Next"
     console.say(f"{first}: tfcyto kfold --config {shlex.quote(str(out))} --dry-run")
@@ -140,7 +139,7 @@ def _group_line(source: Source, fields: Fields | None) -> tuple[str, bool]:
                 rows[patient], source.path, way_on="add `exact_ids: true` under `data` in the study file"
             )
         except UserError as error:
-            console.warn(f"The study will not start yet. {error}")
+            warn(f"The study will not start yet. {error}")
         return f"  group: {_quoted(patient)}  # no patient is both trained and tested on", False
     if fields and fields.are_most:
         return (

@@ -18,8 +18,8 @@ from tfcyto.models.card import ModelCard
 from tfcyto.models.gabor import gabor_filters
 from tfcyto.models.network import Network, build_network
 from tfcyto.models.saved import save_model
+from tfcyto.runtime import backend
 from tfcyto.study.task import CHECKPOINT, Outcome, StudyData, Task
-from tfcyto.training import backend
 from tfcyto.training.fit import Fit, Inputs, OnStep, log_probabilities, outputs
 from tfcyto.training.pipeline import Pipeline
 from tfcyto.training.step import PureModel, StepSettings, Trainer

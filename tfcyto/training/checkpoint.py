@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from tfcyto.files import atomic
-from tfcyto.training import backend
+from tfcyto.runtime import backend
 from tfcyto.training.step import State, Weights
 
 

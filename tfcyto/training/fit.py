@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfcyto.config.schema import TrainSettings
-from tfcyto.training import backend, checkpoint
+from tfcyto.runtime import backend
+from tfcyto.training import checkpoint
 from tfcyto.training.augment import warp_on_host
 from tfcyto.training.epochs import plan_epoch, steps_per_epoch
 from tfcyto.training.pipeline import Pipeline

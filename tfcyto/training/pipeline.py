@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from tfcyto.training import backend
+from tfcyto.runtime import backend
 
 AHEAD = 3
 

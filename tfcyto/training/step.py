@@ -14,7 +14,8 @@ import numpy as np
 from keras import ops
 
 from tfcyto.config.schema import TrainSettings
-from tfcyto.training import backend, optimizers, sam
+from tfcyto.runtime import backend
+from tfcyto.training import optimizers, sam
 from tfcyto.training.augment import warp_on_device
 
 PREDICTION_BATCH = 32

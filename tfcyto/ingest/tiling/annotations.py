@@ -1,0 +1,207 @@
+"""Reading outlines and points drawn in QuPath, ASAP or ImageScope."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import shapely
+from shapely import affinity
+
+from tfcyto.data.images import list_files
+from tfcyto.errors import UserError, count, some_of
+from tfcyto.ingest.tiling.qupath import Origin, origins, read_objects
+from tfcyto.ingest.tiling.slides import may_be_read, name_slides, slides_by_any_name
+from tfcyto.progress import warn
+from tfcyto.tables import spelling_key
+
+ANNOTATION_SUFFIXES = frozenset({".geojson", ".json", ".xml"})
+# By file ending: what it is, and the way to a format that is read.
+UNREAD_ANNOTATIONS = {
+    ".ndpa": ("Hamamatsu's NDPA format", "Import it into QuPath with an NDPA extension, and export GeoJSON."),
+    ".annotations": ("HALO's format", "Export the annotations from HALO as GeoJSON."),
+    ".qpdata": ("QuPath's project format", "In QuPath, choose File > Export objects as GeoJSON."),
+    ".qpproj": ("QuPath's project format", "In QuPath, choose File > Export objects as GeoJSON."),
+}
+MAX_ANNOTATION_BYTES = 512 * 1024**2
+
+_EXPECTED = "Expected GeoJSON exported from QuPath, or XML saved by ASAP or ImageScope."
+_AUTOMATIC_NAME = re.compile(r"(annotation( group)?|layer) \d+|none|description", re.IGNORECASE)
+_IMAGESCOPE_RECTANGLE, _IMAGESCOPE_ELLIPSE, _IMAGESCOPE_ARROW, _IMAGESCOPE_RULER = "1", "2", "3", "4"
+
+
+@dataclass(frozen=True)
+class Annotation:
+    label: str  # empty if it has no class
+    geometry: shapely.Geometry
+    origin: Origin = Origin.PERSON
+
+    @property
+    def is_starred(self) -> bool:
+        """In QuPath, a class such as Ignore* or Region* marks an area without saying what is in it."""
+        return any(part.strip().endswith("*") for part in self.label.split(":"))
+
+
+def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> list[Annotation]:
+    """A file's annotations in level-0 pixels. QuPath counts from the slide's bounds, and the others do not."""
+    if path.suffix.lower() in UNREAD_ANNOTATIONS:
+        raise UserError(_unread(path))
+    if path.stat().st_size > MAX_ANNOTATION_BYTES:
+        raise UserError(
+            f"{path} is larger than the {MAX_ANNOTATION_BYTES >> 20} MB that annotations may be. "
+            "Export them without measurements, or without detections."
+        )
+    try:
+        if path.suffix.lower() == ".xml":
+            return list(_from_xml(ElementTree.parse(path).getroot()))
+        return [
+            replace(each, geometry=affinity.translate(each.geometry, *bounds_origin))
+            if any(bounds_origin)
+            else each
+            for each in _from_geojson(json.loads(path.read_bytes()))
+        ]
+    except KeyError as error:
+        raise UserError(f"{path}: an annotation has no {error}. {_EXPECTED}") from None
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        LookupError,
+        OverflowError,
+        RecursionError,
+        MemoryError,
+        SyntaxError,
+        shapely.errors.ShapelyError,
+    ) as error:
+        raise UserError(f"{path} cannot be read ({error}). {_EXPECTED}") from None
+
+
+def match_annotations(source: Path, slides: Sequence[Path]) -> dict[str, Path]:
+    """Each slide's file, by name: a.geojson or a.svs.geojson for a.svs. One file serves one slide."""
+    if not source.exists():
+        raise UserError(f"{source}: there is no such file or folder.")
+    wanted = [each.name for path, each in name_slides(slides).items() if may_be_read(path)]
+    if source.is_file() and len(wanted) == 1:
+        return {wanted[0]: source}
+    files, names = [source] if source.is_file() else list_files(source), slides_by_any_name(slides)
+    found = defaultdict(list)
+    for file in (each for each in files if each.suffix.lower() in ANNOTATION_SUFFIXES):
+        found[names.get(spelling_key(file.stem), "")].append(file)
+    unmatched = [file.name for file in found.pop("", [])]
+    unread = [file for file in files if file.suffix.lower() in UNREAD_ANNOTATIONS]
+    if unread and not found:
+        raise UserError(_unread(unread[0]))
+    for file in unread:
+        if (name := names.get(spelling_key(file.stem))) and name not in found:
+            warn(_unread(file))
+    if not found:
+        example = next(iter(wanted), "SLIDE")
+        raise UserError(
+            f"No annotations in {source} are named after a slide. Expected names such as "
+            f"{example}.geojson or {example}.xml; found {some_of(unmatched) or 'none'}."
+        )
+    for name, several in found.items():
+        if len(several) > 1:
+            raise UserError(f"{some_of(several)} all annotate the slide {name}. Keep one of them there.")
+    if unmatched:
+        warn(f"{count(len(unmatched), 'annotation file')} of no slide given here: {some_of(unmatched)}.")
+    if bare := [name for name in wanted if name not in found]:
+        warn(f"{count(len(bare), 'slide')} with no annotation file: {some_of(bare)}.")
+    return {name: file for name, (file,) in found.items()}
+
+
+def without(drawn: Sequence[Annotation], areas: Sequence[shapely.Geometry]) -> Iterator[Annotation]:
+    """The annotations less those areas. One drawn inside an area is an island, which that area does not remove."""
+    holes = shapely.STRtree(areas)
+    for each in drawn:
+        near = holes.geometries[holes.query(each.geometry)]
+        near = near[~shapely.contains(near, each.geometry)]
+        yield replace(each, geometry=each.geometry - shapely.union_all(near)) if len(near) else each
+
+
+def _unread(path: Path) -> str:
+    name, way_on = UNREAD_ANNOTATIONS[path.suffix.lower()]
+    return f"{path} holds annotations in {name}, which tfcyto does not read. {way_on}"
+
+
+def _from_geojson(content: Any) -> Iterator[Annotation]:
+    objects = [replace(each, geometry=_sound(each.geometry)) for each in read_objects(content)]
+    found = list(zip(objects, origins(objects), strict=True))
+    # Where people use classes, a name is only a remark.
+    classified = any(each.classification for each, origin in found if origin == Origin.PERSON)
+    with_classes = {origin for each, origin in found if each.classification}
+    for each, origin in found:
+        name = "" if classified or origin in with_classes else _first_name(each.name)
+        yield Annotation(each.classification or name, each.geometry, origin)
+
+
+def _from_xml(root: ElementTree.Element) -> Iterator[Annotation]:
+    if root.tag == "ASAP_Annotations":
+        return _from_asap(root)
+    if root.tag == "Annotations":
+        return (each for layer in root.iterfind("Annotation") for each in _from_imagescope(layer))
+    raise ValueError(f"it starts with <{root.tag}>")
+
+
+def _from_asap(root: ElementTree.Element) -> Iterator[Annotation]:
+    elements = [each for each in root.iterfind("Annotations/Annotation") if each.get("Type") != "Measurement"]
+    groups = [each.get("PartOfGroup", "").strip() for each in elements]
+    groups = ["" if group == "None" else group for group in groups]
+    labels = groups if any(groups) else [_first_name(each.get("Name")) for each in elements]
+    for element, label in zip(elements, labels, strict=True):
+        points = _points(sorted(element.iter("Coordinate"), key=lambda each: int(each.get("Order", 0))))
+        dots = element.get("Type") in ("Dot", "PointSet")
+        yield Annotation(label, _sound(shapely.MultiPoint(points) if dots else _outline(points)))
+
+
+def _from_imagescope(layer: ElementTree.Element) -> Iterator[Annotation]:
+    drawn, cut_out = [], []
+    for region in layer.iterfind("Regions/Region"):
+        kind, points = region.get("Type"), _points(list(region.iter("Vertex")))
+        if kind in (_IMAGESCOPE_ARROW, _IMAGESCOPE_RULER):
+            continue
+        if kind == _IMAGESCOPE_ELLIPSE and len(points) == 2:
+            circle = shapely.Point(points.mean(axis=0)).buffer(1)
+            geometry = affinity.scale(circle, *np.ptp(points, axis=0) / 2)
+        elif kind == _IMAGESCOPE_RECTANGLE and len(points) == 2:
+            geometry = shapely.box(*points.ravel())
+        else:
+            geometry = _outline(points)
+        if region.get("NegativeROA") == "1":
+            cut_out.append(_sound(geometry))
+            continue
+        label = _first_name(
+            layer.get("Name"),
+            region.get("Text"),
+            *(each.get("Value") for each in region.iterfind("Attributes/Attribute")),
+            *(each.get(key) for each in layer.iterfind("Attributes/Attribute") for key in ("Value", "Name")),
+        )
+        drawn.append(Annotation(label, _sound(geometry)))
+    return without(drawn, cut_out)
+
+
+def _first_name(*candidates: object) -> str:
+    names = (str(each).strip() for each in candidates if each is not None)
+    return next((name for name in names if name and not _AUTOMATIC_NAME.fullmatch(name)), "")
+
+
+def _points(elements: list[ElementTree.Element]) -> np.ndarray:
+    # ASAP writes the decimal comma of the computer that it runs on.
+    numbers = [float(each.attrib[axis].replace(",", ".")) for each in elements for axis in "XY"]
+    return np.reshape(numbers, (-1, 2))
+
+
+def _outline(points: np.ndarray) -> shapely.Geometry:
+    return shapely.Polygon(points) if len(points) >= 3 else shapely.MultiPoint(points)
+
+
+def _sound(geometry: shapely.Geometry) -> shapely.Geometry:
+    """A freehand outline often crosses itself, which leaves its area undefined until it is mended."""
+    if not np.isfinite(shapely.get_coordinates(geometry)).all():
+        raise ValueError("a coordinate is not a number")
+    return geometry if geometry.is_valid else shapely.make_valid(geometry, method="structure")

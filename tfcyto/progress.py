@@ -1,0 +1,74 @@
+"""How the library reports on its work. It prints nothing: it sends events to whoever listens."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from tfcyto.errors import TfcytoWarning
+from tfcyto.events import Event, Listener
+
+T = TypeVar("T")
+
+# The `progress` argument of a public function.
+Progress = Listener | bool
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_task_numbers = itertools.count(1)
+
+
+@contextmanager
+def reporting(progress: Progress) -> Iterator[None]:
+    """Send the block's events to a callback, or with True print them. False leaves the present listener."""
+    if progress is True:
+        from tfcyto.console import Printer
+
+        progress = Printer()
+    token = _listener.set(progress or _listener.get())
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def note(text: str) -> None:
+    _send(Event("note", text))
+
+
+def warn(text: str) -> None:
+    """With no listener this is a Python warning, since a row that is left out must never go unsaid."""
+    if _listener.get() is None:
+        warnings.warn(text, TfcytoWarning, stacklevel=2)
+    _send(Event("warning", text))
+
+
+@contextmanager
+def progress_bar(text: str, total: float | None = None) -> Iterator[Callable[..., None]]:
+    """Yields `advance(done, text=..., total=...)`, which says how far a long task has come."""
+    number = next(_task_numbers)
+
+    def advance(done: float, text: str = text, total: float | None = total) -> None:
+        _send(Event("advance", text, done, total, number))
+
+    listener = _listener.get()
+    advance(0)
+    try:
+        yield advance
+    finally:
+        # A generator that was left unfinished may be closed after its listener has been removed.
+        if listener:
+            listener(Event("end", text, task=number))
+
+
+def track(items: Iterable[T], text: str, total: int | None = None) -> Generator[T, None, None]:
+    with progress_bar(text, len(items) if total is None and isinstance(items, Sized) else total) as advance:
+        for done, item in enumerate(items, 1):
+            yield item
+            advance(done)
+
+
+def _send(event: Event) -> None:
+    if listener := _listener.get():
+        listener(event)
