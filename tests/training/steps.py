@@ -12,7 +12,7 @@ import keras  # noqa: E402
 
 from tfcyto.config.schema import ModelSettings, TrainSettings  # noqa: E402
 from tfcyto.models.network import build_network  # noqa: E402
-from tfcyto.training import backend  # noqa: E402
+from tfcyto.runtime import backend  # noqa: E402
 from tfcyto.training.epochs import draw_transforms  # noqa: E402
 from tfcyto.training.step import Batch, PureModel, StepSettings, Trainer  # noqa: E402
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from tests.training.steps import keras, take_steps
-from tfcyto.runtime import backend
-from tfcyto.training import cpu_kernels
+from tfcyto.runtime import backend, cpu_kernels
 from tfcyto.training.step import PureModel
 
 LAYERS = keras.layers
