@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from tfcyto.data.images import read_image
-from tfcyto.ingest.tiling.grid import Tiling
-from tfcyto.ingest.tiling.quality import judge
+from tfcyto.ingest.tiling.quality import assess
+from tfcyto.ingest.tiling.settings import Tiling
 
 ASSUMED_MPP = {"herlev": 0.2, "cric": 0.23}
 BLURS = (0, 1, 2, 3, 5)  # the SD of a Gaussian, in µm
@@ -22,7 +22,7 @@ def is_kept(cell: np.ndarray, blur: float, rng: np.random.Generator) -> bool:
     blurred = cv2.GaussianBlur(cell, (0, 0), blur / Tiling.mpp) if blur else cell
     noisy = np.clip(blurred + rng.normal(0, 2, cell.shape), 0, 255).astype(np.uint8)
     scanned = cv2.imdecode(cv2.imencode(".jpg", noisy, [cv2.IMWRITE_JPEG_QUALITY, 75])[1], cv2.IMREAD_COLOR)
-    return judge(scanned.min(axis=2), STAINED_BELOW, Tiling()).verdict.kept
+    return assess(scanned.min(axis=2), STAINED_BELOW, Tiling()).status.kept
 
 
 def main() -> None:

@@ -82,7 +82,7 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
     from tfcyto.console import say, show_table
     from tfcyto.errors import count, some_of
     from tfcyto.ingest.tiling import preview_slides, tile_slides
-    from tfcyto.ingest.tiling.tile_labels import CONFLICT, LabelRule
+    from tfcyto.ingest.tiling.tile_labels import LabelRule
     from tfcyto.progress import note
 
     if preview:
@@ -97,7 +97,7 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
     labels = tiled.tiles["label"].mask(tiled.tiles["label"] == "", "no label").value_counts()
     by_label = some_of((f"{name} {number:,}" for name, number in labels.items()), 20)
     say(f"{tiled.manifest} lists {count(len(tiled.tiles), 'tile')}" + (f": {by_label}." if by_label else "."))
-    if conflicts := sum(text.startswith(CONFLICT) for text in tiled.tiles["label_note"]):
+    if conflicts := tiled.conflicts:
         note(f"Annotations conflict on {count(conflicts, 'tile')}, left unlabelled. --priority settles them.")
     note(f"See what was kept and dropped in {out / 'overviews'}.")
     if tiled.failed:

@@ -15,8 +15,8 @@ from PIL import Image
 from tests.ingest.builders import phantom, smear, write_dicom, write_dicom_slide, write_leica, write_tiff
 from tfcyto.errors import UserError
 from tfcyto.ingest.tiling import tile_slides
-from tfcyto.ingest.tiling.scale import measure_slides
-from tfcyto.ingest.tiling.slide_reader import open_slide
+from tfcyto.ingest.tiling.measuring import measure_slides
+from tfcyto.ingest.tiling.readers.slide import open_slide
 from tfcyto.ingest.tiling.slides import find_slides, holds_slides
 
 SHARP = smear()

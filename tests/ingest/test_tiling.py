@@ -11,7 +11,7 @@ from PIL import Image
 from tests.ingest.builders import read_csv, spoil_last_tiles, unscan, write_leica, write_tiff
 from tfcyto.errors import UserError
 from tfcyto.ingest.tiling import tile_slides
-from tfcyto.ingest.tiling.grid import Grid
+from tfcyto.ingest.tiling.tile_reader import TileReader
 from tfcyto.synthetic.slides import PlantedCell, write_annotations, write_slide
 
 COLOURS = {"red": (190, 70, 70), "blue": (70, 70, 190)}
@@ -103,8 +103,8 @@ def test_tiles_are_judged_against_the_slides_own_glass(tmp_path, level):
 
 def test_glass_is_not_read_in_full(tmp_path, monkeypatch):
     cells = write_slide(tmp_path / "s.svs", 0, 5, 0, (20_000, 20_000))
-    reads, read = [], Grid.read
-    monkeypatch.setattr(Grid, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    reads, read = [], TileReader.read
+    monkeypatch.setattr(TileReader, "read", lambda *arguments: reads.append(1) or read(*arguments))
     tiles = tile_slides([tmp_path / "s.svs"], tmp_path / "out").tiles
     assert all(len(holding(tiles, cell.x, cell.y)) for cell in cells) and len(reads) <= 4 * len(cells)
 

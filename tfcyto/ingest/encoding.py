@@ -1,5 +1,6 @@
-"""Pixels to the bytes of an image file, quickly and with no metadata."""
+"""Pixels to an image file: at the right size, quickly and with no metadata."""
 
+import cv2
 import imagecodecs
 import numpy as np
 
@@ -15,3 +16,8 @@ def encode_png(pixels: np.ndarray) -> bytes:
 
 def encode_jpeg(pixels: np.ndarray) -> bytes:
     return bytes(imagecodecs.jpeg8_encode(pixels, level=JPEG_QUALITY, subsampling="444"))
+
+
+def resized(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    method = cv2.INTER_AREA if width <= pixels.shape[1] else cv2.INTER_CUBIC
+    return cv2.resize(pixels, (width, height), interpolation=method)

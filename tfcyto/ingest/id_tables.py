@@ -5,12 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.data.patient_ids import (
-    PATIENT_HEADINGS,
-    find_patient_column,
-    is_no_patient,
-    match_patients,
-)
+from tfcyto.data.patient_ids import PATIENT_HEADINGS, find_patient_column, is_no_patient, match_patients
 from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.ingest.identifiers import why_identifying
 from tfcyto.progress import note, warn

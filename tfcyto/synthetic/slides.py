@@ -40,7 +40,7 @@ class PlantedCell:
 
 
 @dataclass(frozen=True)
-class Cohort:
+class SyntheticCohort:
     slides: Path  # a folder, for `tfcyto tile`
     annotations: Path  # a folder, for --annotations
     table: Path  # for --slides
@@ -72,12 +72,12 @@ def draw_cell(rng: np.random.Generator, stain: Stain, abnormal: bool, size: int 
     return np.exp(density).astype(np.float32)
 
 
-def write_cohort(folder: Path, slides: int, seed: int) -> Cohort:
+def write_cohort(folder: Path, slides: int, seed: int) -> SyntheticCohort:
     """A slide for each of `slides` patients, a QuPath file for each, and their table.
 
     Every fourth slide has no abnormal cell; the others have both kinds.
     """
-    cohort = Cohort(folder / "slides", folder / "annotations", folder / "slides.csv", {})
+    cohort = SyntheticCohort(folder / "slides", folder / "annotations", folder / "slides.csv", {})
     rows = []
     for number in range(1, slides + 1):
         name, positive = f"slide-{number:02}", number % 4 != 0

@@ -24,7 +24,7 @@ from tfcyto.ingest.labelling.packets import (
     read_packet,
     write_packet,
 )
-from tfcyto.ingest.output import OwnTables, read_record
+from tfcyto.output_folder import OwnTables, read_record
 from tfcyto.progress import warn
 from tfcyto.tables import find_column, spelling_key
 
@@ -117,13 +117,16 @@ def merge_answers(
     labelled = _write_labelled(
         _relabel(rows, rated, by_rater, (given != "").any(axis=1), class_of), source, out
     )
-    OwnTables(out).write(by_rater.join(rated)[differ].reset_index(), out / "disagreements.csv")
-    OwnTables(out).write(kappas, out / "agreement.csv")
+    own = OwnTables(out)
+    disagreements = own.write(
+        by_rater.join(rated)[differ].reset_index(), "disagreements.csv", for_people=True
+    )
+    own.write(kappas, "agreement.csv", for_people=True)
     disputed = rated.index[rated["label_note"] == DISAGREE]
     if decider and len(unseen := disputed.difference(list(key["ids"].get(decider, {}).values()))):
         _add_packet(key, decider, unseen.to_series(), source, out)
     waiting = _packet(out, decider) if decider and len(disputed) else None
-    return Merged(labelled, rated, kappas, out / "disagreements.csv", waiting)
+    return Merged(labelled, rated, kappas, disagreements, waiting)
 
 
 def _write_labelled(rows: pd.DataFrame, source: Source, out: Path) -> Path:
@@ -135,8 +138,7 @@ def _write_labelled(rows: pd.DataFrame, source: Source, out: Path) -> Path:
     labelled = folder / "labelled.csv"
     if labelled.exists() and labelled.samefile(source.path):
         labelled = folder / f"labelled-{folder_name(out.absolute().name)}.csv"
-    OwnTables(folder).write(rows, labelled)
-    return labelled
+    return OwnTables(folder).write(rows, labelled.name)
 
 
 def _can_write_in(folder: Path) -> bool:

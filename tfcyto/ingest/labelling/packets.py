@@ -17,8 +17,7 @@ from tfcyto.data.images import IMAGE_SUFFIXES, list_files, read_picture
 from tfcyto.data.value_range import find_value_range
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
-from tfcyto.ingest.encoding import encode_jpeg, encode_png
-from tfcyto.ingest.tiling.grid import resized
+from tfcyto.ingest.encoding import encode_jpeg, encode_png, resized
 from tfcyto.progress import track
 from tfcyto.tables import TABLE_SUFFIXES, find_column, read_table, require_column, write_csv
 

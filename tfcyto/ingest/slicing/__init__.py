@@ -13,7 +13,6 @@ import pandas as pd
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import remove_partials, require_new
 from tfcyto.ingest.id_tables import check_kept_names
-from tfcyto.ingest.output import MANIFEST, OwnTables, resumable_folder
 from tfcyto.ingest.slicing.decoders import release_decoders, render_apart
 from tfcyto.ingest.slicing.patients import PatientRule, identify
 from tfcyto.ingest.slicing.pseudonyms import Pseudonyms
@@ -22,6 +21,7 @@ from tfcyto.ingest.slicing.series import Found, find_volumes
 from tfcyto.ingest.slicing.slice_folder import COLUMNS, Scan, SliceFolder
 from tfcyto.ingest.slicing.volumes import Volume
 from tfcyto.ingest.slicing.windowing import Selection, Window
+from tfcyto.output_folder import MANIFEST, OwnTables, resumable_folder
 from tfcyto.parallel import in_parallel
 from tfcyto.progress import note, track, warn
 
@@ -80,7 +80,7 @@ def slice_scans(
 
     with _output_folder(out, {"window": chosen_window.name, **dataclasses.asdict(selection)}) as folder:
         own = OwnTables(out)
-        own.refuse_if_edited(out / MANIFEST)
+        own.refuse_if_edited(MANIFEST)
         scans = folder.place(volumes, patients, pseudonyms.digest)
         series, files = [scan.series for scan in scans], [str(volume.file) for volume in volumes]
         pseudonyms.record(zip(patients, sites, ids, series, files, strict=True))
@@ -97,7 +97,7 @@ def slice_scans(
         if not folder.scans:
             raise UserError("No scan could be converted, for the reasons above.")
         slices = folder.manifest(chosen_window.name)
-        own.write(slices, out / MANIFEST)
+        own.write(slices, MANIFEST)
     return Sliced(out / MANIFEST, slices, key, problems)
 
 
@@ -118,7 +118,7 @@ def _output_folder(out: Path, settings: dict[str, Any]) -> Iterator[SliceFolder]
     """A run that converts nothing leaves nothing, so that the next may use other settings."""
     is_new, is_empty = not out.exists(), False
     try:
-        with resumable_folder(out, RECORD, settings):
+        with resumable_folder(out / RECORD, settings):
             remove_partials(out)
             try:
                 yield SliceFolder(out)

@@ -12,8 +12,8 @@ import pandas as pd
 
 from tfcyto.errors import UserError
 from tfcyto.files import write_text
-from tfcyto.ingest.output import read_record
 from tfcyto.ingest.slicing.volumes import Volume
+from tfcyto.output_folder import read_record
 
 COLUMNS = ("path", "label", "patient", "series", "position", "site", "window")
 SCAN_RECORD = "scan.json"

@@ -16,7 +16,8 @@ from shapely import affinity
 from tfcyto.data.images import list_files
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.ingest.tiling.qupath import Origin, origins, read_objects
-from tfcyto.ingest.tiling.slides import may_be_read, name_slides, slides_by_any_name
+from tfcyto.ingest.tiling.readers.recognising import may_be_read
+from tfcyto.ingest.tiling.slide_names import name_slides, slides_by_any_name
 from tfcyto.progress import warn
 from tfcyto.tables import spelling_key
 

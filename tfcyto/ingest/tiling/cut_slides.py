@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfcyto.ingest.output import read_record
-from tfcyto.ingest.tiling import RECORD, SLIDE_RECORD
+from tfcyto.output_folder import read_record
+
+RECORD = "tiling.json"
+SLIDE_RECORD = "slide.json"
+PREVIEWS = "previews"
+
+Record = dict[str, Any]  # a slide's slide.json
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from tfcyto.ingest.tiling.grid import Tiling
+from tfcyto.ingest.tiling.settings import Tiling
 
 MIN_STAINED_AREA = 12.0  # µm²: less than the smallest nucleus
 MIN_CONTRAST = 20  # grey levels
@@ -14,7 +14,7 @@ CROWDED_COVER = 0.8
 _NEIGHBOURHOOD = np.ones((9, 9), np.uint8)
 
 
-class Verdict(IntEnum):
+class TileStatus(IntEnum):
     EMPTY = 0
     BLURRED = 1
     KEPT = 2
@@ -22,17 +22,21 @@ class Verdict(IntEnum):
 
     @property
     def kept(self) -> bool:
-        return self >= Verdict.KEPT
+        return self >= TileStatus.KEPT
 
 
 @dataclass(frozen=True)
 class Quality:
-    verdict: Verdict
+    status: TileStatus
     cover: float  # the share of the tile that is stained
     sharpness: float
 
+    def columns(self) -> dict[str, float]:
+        crowded = int(self.status == TileStatus.CROWDED)
+        return {"cover": round(self.cover, 4), "sharpness": round(self.sharpness, 3), "crowded": crowded}
 
-def judge(darkest: np.ndarray, stained_below: float, tiling: Tiling) -> Quality:
+
+def assess(darkest: np.ndarray, stained_below: float, tiling: Tiling) -> Quality:
     """`darkest` holds each pixel's darkest channel, which any colour of stain lowers."""
     grey, shrink = _without_noise(darkest, tiling)
     stained = np.count_nonzero(grey < stained_below)
@@ -40,15 +44,15 @@ def judge(darkest: np.ndarray, stained_below: float, tiling: Tiling) -> Quality:
     contrast = int(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _NEIGHBOURHOOD).max())
     tinted_glass = contrast < MIN_CONTRAST and grey.min() > stained_below - MIN_CONTRAST
     if stained * (shrink * tiling.mpp) ** 2 < MIN_STAINED_AREA or tinted_glass:
-        return Quality(Verdict.EMPTY, cover, 0.0)
+        return Quality(TileStatus.EMPTY, cover, 0.0)
     # The steepest step over two pixels, against the largest over nine: 1 for a perfect edge of any depth,
     # and 0.25 for an even slope.
     across, down = cv2.spatialGradient(grey)
     steepest = cv2.magnitude(across.astype(np.float32), down.astype(np.float32)).max() / 4
     sharpness = min(float(steepest) / max(contrast, MIN_CONTRAST), 1.0)
     if sharpness < tiling.min_sharpness:
-        return Quality(Verdict.BLURRED, cover, sharpness)
-    return Quality(Verdict.CROWDED if cover >= CROWDED_COVER else Verdict.KEPT, cover, sharpness)
+        return Quality(TileStatus.BLURRED, cover, sharpness)
+    return Quality(TileStatus.CROWDED if cover >= CROWDED_COVER else TileStatus.KEPT, cover, sharpness)
 
 
 def focus(darkest: np.ndarray, tiling: Tiling) -> float:

@@ -1,93 +1,40 @@
 """How many microns a pixel is: on each slide, and in the tiles that are asked for."""
 
+import importlib
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tfcyto.errors import UserError
-from tfcyto.ingest.tiling.slide_formats import CONVERT
-from tfcyto.ingest.tiling.slide_reader import PLAUSIBLE_MPP, Slide, is_plausible, open_slide
-from tfcyto.ingest.tiling.slides import DamagedSlideError, name_slides
-from tfcyto.progress import warn
 
 DEFAULT_MPP = 0.5
 MPP_AT_1X = 10.0  # by convention 20× is 0.5 µm per pixel, and 40× is 0.25
 SAME_SCALE = 0.02  # scanners of one make differ by about this share
 MAX_ENLARGEMENT = 1.25
+PLAUSIBLE_MPP = (0.05, 20.0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MeasuredSlide:
     path: Path
+    name: str
+    other_names: tuple[str, ...]
     mpp: float  # at level 0
     longest_side: int
+    origin: tuple[int, ...]  # the top left corner of its scanned part
     fingerprint: str
-    name: str
     is_stack: bool  # its colours or focal planes are pages of a TIFF
 
 
-def same_scale(a: float, b: float) -> bool:
-    return abs(a / b - 1) <= SAME_SCALE
+def same_scale(a: float, b: float, tolerance: float = SAME_SCALE) -> bool:
+    return abs(a / b - 1) <= tolerance
 
 
-def measure_slides(
-    paths: Sequence[Path], overrides: Mapping[str, float], fallback: float | None
-) -> tuple[list[MeasuredSlide], dict[str, str]]:
-    """Open every slide before any work starts. Returns those that open, and why the others do not."""
-    if fallback is not None and not is_plausible(fallback):
-        raise UserError(f"--slide-mpp is {fallback:g}. Expected {PLAUSIBLE_MPP[0]} to {PLAUSIBLE_MPP[1]:g}.")
-    measured, damaged, unknown = [], {}, []
-    for path, called in name_slides(paths).items():
-        try:
-            with open_slide(path) as slide:
-                if mpp := overrides.get(called.name) or _own_mpp(slide, fallback):
-                    measured.append(
-                        MeasuredSlide(
-                            path, mpp, max(slide.size), slide.fingerprint, called.name, slide.pages > 1
-                        )
-                    )
-                    _warn_of_unread_planes(slide)
-                else:
-                    x, y = slide.number("mpp-x"), slide.number("mpp-y")
-                    unknown.append(
-                        f"  {path}: " + (f"it says {x:.4g} × {y:.4g}" if x and y else "none given")
-                    )
-        except DamagedSlideError as error:
-            damaged[called.name] = str(error)
-    if unknown:
-        raise UserError(
-            "These slides have no believable size of pixel, in µm:\n" + "\n".join(unknown) + "\n"
-            "Give it with --slide-mpp (about 0.5 for a 20× scan, 0.25 for 40×), "
-            "or for each slide in a `slide_mpp` column of the --slides table."
-        )
-    return measured, damaged
-
-
-def _warn_of_unread_planes(slide: Slide) -> None:
-    if (stored := slide.stored_planes()) > slide.planes:
-        warn(
-            f"{slide.path} has {stored} focal planes, and only one of them can be read in this format, so cells "
-            f"that are sharp only in another are lost. To use them all, convert it. {CONVERT}"
-        )
-
-
-def _own_mpp(slide: Slide, fallback: float | None) -> float | None:
-    across, down = slide.number("mpp-x"), slide.number("mpp-y")
-    if across and is_plausible(across) and same_scale(across, down or across):
-        # One figure for a mixed folder must not overrule the slides that know their own.
-        if fallback and not same_scale(fallback, across):
-            warn(
-                f"{slide.path} says that it has {across:.4g} µm per pixel, so --slide-mpp is not used for it. "
-                "To overrule a slide, add a `slide_mpp` column to the --slides table."
-            )
-        return across
-    power = slide.number("objective-power")
-    if fallback is None and power and not is_plausible(across) and is_plausible(MPP_AT_1X / power):
-        warn(f"{slide.path} gives only its objective, {power:g}×: taking {MPP_AT_1X / power:g} µm per pixel.")
-        return MPP_AT_1X / power
-    return fallback
+def is_plausible(mpp: float | None) -> bool:
+    return mpp is not None and PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
 
 
 def choose_mpp(
@@ -138,3 +85,7 @@ def _deepzoom_mpp(slides: Sequence[MeasuredSlide], level: int) -> float:
             f"Ask for the scale itself, such as --mpp {middle:.4g}."
         )
     return middle
+
+
+def measure_slides(*arguments: Any) -> Any:
+    return importlib.import_module("tfcyto.ingest.tiling.measuring").measure_slides(*arguments)

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,19 +12,17 @@ import shapely
 from tfcyto.errors import UserError, count
 from tfcyto.ingest.id_tables import check_known
 from tfcyto.ingest.tiling.annotations import Annotation, read_annotations
+from tfcyto.ingest.tiling.cut_slides import Record
 from tfcyto.ingest.tiling.qupath import SCREENING_CLASSES, Origin
 from tfcyto.ingest.tiling.scale import MeasuredSlide
-from tfcyto.ingest.tiling.slide_reader import open_slide
 from tfcyto.ingest.tiling.slide_table import SlideTable
 from tfcyto.ingest.tiling.tile_labels import LabelRule, label_tiles, relabel_tiles, rule_behind
 from tfcyto.progress import note, warn
 from tfcyto.tables import spelling_key, unify_spellings
 
-Record = dict[str, Any]  # a slide's slide.json
-
 
 @dataclass(frozen=True)
-class Labelling:
+class LabelPlan:
     """How one slide is to be labelled."""
 
     columns: dict[str, str]
@@ -40,7 +37,7 @@ def plan_labels(
     files: Mapping[str, Path],
     table: SlideTable,
     rule: LabelRule,
-) -> dict[str, Labelling]:
+) -> dict[str, LabelPlan]:
     """Everything is read before the long work, so that a bad file is found at once."""
     plans = {}
     for slide in slides:
@@ -48,7 +45,7 @@ def plan_labels(
         own_rule = rule.over(_earlier_rule(record))
         drawn, ignored = _read(files[slide.name], slide, own_rule) if slide.name in files else (None, [])
         columns = record.get("columns", {}) | table.rows.get(slide.name, {})
-        plans[slide.name] = Labelling(columns, own_rule, drawn, ignored)
+        plans[slide.name] = LabelPlan(columns, own_rule, drawn, ignored)
     labels = pd.Series([each.label for plan in plans.values() for each in plan.drawn or []], dtype=str)
     spelling = dict(zip(labels, unify_spellings(labels), strict=True))
     if files:
@@ -65,7 +62,7 @@ def plan_labels(
     return plans
 
 
-def apply_labels(record: Record, earlier: Record, plan: Labelling) -> None:
+def apply_labels(record: Record, earlier: Record, plan: LabelPlan) -> None:
     """Fill in the record's labels and columns. `earlier` is the slide's last record, if it has one."""
     tiles, slide_label = record["tiles"], plan.columns.get("slide_label", "")
     corners = np.column_stack([tiles["x"], tiles["y"]])
@@ -98,8 +95,7 @@ def _read(
     file: Path, slide: MeasuredSlide, rule: LabelRule
 ) -> tuple[list[Annotation], list[shapely.Geometry]]:
     """The annotations that give labels, and the areas that are marked to be ignored."""
-    with open_slide(slide.path) as opened:
-        found = read_annotations(file, opened.bounds[:2])
+    found = read_annotations(file, slide.origin)
     trusted = {Origin.PERSON, Origin.DETECTOR} if rule.use_detections else {Origin.PERSON}
     if guesses := sum(each.origin == Origin.SCREENING for each in found):
         note(

@@ -6,18 +6,14 @@ from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 
-from tfcyto.data.patient_ids import (
-    match_patients,
-    read_patients,
-)
+from tfcyto.data.patient_ids import match_patients, read_patients
 from tfcyto.errors import UserError, some_of
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, read_id_table
-from tfcyto.ingest.tiling.slide_reader import is_plausible
-from tfcyto.ingest.tiling.slides import may_be_read, name_slides, slides_by_any_name
+from tfcyto.ingest.tiling.readers.recognising import may_be_read
+from tfcyto.ingest.tiling.scale import is_plausible
+from tfcyto.ingest.tiling.slide_names import name_slides, slides_by_any_name
 from tfcyto.progress import note, warn
-from tfcyto.tables import (
-    spelling_key,
-)
+from tfcyto.tables import spelling_key
 
 SLIDE_HEADINGS = ("slide", "slide id", "slide name", "file", "file name", "path")
 

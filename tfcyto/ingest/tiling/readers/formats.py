@@ -1,13 +1,18 @@
-"""Why a slide is not read: it is damaged, or it is sound and must be converted."""
+"""The formats of slides, and why one is not read: it is damaged, or it is sound and must be converted."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from tfcyto.data.images import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 from tfcyto.errors import UserError
+from tfcyto.tables import TABLE_SUFFIXES
 
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf", ".tf2", ".tf8", ".ptif", ".qptiff"})
 PICTURE_SUFFIXES = (IMAGE_SUFFIXES - TIFF_SUFFIXES) | {".gif", ".webp", ".heic"}
+_ANNOTATION_SUFFIXES = (".json", ".geojson", ".xml", ".ndpa", ".qpdata", ".qpproj")
+DOCUMENT_SUFFIXES = frozenset({*TABLE_SUFFIXES, *_ANNOTATION_SUFFIXES, ".xls", ".md", ".pdf", ".docx"})
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 EXPORT = "Export it from the scanner's software as SVS, or as a tiled TIFF with a pyramid."
 CONVERT = "Open it in QuPath and choose File > Export images > OME-TIFF, with a tile size of 256 or 512."
@@ -46,19 +51,31 @@ _LACKING = re.compile(
 )
 
 
-class DamagedSlideError(UserError):
+class BadSlideError(UserError):
     """One slide cannot be read. The others go on."""
 
 
-def not_read(path: Path, what: str, way_on: str = CONVERT) -> DamagedSlideError:
-    return DamagedSlideError(f"{path} {what}, which tfcyto does not read. {way_on}")
+def file_start(path: Path) -> bytes:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(512)
+    return b""
 
 
-def damaged(path: Path, cause: object) -> DamagedSlideError:
-    return DamagedSlideError(f"{path} is damaged ({cause}). Copy it from the scanner again.")
+def is_dicom(path: Path) -> bool:
+    return file_start(path)[128:132] == b"DICM"
 
 
-def explain_failure(path: Path, error: Exception) -> DamagedSlideError:
+def not_read(path: Path, what: str, way_on: str = CONVERT) -> BadSlideError:
+    return BadSlideError(f"{path} {what}, which tfcyto does not read. {way_on}")
+
+
+def damaged(path: Path, cause: object) -> BadSlideError:
+    return BadSlideError(f"{path} is damaged ({cause}). Copy it from the scanner again.")
+
+
+def explain_failure(path: Path, error: Exception) -> BadSlideError:
     """For a file in a format that OpenSlide knows."""
     if "FocalPlanes" in str(error):
         return not_read(path, "is a DICOM slide with several focal planes", CONVERT)
@@ -67,23 +84,21 @@ def explain_failure(path: Path, error: Exception) -> DamagedSlideError:
     return damaged(path, error)
 
 
-def explain_unknown(path: Path) -> DamagedSlideError:
+def explain_unknown(path: Path) -> BadSlideError:
     """For a file that no reader recognises."""
     suffix = path.suffix.lower()
     if suffix in UNREAD_FORMATS:
         name, way_on = UNREAD_FORMATS[suffix]
         return not_read(path, f"is in the {name} format", way_on)
     if suffix in PICTURE_SUFFIXES:
-        return DamagedSlideError(
+        return BadSlideError(
             f"{path} is a photograph or another single picture, and tfcyto does not read that format as a "
             f"slide. A study can use it as one image. To cut it into tiles, convert it. {CONVERT}"
         )
     if suffix in (".zip", ".7z", ".rar", ".tar", ".gz"):
         return not_read(path, "is an archive", "If it holds slides, unpack it.")
     if suffix == ".mrxs" and not path.with_suffix("").is_dir():
-        return DamagedSlideError(
-            f"{path} needs its folder {path.stem}, with the pixels. Copy that beside it."
-        )
+        return BadSlideError(f"{path} needs its folder {path.stem}, with the pixels. Copy that beside it.")
     if suffix in SLIDE_SUFFIXES | TIFF_SUFFIXES:
         return damaged(path, f"it does not begin as a {suffix} file does")
     return not_read(path, "is in an unknown format", f"If it is a slide: {EXPORT}")

@@ -5,15 +5,18 @@ import hashlib
 import itertools
 import math
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
+import openslide
 import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from tfcyto.ingest.tiling.slide_formats import DamagedSlideError, damaged, not_read
-from tfcyto.ingest.tiling.tiff_layout import Layout, page_size
+from tfcyto.ingest.tiling.readers.formats import BadSlideError, damaged, not_read
+from tfcyto.ingest.tiling.readers.tiff_layout import TiffLayout, page_size, resolution_mpp
+from tfcyto.ingest.tiling.scale import is_plausible
 
 CACHE_BYTES = 64 * 1024**2
 MAX_STORED_TILE_BYTES = 256 * 1024**2
@@ -30,7 +33,7 @@ _OPENSLIDE_CODECS = {
 _APERIO_CODECS = {COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.APERIO_JP2000_YCBC}
 
 
-def openslide_suffices(layout: Layout) -> bool:
+def openslide_suffices(layout: TiffLayout) -> bool:
     """OpenSlide takes the first page for the whole image, and cuts 16-bit pixels down to their top byte."""
     page = layout.first
     return (
@@ -43,10 +46,16 @@ def openslide_suffices(layout: Layout) -> bool:
     )
 
 
-class TiffReader:
-    """Several threads may read at once."""
+def scale_properties(mpp: tuple[float, float] | None) -> dict[str, str]:
+    if mpp is None or not is_plausible(mpp[0]):
+        return {}
+    return {openslide.PROPERTY_NAME_MPP_X: str(mpp[0]), openslide.PROPERTY_NAME_MPP_Y: str(mpp[1])}
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+
+class TiffReader:
+    """A `SlideReader`."""
+
+    def __init__(self, path: Path, layout: TiffLayout) -> None:
         self._path, self._layout, self._lock = path, layout, threading.Lock()
         first = layout.first
         self.level_sizes = [page_size(level[0, 0].keyframe) for level in layout.levels]
@@ -58,12 +67,9 @@ class TiffReader:
         self._white = 255 if first.dtype == np.uint8 else self._white_level()
         if self.planes > 1 and not layout.named_planes:
             self._refuse_unrelated_pages()
-
-    def digest(self) -> str:
-        return hashlib.sha256(self._busiest(0).tobytes()).hexdigest()
+        self.properties = self._read_properties()
 
     def read(self, level: int, left: int, top: int, width: int, height: int, plane: int) -> np.ndarray:
-        """RGBA, transparent where the file has nothing. All four numbers are in the level's own pixels."""
         samples, stored = self._samples(level, left, top, width, height, plane)
         first = self._layout.first
         colours = samples[..., self._layout.colours]
@@ -74,6 +80,13 @@ class TiffReader:
         if any(first.extrasamples):
             stored &= samples[..., -1] > 0
         return np.dstack([colours, stored * np.uint8(255)])
+
+    def _read_properties(self) -> dict[str, str]:
+        # Where OpenSlide knows the file, a tile folder may know it by OpenSlide's hash.
+        with suppress(openslide.OpenSlideError), openslide.OpenSlide(self._path) as handle:
+            return dict(handle.properties)
+        hashed = {openslide.PROPERTY_NAME_QUICKHASH1: hashlib.sha256(self._busiest(0).tobytes()).hexdigest()}
+        return hashed | scale_properties(resolution_mpp(self._layout.first))
 
     def _checked_tile_bytes(self, page: tifffile.TiffPage) -> int:
         if page.dtype not in (np.uint8, np.uint16):
@@ -158,7 +171,7 @@ class TiffReader:
 
         for one, following in itertools.pairwise(map(outline, range(self.planes))):
             if one.std() and following.std() and np.corrcoef(one, following)[0, 1] < SAME_SPECIMEN:
-                raise DamagedSlideError(
+                raise BadSlideError(
                     f"{self._path} has {self.planes} pages that show different things, so they are not focal "
                     "planes of one slide. Save each as its own tiled TIFF."
                 )

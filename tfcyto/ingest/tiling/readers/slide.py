@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -12,27 +13,41 @@ import openslide
 import tifffile
 from PIL import Image
 
-from tfcyto.ingest.tiling.slide_formats import DamagedSlideError, damaged, explain_failure, explain_unknown
-from tfcyto.ingest.tiling.tiff_layout import Layout, read_layout, resolution_mpp
-from tfcyto.ingest.tiling.tiff_reader import TiffReader, openslide_suffices
+from tfcyto.ingest.tiling.readers.formats import (
+    TIFF_STARTS,
+    BadSlideError,
+    damaged,
+    explain_failure,
+    explain_unknown,
+)
+from tfcyto.ingest.tiling.readers.tiff_layout import read_layout
+from tfcyto.ingest.tiling.readers.tiff_reader import TiffReader, openslide_suffices, scale_properties
 from tfcyto.parallel import uninterrupted
 
-PLAUSIBLE_MPP = (0.05, 20.0)
-TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PLAIN_TIFF_VENDORS = (None, "generic-tiff", "aperio")
 _PLANE_COUNTS = ("hamamatsu.NoLayers", "zeiss.Information.Image.SizeZ")
 
 
-def is_plausible(mpp: float | None) -> bool:
-    return mpp is not None and PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
+class SlideReader(Protocol):
+    """One file format. Several threads may read at once."""
+
+    level_sizes: list[tuple[int, int]]  # width and height, the largest first
+    downsamples: list[float]
+    planes: int  # focal planes
+    pages: int  # planes times the colours that are stored apart
+    properties: dict[str, str]  # under OpenSlide's names
+
+    def read(self, level: int, left: int, top: int, width: int, height: int, plane: int) -> np.ndarray:
+        """RGBA, transparent where the file has nothing. All four numbers are in the level's own pixels."""
 
 
 class OpenSlideReader:
     planes = pages = 1
 
-    def __init__(self, handle: openslide.OpenSlide) -> None:
-        self._handle = handle
+    def __init__(self, path: Path, files: ExitStack) -> None:
+        self._handle = handle = files.enter_context(openslide.OpenSlide(path))
         self.level_sizes, self.downsamples = list(handle.level_dimensions), list(handle.level_downsamples)
+        self.properties = dict(handle.properties)
 
     def read(self, level: int, left: int, top: int, width: int, height: int, plane: int) -> np.ndarray:
         # OpenSlide blurs a read that starts between the level's pixels.
@@ -46,7 +61,8 @@ class Slide:
     def __init__(self, path: Path, files: ExitStack) -> None:
         self.path = path
         self._idle, self._readers, self._closed = threading.Condition(), 0, False
-        self._reader, self._properties = _open(path, files)
+        self._reader = _reader_for(path, files)
+        self._properties = self._reader.properties
         self.planes, self.downsamples = self._reader.planes, self._reader.downsamples
         self.size, self.pages = self._reader.level_sizes[0], self._reader.pages
         whole = {"x": 0, "y": 0, "width": self.size[0], "height": self.size[1]}
@@ -135,8 +151,7 @@ def open_slide(path: Path) -> Iterator[Slide]:
             files.close()
 
 
-def _open(path: Path, files: ExitStack) -> tuple[OpenSlideReader | TiffReader, dict[str, str]]:
-    """A reader, and the slide's properties under OpenSlide's names."""
+def _reader_for(path: Path, files: ExitStack) -> SlideReader:
     # A .vsi is a TIFF too, but of a small overview.
     if path.is_dir() or path.suffix.lower() == ".vsi":
         raise explain_unknown(path)
@@ -144,33 +159,17 @@ def _open(path: Path, files: ExitStack) -> tuple[OpenSlideReader | TiffReader, d
         with path.open("rb") as file:
             is_tiff = file.read(4) in TIFF_STARTS
     except OSError as error:
-        raise DamagedSlideError(f"{path} cannot be opened: {str(error.strerror).lower()}.") from None
+        raise BadSlideError(f"{path} cannot be opened: {str(error.strerror).lower()}.") from None
     vendor = openslide.OpenSlide.detect_format(path)
     if not is_tiff or vendor not in _PLAIN_TIFF_VENDORS:
-        handle = files.enter_context(openslide.OpenSlide(path))
-        return OpenSlideReader(handle), dict(handle.properties)
+        return OpenSlideReader(path, files)
     try:
         layout = read_layout(files.enter_context(tifffile.TiffFile(path)), path)
         own = None if vendor and openslide_suffices(layout) else TiffReader(path, layout)
-    except DamagedSlideError:
+    except BadSlideError:
         raise
     except Exception as error:  # a broken header fails in tifffile with almost any error
         raise damaged(path, error) from None
-    if own is None:
-        handle = files.enter_context(openslide.OpenSlide(path))
-        return OpenSlideReader(handle), dict(handle.properties) | _scale(layout.mpp)
-    return own, _tiff_properties(path, layout, own)
-
-
-def _tiff_properties(path: Path, layout: Layout, reader: TiffReader) -> dict[str, str]:
-    # Where OpenSlide knows the file, a tile folder may know it by OpenSlide's hash.
-    with suppress(openslide.OpenSlideError), openslide.OpenSlide(path) as handle:
-        return dict(handle.properties) | _scale(layout.mpp)
-    hashed = {openslide.PROPERTY_NAME_QUICKHASH1: reader.digest()}
-    return hashed | _scale(resolution_mpp(layout.first)) | _scale(layout.mpp)
-
-
-def _scale(mpp: tuple[float, float] | None) -> dict[str, str]:
-    if mpp is None or not is_plausible(mpp[0]):
-        return {}
-    return {openslide.PROPERTY_NAME_MPP_X: str(mpp[0]), openslide.PROPERTY_NAME_MPP_Y: str(mpp[1])}
+    reader: SlideReader = own or OpenSlideReader(path, files)
+    reader.properties |= scale_properties(layout.mpp)
+    return reader

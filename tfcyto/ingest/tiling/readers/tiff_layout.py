@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from tfcyto.ingest.tiling.slide_formats import DamagedSlideError, damaged, not_read
+from tfcyto.ingest.tiling.readers.formats import BadSlideError, damaged, not_read
 
 Page = tifffile.TiffPage | tifffile.TiffFrame
 
@@ -26,7 +26,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
-class Layout:
+class TiffLayout:
     levels: list[np.ndarray]  # the largest first; each holds its pages as focal planes × channels
     colours: list[int]  # which of a plane's samples are red, green and blue
     named_planes: bool  # whether the file itself says that its pages are focal planes
@@ -37,7 +37,7 @@ class Layout:
         return self.levels[0][0, 0].keyframe
 
 
-def read_layout(tiff: tifffile.TiffFile, path: Path) -> Layout:
+def read_layout(tiff: tifffile.TiffFile, path: Path) -> TiffLayout:
     images = _ome_images(tiff, path)
     tiled = [each for each in tiff.series if each.keyframe.is_tiled]
     if not tiled:
@@ -58,7 +58,9 @@ def read_layout(tiff: tifffile.TiffFile, path: Path) -> Layout:
     ]
     channels = [] if image is None else image.findall("{*}Pixels/{*}Channel")
     samples = order.shape[1] * main.keyframe.samplesperpixel
-    return Layout(levels, _colours(main.keyframe, samples, channels, path), named_planes, _mpp(image, tiff))
+    return TiffLayout(
+        levels, _colours(main.keyframe, samples, channels, path), named_planes, _mpp(image, tiff)
+    )
 
 
 def page_size(page: tifffile.TiffPage) -> tuple[int, int]:
@@ -104,8 +106,8 @@ def _refuse_several_areas(main: ElementTree.Element, images: list[ElementTree.El
         raise _only_one_image(path, f"{areas + 1} separate scanned areas")
 
 
-def _only_one_image(path: Path, what: str) -> DamagedSlideError:
-    return DamagedSlideError(
+def _only_one_image(path: Path, what: str) -> BadSlideError:
+    return BadSlideError(
         f"{path} holds {what}, and tfcyto reads one image from a file. Save each as its own OME-TIFF, "
         "for example in QuPath with File > Export images."
     )
@@ -151,7 +153,7 @@ def _arrange(main: tifffile.TiffPageSeries, pages: int, path: Path) -> tuple[np.
         order = np.arange(pages).reshape(list(axes.values()))
         return (order.T if list(axes) == ["C", "Z"] else order).reshape(axes.get("Z", 1), -1), True
     if main.keyframe.samplesperpixel == 1 and pages % 3 == 0:
-        raise DamagedSlideError(
+        raise BadSlideError(
             f"{path} has {pages} grey pages, and does not say whether they are colours or focal planes. "
             "Export it as an OME-TIFF, which records that."
         )

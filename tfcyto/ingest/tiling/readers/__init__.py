@@ -1,0 +1,1 @@
+"""Slide files: telling them from other files, opening them, and reading their pixels."""
