@@ -84,7 +84,6 @@ def _merge(
 ) -> None:
     from tfcyto.console import say, show_table
     from tfcyto.ingest.labelling import merge_answers
-    from tfcyto.ingest.labelling.agreement import DISAGREE
     from tfcyto.progress import note
 
     merged_classes: dict[str, list[str]] = {}
@@ -113,7 +112,7 @@ def _merge(
     say(f"Labels: {merged.manifest}\nDisagreements: {merged.disagreements}")
     if merged.for_decider:
         note(f"Next: have the deciding rater fill in {merged.for_decider}, then run this command again.")
-    elif (merged.rated["label_note"] == DISAGREE).any():
+    elif merged.disputed:
         note("Next: add --decider NAME to settle the disagreements. A study leaves them out until then.")
     else:
         note(f"Next: tfcyto kfold --config sam_vgg16.yaml --data {shlex.quote(str(merged.manifest))}")

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -80,11 +81,10 @@ def command(sources: tuple[Path, ...], out: Path, **options: Any) -> None:
     from tfcyto.ingest.slicing.windowing import Selection
     from tfcyto.progress import note
 
-    selection = Selection(*map(options.pop, ("middle", "number", "spread", "min_lung", "crop")))
-    rule = PatientRule(*map(options.pop, ("origin", "folder_depth", "pattern", "class_folders", "exact_ids")))
+    selection = Selection(**{field.name: options.pop(field.name) for field in fields(Selection)})
+    rule = PatientRule(**{field.name: options.pop(field.name) for field in fields(PatientRule)})
     sliced = slice_scans(sources, out, selection=selection, rule=rule, **options)
-    counts = sliced.slices.groupby("label")[["patient", "series", "path"]].nunique()
-    show_table(["label", "patients", "scans", "slices"], counts.rename({"": "no label"}).itertuples())
+    show_table(["label", *sliced.summary], sliced.summary.rename({"": "no label"}).itertuples())
     say(f"{sliced.manifest} lists {count(len(sliced.slices), 'slice')}.")
     note(f"{sliced.key} says who each pseudonym is. Keep it apart from the images.")
     if sliced.problems:

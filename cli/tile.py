@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ import click
 
 PATH = click.Path(path_type=Path)
 POSITIVE = click.FloatRange(0, min_open=True)
-RULE_OPTIONS = ("min_cover", "priority", "unclassified", "from_slide", "use_detections")
 PREVIEW_OPTIONS = ("mpp", "magnification", "deepzoom_level", "slide_mpp", "size", "slides_table", "workers")
 
 
@@ -90,7 +90,7 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
             say(str(picture))
         note("Next: choose a scale, and run the command again with its --mpp and without --preview.")
         return
-    rule = LabelRule(*(options.pop(name) for name in RULE_OPTIONS))
+    rule = LabelRule(**{field.name: options.pop(field.name) for field in fields(LabelRule)})
     tiled = tile_slides(sources, out, rule=rule, **{k: v for k, v in options.items() if v is not None})
     summary = tiled.summary.assign(problem=tiled.summary["problem"].map(lambda text: text and "failed"))
     show_table([*summary.columns[:-1], ""], summary.itertuples(index=False))

@@ -1,5 +1,6 @@
 import pytest
 
+from tfcyto.progress import reporting
 from tfcyto.synthetic.slides import write_slide
 
 
@@ -14,3 +15,10 @@ def two_slides(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slides")
     names = ("A1", "007")
     return folder, {n: write_slide(folder / f"{n}.svs", i, 3, 2, (1024, 768)) for i, n in enumerate(names)}
+
+
+@pytest.fixture
+def printed(capsys):
+    """What the library reports, as a command would print it."""
+    with reporting(True):
+        yield capsys

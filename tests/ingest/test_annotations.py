@@ -131,7 +131,7 @@ def test_other_files_are_refused(tmp_path, name, text):
         read_annotations(tmp_path / name)
 
 
-def test_files_are_matched_to_slides_by_name(tmp_path, capsys):
+def test_files_are_matched_to_slides_by_name(tmp_path, printed):
     slides = [tmp_path / name for name in ("a.1.svs", "b.svs", "c.svs")]
     for name in ("A.1.xml", "b.svs.geojson", "z.json"):
         (tmp_path / name).touch()
@@ -139,7 +139,7 @@ def test_files_are_matched_to_slides_by_name(tmp_path, capsys):
         "a.1": tmp_path / "A.1.xml",
         "b": tmp_path / "b.svs.geojson",
     }
-    assert "z.json" in capsys.readouterr().err
+    assert "z.json" in printed.readouterr().err
     (tmp_path / "b.xml").touch()
     with pytest.raises(UserError, match="all annotate the slide b"):
         match_annotations(tmp_path, slides)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.ingest.builders import phantom, read_csv, write_dicom, write_nifti
-from tfcyto.ingest import slicing
+from tfcyto.ingest.slicing import converting
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def contents(folder):
 
 def test_an_interrupted_run_ends_as_a_whole_one_would(tfcyto, command, tmp_path, monkeypatch):
     tfcyto(*command[:-1], tmp_path / "whole", "--class-folders")
-    render, seen, stop_at = slicing.render_apart, [], ["P1"]
+    render, seen, stop_at = converting.render_apart, [], ["P1"]
 
     def render_or_stop(volume, *rest):
         if volume.name in stop_at:
@@ -29,7 +29,7 @@ def test_an_interrupted_run_ends_as_a_whole_one_would(tfcyto, command, tmp_path,
         seen.append(volume.name)
         return render(volume, *rest)
 
-    monkeypatch.setattr(slicing, "render_apart", render_or_stop)
+    monkeypatch.setattr(converting, "render_apart", render_or_stop)
     tfcyto(*command, "--class-folders", status=130)
     seen.clear()
     stop_at.clear()

@@ -72,12 +72,12 @@ def test_a_rounded_tilt_is_one_scan(tmp_path):
     assert list(map(len, find_volumes([tmp_path]).volumes)) == [6]
 
 
-def test_a_missing_file_is_a_gap_and_a_change_of_spacing_is_not(tmp_path, capsys):
+def test_a_missing_file_is_a_gap_and_a_change_of_spacing_is_not(tmp_path, printed):
     heights = [*range(0, 12), *range(12, 42, 5)]
-    assert scans_of(tmp_path, [heights]) == [heights] and "gap" not in capsys.readouterr().err
+    assert scans_of(tmp_path, [heights]) == [heights] and "gap" not in printed.readouterr().err
     (tmp_path / "0-5").unlink()
     find_volumes([tmp_path])
-    assert "has 1 gap" in capsys.readouterr().err
+    assert "has 1 gap" in printed.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -142,18 +142,18 @@ def test_a_stack_that_is_cut_short_is_damaged(tmp_path, share):
     assert "is damaged" in tile_slides([tmp_path], tmp_path / "out").failed["s"]
 
 
-def test_planes_that_are_out_of_reach_are_reported(tmp_path, capsys):
+def test_planes_that_are_out_of_reach_are_reported(tmp_path, printed):
     path = write_leica(tmp_path / "s.scn", (2000, 2000), {(0, 0): SHARP}, [])
     described = tifffile.tiffcomment(path)
     level = '<dimension sizeX="768" sizeY="512" r="0" ifd="0"/>'
     tifffile.tiffcomment(path, described.replace(level, level + level.replace("ifd", 'z="1" ifd')))
     write_dicom_slide([tmp_path / "d/0.dcm"], SHARP, TotalPixelMatrixFocalPlanes=3)
     measured, problems = measure_slides(find_slides([tmp_path]), {}, None)
-    assert [each.name for each in measured] == ["s"] and "has 2 focal planes" in capsys.readouterr().err
+    assert [each.name for each in measured] == ["s"] and "has 2 focal planes" in printed.readouterr().err
     assert "several focal planes" in problems["d"]
 
 
-def test_every_file_in_a_folder_is_read_or_named(tmp_path, capsys):
+def test_every_file_in_a_folder_is_read_or_named(tmp_path, printed):
     folder = tmp_path / "in"
     write_dicom_slide([folder / "c/IM0", folder / "c/IM1"], SHARP)
     write_dicom(folder / "ct", phantom(1))
@@ -166,7 +166,7 @@ def test_every_file_in_a_folder_is_read_or_named(tmp_path, capsys):
     tiled = tile_slides([folder], tmp_path / "out")
     assert tiled.tiles.slide.value_counts().to_dict() == {"a": 6, "b": 6, "bare": 6, "c": 6}
     assert set(tiled.failed) == {"d.kfb", "d.isyntax", "e", "large"}
-    said = capsys.readouterr().err
+    said = printed.readouterr().err
     assert all(name in said for name in ("a.kfb", "notes.txt", "thumb.jpg", "small.xyz", "ct/IM0"))
     assert "is damaged" not in said and "KFBIO" in said
 
@@ -210,7 +210,7 @@ def test_a_dicom_slide_answers_to_its_other_names_and_is_never_cut_twice(tmp_pat
     assert tiles[["slide", "patient"]].to_numpy().tolist() == [["H/20", "p"]] * 6
 
 
-def test_a_stack_that_was_cut_from_its_first_page_alone_is_pointed_out(tmp_path, capsys):
+def test_a_stack_that_was_cut_from_its_first_page_alone_is_pointed_out(tmp_path, printed):
     tifffile.imwrite(tmp_path / "s.tif", PLANES, photometric="rgb", **TILED, **ome("ZYXS"))
     tile_slides([tmp_path / "s.tif"], tmp_path / "out")
     record = json.loads((file := tmp_path / "out/tiles/s/slide.json").read_text())
@@ -219,7 +219,7 @@ def test_a_stack_that_was_cut_from_its_first_page_alone_is_pointed_out(tmp_path,
     )
     file.write_text(json.dumps({key: value for key, value in record.items() if key != "planes"}))
     tile_slides([tmp_path / "s.tif"], tmp_path / "out")
-    assert "first of its focal planes" in capsys.readouterr().err
+    assert "first of its focal planes" in printed.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -268,8 +268,8 @@ def test_a_folder_of_photographs_is_told_what_they_are(tmp_path):
             tile_slides([source], tmp_path / "out")
 
 
-def test_one_slide_under_two_names_is_pointed_out(tmp_path, capsys):
+def test_one_slide_under_two_names_is_pointed_out(tmp_path, printed):
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):
         tifffile.imwrite(tmp_path / f"{name}.tif", smear(seed=seed), compression="webp", **TILED)
     tile_slides([tmp_path], tmp_path / "out")
-    assert "Warning: a, b look like one slide" in capsys.readouterr().err
+    assert "Warning: a, b look like one slide" in printed.readouterr().err

@@ -97,9 +97,9 @@ def test_a_name_like_a_formula_is_text_in_the_summary_and_itself_in_the_manifest
 
 
 def test_a_failed_look_up_is_no_label_and_a_column_that_may_be_the_patients_is_named(
-    two_slides, tmp_path, capsys
+    two_slides, tmp_path, printed
 ):
     (tmp_path / "t.csv").write_text("slide,Fall,label\nA1,1,#N/A\n007,2,normal\n")
     table = read_slide_table(tmp_path / "t.csv", sorted(two_slides[0].iterdir()))
     assert [table.label(name) for name in ("A1", "007")] == ["", "normal"]
-    assert "'Fall' will not be copied" in capsys.readouterr().err
+    assert "'Fall' will not be copied" in printed.readouterr().err

@@ -35,7 +35,7 @@ def read_id_table(
     identify: Callable[[str], str],
     *,
     keep_anyway: Sequence[str] = (),
-    way_on: str = "Leave it out, and join it through the key file if you need it.",
+    way_on: str,
 ) -> pd.DataFrame:
     """Those of `columns` that the table has, under our names, then `keep`. Indexed by `identify(id)`.
 
@@ -60,10 +60,7 @@ def read_id_table(
     owners = owners.mask(owners.map(is_no_patient), table[id_heading]).map(spelling_key)
     for heading in (require_column(table, name, path) for name in keep):
         if heading not in headings.values() and (reason := why_identifying(table[heading], owners)):
-            raise UserError(
-                f"{path}: the column '{heading}' looks like names, dates or ids, because {reason}. "
-                f"It could identify a patient, so it is not written beside the images. {way_on}"
-            )
+            raise identifying_column(path, heading, reason, way_on)
     headings |= {each: each for each in (require_column(table, name, path) for name in [*keep, *keep_anyway])}
     unused = [each for each in table if each not in (id_heading, *headings.values())]
     if "patient" in columns and not patient and unused:
@@ -86,6 +83,13 @@ def read_id_table(
         listed = (f"{name} (rows {some_of(group.index)})" for name, group in repeated.groupby(""))
         raise UserError(f"{path} has rows that disagree about {some_of(listed)}. Keep one row for each.")
     return rows.set_index("")
+
+
+def identifying_column(path: Path, heading: str, reason: str, way_on: str) -> UserError:
+    return UserError(
+        f"{path}: the column '{heading}' looks like names, dates or ids, because {reason}. "
+        f"It could identify a patient, so it is not written beside the images. {way_on}"
+    )
 
 
 def check_matches(path: Path, listed: pd.Index, found: Sequence[str], noun: str, required: bool) -> None:

@@ -1,12 +1,13 @@
 """One DICOM file: whether it is a CT slice, where its frames lie in the patient, and their pixels."""
 
+import functools
 import math
 import os
 import re
 import tempfile
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,14 +18,14 @@ import numpy as np
 import pydicom
 from pydicom import encaps, pixels, uid
 
-from tfcyto.ingest.slicing.hounsfield import RawSlice
+from tfcyto.ingest.slicing.hounsfield import RawSlice, wrap_of
 from tfcyto.ingest.slicing.volumes import (
     MAX_DEFLATE_RATIO,
     MAX_SLICE_SIDE,
     MAX_SLICES,
     BadScanError,
     Person,
-    wrap_of,
+    Volume,
 )
 
 MIN_AXIAL = 0.8  # the cosine of the steepest tilt that is still axial: gantries reach 30°
@@ -66,6 +67,29 @@ class Frame:
     secondary: bool  # saved by a workstation or a converter, which may have drawn it
 
 
+@dataclass(frozen=True)
+class DicomVolume(Volume):
+    frames: tuple[Frame, ...]
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    @property
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(frame.file for frame in self.frames))
+
+    @property
+    def part(self) -> int:
+        return self.frames[0].index
+
+    def has_intercept(self, index: int) -> bool:
+        return self.frames[index].rescale[1] != 0
+
+    def reader(self) -> Callable[[int], RawSlice]:
+        dataset = functools.lru_cache(1)(_read_dataset)
+        return lambda index: _read_slice(self.frames[index], dataset(self.frames[index].file))
+
+
 def read_frames(file: Path) -> list[Frame]:
     with file.open("rb") as stream:
         start = stream.read(132)
@@ -91,7 +115,7 @@ def read_frames(file: Path) -> list[Frame]:
         return [first, *(_frame(file, header, index) for index in range(1, _count_frames(file, header)))]
 
 
-def read_slice(frame: Frame, dataset: pydicom.Dataset) -> RawSlice:
+def _read_slice(frame: Frame, dataset: pydicom.Dataset) -> RawSlice:
     """A frame of the file that `dataset` was read from, turned the way that `Volume` describes."""
     slope, intercept = frame.rescale
     with _reading(frame.file):
@@ -112,7 +136,7 @@ def read_slice(frame: Frame, dataset: pydicom.Dataset) -> RawSlice:
     return RawSlice(upright, (down, across), wrap)
 
 
-def read_dataset(file: Path) -> pydicom.Dataset:
+def _read_dataset(file: Path) -> pydicom.Dataset:
     with _reading(file):
         dataset = pydicom.dcmread(file, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
@@ -188,10 +212,8 @@ def _decode_12_bit_jpeg(frame: Frame, dataset: pydicom.Dataset) -> np.ndarray:
 
 
 def _frame(file: Path, header: pydicom.Dataset, index: int) -> Frame:
-    per_frame, shared = (
-        header.get("PerFrameFunctionalGroupsSequence"),
-        header.get("SharedFunctionalGroupsSequence"),
-    )
+    per_frame = header.get("PerFrameFunctionalGroupsSequence")
+    shared = header.get("SharedFunctionalGroupsSequence")
     groups = [*([per_frame[index]] if per_frame else []), *(shared or [])]
 
     def value(group: str, name: str) -> Any:

@@ -33,6 +33,13 @@ class RawSlice:
         return np.where(self.values >= self.wrap[0], self.values - self.wrap[1], self.values)
 
 
+def wrap_of(stored: np.ndarray, bits: int, slope: float, intercept: float) -> tuple[float, float] | None:
+    """See `RawSlice.wrap`."""
+    if stored.dtype.kind != "u" or bits <= 8 or slope <= 0:
+        return None
+    return 2 ** (bits - 1) * slope + intercept, 2**bits * slope
+
+
 @dataclass(frozen=True)
 class Correction:
     signed: bool = False
@@ -67,12 +74,10 @@ def find_correction(
     read: Callable[[int], RawSlice], indices: Sequence[int], has_intercept: bool, offset: float | None = None
 ) -> Correction:
     """`offset` is the user's word for a scan whose pixels do not settle the matter."""
-    middle = len(indices) // 2
     # The middle slice is enough for nearly every sound scan.
-    if _is_sound(_sample([read(indices[middle])], signed=False)):
+    if _is_sound(_sample([read(indices[len(indices) // 2])], signed=False)):
         return Correction()
-    parts = sorted({(2 * n + 1) * len(indices) // (2 * SAMPLED_SLICES) for n in range(SAMPLED_SLICES)})
-    slices = [read(indices[part]) for part in parts]
+    slices = [read(index) for index in spread_evenly(indices, SAMPLED_SLICES)]
     values, signed_values = _sample(slices, signed=False), _sample(slices, signed=True)
     if not values.size:
         raise NotHounsfieldError("only padding or missing values")
@@ -88,6 +93,12 @@ def find_correction(
     if offset is not None and np.ptp(values) >= 50:
         return Correction(offset=offset)
     raise NotHounsfieldError(f"values from {values.min():g} to {values.max():g}")
+
+
+def spread_evenly(indices: Sequence[int], most: int) -> list[int]:
+    """The centres of equal parts, so the two ends, which show least, are not taken."""
+    parts = min(most, len(indices))
+    return [indices[(2 * part + 1) * len(indices) // (2 * parts)] for part in range(parts)]
 
 
 def _sample(slices: Sequence[RawSlice], signed: bool) -> np.ndarray:

@@ -16,6 +16,7 @@ import platformdirs
 from tfcyto.data.patient_ids import patient_key, same_patients
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import atomic
+from tfcyto.output_folder import read_record
 from tfcyto.progress import note, warn
 from tfcyto.tables import read_table, text_key
 
@@ -124,12 +125,7 @@ class Pseudonyms:
             self._learned.setdefault(token, self._memory.get(token, pseudonym))
 
     def _read_memory(self) -> dict[str, str]:
-        try:
-            return dict(json.loads(self._memory_file.read_bytes())) if self._memory_file.exists() else {}
-        except (ValueError, TypeError):
-            raise UserError(
-                f"{self._memory_file} is damaged. Delete it, and give --key the key of your earlier runs."
-            ) from None
+        return read_record(self._memory_file, "Delete it, and give --key the key of your earlier runs.")
 
     def _read_key(self) -> pd.DataFrame:
         if not self.key.exists():

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tfcyto.data.patient_ids import PATIENT_HEADINGS, check_patient_ids, match_patients, patient_key
 from tfcyto.errors import UserError, some_of
-from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, read_id_table
+from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, identifying_column, read_id_table
 from tfcyto.ingest.identifiers import FEW_PATIENTS, why_identifying
 from tfcyto.ingest.slicing.patients import PatientRule, people_of
 from tfcyto.ingest.slicing.volumes import Volume
@@ -69,10 +69,7 @@ def labels_from_table(
             reason = reason or _why_no_label_column(table[name])
         if reason:
             way_on = "Name the right column with --label-column." if name == "label" else _KEEP_ANYWAY
-            raise UserError(
-                f"{source.path}: the column '{heading}' looks like names, dates or ids, because {reason}. It could "
-                f"identify a patient, so it is not written beside the images. {way_on}"
-            )
+            raise identifying_column(source.path, heading, reason, way_on)
     by_person = table.to_dict("index")
     return [dict(by_person.get(person, {})) for person in people]
 

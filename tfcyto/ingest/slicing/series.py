@@ -1,22 +1,13 @@
 """Finding the CT volumes under some folders: NIfTI files, and DICOM files sorted into series."""
 
-import functools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfcyto.data.images import list_files
 from tfcyto.errors import UserError, count
-from tfcyto.ingest.slicing.dicom_files import (
-    CAPTURE,
-    Frame,
-    NotUsedError,
-    read_dataset,
-    read_frames,
-    read_slice,
-)
-from tfcyto.ingest.slicing.hounsfield import RawSlice
+from tfcyto.ingest.slicing.dicom_files import CAPTURE, DicomVolume, Frame, NotUsedError, read_frames
 from tfcyto.ingest.slicing.stacks import Stack, sort_into_stacks
 from tfcyto.ingest.slicing.volumes import BadScanError, Volume, is_nifti, open_nifti
 from tfcyto.progress import track, warn
@@ -24,31 +15,8 @@ from tfcyto.progress import track, warn
 FEWEST_SECONDARY_SLICES = 3  # fewer are the pages of a report, and not a scan that a converter has saved
 
 
-@dataclass(frozen=True)
-class DicomVolume(Volume):
-    frames: tuple[Frame, ...]
-
-    def __len__(self) -> int:
-        return len(self.frames)
-
-    @property
-    def files(self) -> list[Path]:
-        return list(dict.fromkeys(frame.file for frame in self.frames))
-
-    @property
-    def part(self) -> int:
-        return self.frames[0].index
-
-    def has_intercept(self, index: int) -> bool:
-        return self.frames[index].rescale[1] != 0
-
-    def reader(self) -> Callable[[int], RawSlice]:
-        dataset = functools.lru_cache(1)(read_dataset)
-        return lambda index: read_slice(self.frames[index], dataset(self.frames[index].file))
-
-
 @dataclass
-class Found:
+class FoundVolumes:
     volumes: list[Volume] = field(default_factory=list)
     passed_over: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))  # by reason
     problems: list[str] = field(default_factory=list)
@@ -56,7 +24,7 @@ class Found:
 
 def find_volumes(
     sources: Sequence[Path], apart_at_depth: int | None = None, leave_out: Path | None = None
-) -> Found:
+) -> FoundVolumes:
     """Folders `apart_at_depth` below a source are patients or classes, and never share a series."""
     source_of: dict[Path, Path] = {}
     ours = leave_out and leave_out.resolve()
@@ -67,7 +35,7 @@ def find_volumes(
         for file in list_files(full) if full.is_dir() else [full]:
             if not (ours and file.is_relative_to(ours)):
                 source_of.setdefault(file, full)
-    found, frames = Found(), []
+    found, frames = FoundVolumes(), []
     for file in track(source_of, "Reading headers"):
         try:
             if is_nifti(file):
@@ -92,7 +60,7 @@ def find_volumes(
     return found
 
 
-def _add(stack: Stack, source_of: dict[Path, Path], found: Found) -> None:
+def _add(stack: Stack, source_of: dict[Path, Path], found: FoundVolumes) -> None:
     def pass_over(reason: str, frames: list[Frame]) -> None:
         if frames:
             found.passed_over[reason] += dict.fromkeys(frame.file for frame in frames)

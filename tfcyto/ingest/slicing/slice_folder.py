@@ -4,24 +4,27 @@ import hashlib
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from tfcyto.errors import UserError
-from tfcyto.files import write_text
+from tfcyto.files import remove_partials, write_text
 from tfcyto.ingest.slicing.volumes import Volume
-from tfcyto.output_folder import read_record
+from tfcyto.output_folder import LOCK, MANIFEST, read_record, resumable_folder
 
 COLUMNS = ("path", "label", "patient", "series", "position", "site", "window")
+RECORD = "slicing.json"
 SCAN_RECORD = "scan.json"
 PROBE_BYTES = 2**16
 
 
 @dataclass
-class Scan:
+class ScanRecord:
     """This is stored beside the images, so nothing in it may identify the patient."""
 
     patient: str
@@ -42,7 +45,7 @@ class SliceFolder:
 
     def place(
         self, volumes: Sequence[Volume], patients: Sequence[str], digest: Callable[[str], str]
-    ) -> list[Scan]:
+    ) -> list[ScanRecord]:
         """For each volume, the scan that an earlier run made of it, or else a new one."""
         earlier = defaultdict(list)
         for _, scan in sorted(self.scans.items()):
@@ -64,13 +67,13 @@ class SliceFolder:
                 )
             series = next(name for n in itertools.count(1) if (name := f"{patient}-{n}") not in taken)
             taken.add(series)
-            placed.append(Scan(patient, series, fingerprint, digest(str(volume.file))))
+            placed.append(ScanRecord(patient, series, fingerprint, digest(str(volume.file))))
         return placed
 
-    def is_finished(self, scan: Scan) -> bool:
+    def is_finished(self, scan: ScanRecord) -> bool:
         return bool(scan.positions) and all((self.path / scan.path(each)).exists() for each in scan.positions)
 
-    def write(self, scan: Scan, pictures: Mapping[int, bytes]) -> None:
+    def write(self, scan: ScanRecord, pictures: Mapping[int, bytes]) -> None:
         folder = self.path / "slices" / scan.series
         folder.mkdir(parents=True, exist_ok=True)
         (folder / SCAN_RECORD).unlink(missing_ok=True)
@@ -79,7 +82,7 @@ class SliceFolder:
         scan.positions = sorted(pictures)
         self.record(scan)
 
-    def record(self, scan: Scan) -> None:
+    def record(self, scan: ScanRecord) -> None:
         write_text(self.path / "slices" / scan.series / SCAN_RECORD, json.dumps(asdict(scan)))
         self.scans[scan.series] = scan
 
@@ -101,9 +104,28 @@ class SliceFolder:
         return slices.reindex(columns=order, fill_value="").fillna("")
 
 
-def _read_scan(file: Path) -> Scan:
+@contextmanager
+def open_slice_folder(out: Path, settings: dict[str, Any]) -> Iterator[SliceFolder]:
+    """A run that converts nothing leaves nothing, so that the next may use other settings."""
+    is_new, is_empty = not out.exists(), False
     try:
-        return replace(Scan(**read_record(file)), series=file.parent.name)
+        with resumable_folder(out / RECORD, settings):
+            remove_partials(out)
+            try:
+                yield SliceFolder(out)
+            finally:
+                if is_empty := not (out / "slices").exists() and not (out / MANIFEST).exists():
+                    (out / RECORD).unlink()
+    finally:
+        if is_new and is_empty:
+            with suppress(OSError):
+                (out / LOCK).unlink(missing_ok=True)
+                out.rmdir()
+
+
+def _read_scan(file: Path) -> ScanRecord:
+    try:
+        return replace(ScanRecord(**read_record(file)), series=file.parent.name)
     except TypeError:
         raise UserError(f"{file} is damaged. Delete its folder, and that scan is converted again.") from None
 

@@ -14,7 +14,7 @@ import nibabel
 import numpy as np
 
 from tfcyto.errors import UserError
-from tfcyto.ingest.slicing.hounsfield import NotHounsfieldError, RawSlice, find_correction
+from tfcyto.ingest.slicing.hounsfield import NotHounsfieldError, RawSlice, find_correction, wrap_of
 
 NIFTI_ENDINGS = (".nii.gz", ".nii")
 MAX_SLICE_SIDE = 4096
@@ -141,13 +141,6 @@ class NiftiVolume(Volume):
         return lambda index: RawSlice(
             upright[:, :, index].T.astype(np.float32) * slope + intercept, (down, across), wrap
         )
-
-
-def wrap_of(stored: np.ndarray, bits: int, slope: float, intercept: float) -> tuple[float, float] | None:
-    """See `RawSlice.wrap`."""
-    if stored.dtype.kind != "u" or bits <= 8 or slope <= 0:
-        return None
-    return 2 ** (bits - 1) * slope + intercept, 2**bits * slope
 
 
 def is_nifti(path: Path) -> bool:

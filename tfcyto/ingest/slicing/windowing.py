@@ -9,6 +9,7 @@ import numpy as np
 
 from tfcyto.errors import UserError, did_you_mean
 from tfcyto.ingest.encoding import encode_png
+from tfcyto.ingest.slicing.hounsfield import spread_evenly
 from tfcyto.ingest.slicing.volumes import BadScanError, Volume
 
 # Centre and width, in Hounsfield units.
@@ -77,11 +78,7 @@ class Selection:
             raise UserError(f"--crop is {self.crop:g}. Expected the share of each side to keep, such as 0.8.")
 
     def among(self, indices: list[int]) -> list[int]:
-        """The centres of equal parts, so the two ends, which show least, are not taken."""
-        parts = 1 if self.middle else self.spread
-        if parts is None or parts >= len(indices):
-            return indices
-        return [indices[(2 * part + 1) * len(indices) // (2 * parts)] for part in range(parts)]
+        return spread_evenly(indices, 1 if self.middle else self.spread or len(indices))
 
 
 def render(
