@@ -16,6 +16,7 @@ from tfcyto.ingest.labelling.packets import (
     IMAGES,
     UNCLASSIFIABLE,
     UNSORTED,
+    folder_key,
     folder_name,
     new_ids,
     write_packet,
@@ -95,7 +96,7 @@ def read_rows_to_label(manifest: Path) -> tuple[Source, pd.DataFrame]:
 
 
 def check_names(option: str, names: Sequence[str], least: int, reserved: Sequence[str]) -> None:
-    keys = [spelling_key(folder_name(name)) for name in [*names, *reserved]]
+    keys = [folder_key(name) for name in [*names, *reserved]]
     if len(names) < least or "" in keys or len(set(keys)) < len(keys):
         others = f", other than {' and '.join(reserved)}" if reserved else ""
         raise UserError(

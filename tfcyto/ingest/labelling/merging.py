@@ -19,7 +19,7 @@ from tfcyto.ingest.labelling.handing_out import (
     packet_folder,
     read_rows_to_label,
 )
-from tfcyto.ingest.labelling.packets import UNCLASSIFIABLE, folder_name, read_packet
+from tfcyto.ingest.labelling.packets import UNCLASSIFIABLE, folder_key, folder_name, read_packet
 from tfcyto.output_folder import OwnTables, read_record
 from tfcyto.progress import warn
 from tfcyto.tables import spelling_key
@@ -56,15 +56,11 @@ def merge_answers(
     key = RatingKey(**stored)
     if decider is not None:
         check_names("--decider", [decider], least=1, reserved=[])
-        decider = next(
-            (r for r in key.ids if spelling_key(folder_name(r)) == spelling_key(folder_name(decider))),
-            decider,
-        )
+        decider = {folder_key(rater): rater for rater in key.ids}.get(folder_key(decider), decider)
     elif later := [rater for rater in key.ids if rater not in key.panel]:
         decider = later[-1]
-    given = _read_answers(
-        key, [*filter(Path.exists, (packet_folder(out, r) for r in key.ids)), *answers], out
-    )
+    packets = [folder for rater in key.ids if (folder := packet_folder(out, rater)).exists()]
+    given = _read_answers(key, [*packets, *answers], out)
     if strangers := sorted(set(given.index) - set(rows["path"])):
         raise UserError(
             f"{source.path} lacks {count(len(strangers), 'image')} handed out in {out}: {some_of(strangers)}. "
@@ -80,9 +76,7 @@ def merge_answers(
     differ = given[key.panel].replace("", np.nan).nunique(axis=1) > 1
     by_rater = given.add_prefix("rater_")
 
-    labelled = _write_labelled(
-        _relabel(rows, rated, by_rater, (given != "").any(axis=1), class_of), source, out
-    )
+    labelled = _write_labelled(_relabel(rows, rated, by_rater, class_of), source, out)
     own = OwnTables(out)
     disagreements = own.write(
         by_rater.join(rated)[differ].reset_index(), "disagreements.csv", for_people=True
@@ -149,16 +143,12 @@ def _class_map(classes: Sequence[str], merged: Mapping[str, Sequence[str]]) -> d
 
 
 def _relabel(
-    rows: pd.DataFrame,
-    rated: pd.DataFrame,
-    by_rater: pd.DataFrame,
-    answered: pd.Series,
-    class_of: dict[str, str],
+    rows: pd.DataFrame, rated: pd.DataFrame, by_rater: pd.DataFrame, class_of: dict[str, str]
 ) -> pd.DataFrame:
     """An image that nobody answered keeps the label that it had, merged like the others."""
     into = {spelling_key(name): merged for name, merged in class_of.items()}
     rows = rows.assign(label=[into.get(spelling_key(label), label) for label in rows["label"]])
-    replaced = rows["path"].isin(answered.index[answered])
+    replaced = rows["path"].isin(by_rater.index[(by_rater != "").any(axis=1)])
     replaced |= rows["path"].isin(rated.index) & (rows["label"] == "")
     for name in rated:
         rows[name] = rows[name].mask(replaced, rows["path"].map(rated[name]))

@@ -19,7 +19,7 @@ from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.ingest.encoding import encode_jpeg, encode_png, resized
 from tfcyto.progress import track
-from tfcyto.tables import TABLE_SUFFIXES, find_column, read_table, require_column, write_csv
+from tfcyto.tables import TABLE_SUFFIXES, find_column, read_table, require_column, spelling_key, write_csv
 
 UNCLASSIFIABLE = "unclassifiable"
 UNSORTED = "to-sort"
@@ -35,6 +35,11 @@ _ID = re.compile(rf"[{_LETTERS}]{{5}}\d{{4,}}")
 def folder_name(text: str) -> str:
     """A class or a rater as a folder that every system allows."""
     return re.sub(r'[<>:"/\\|?*\x00-\x1f]|^[.~]|[. ]$', "_", text)
+
+
+def folder_key(text: str) -> str:
+    """The same for two names that could not have a folder each."""
+    return spelling_key(folder_name(text))
 
 
 def new_ids(number: int) -> list[str]:

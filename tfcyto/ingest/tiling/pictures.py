@@ -20,11 +20,11 @@ SMALL_TILE = 12  # pixels of the thumbnail
 
 
 def paint_tiles(
-    slide: SlidePass, corners: np.ndarray, colours: np.ndarray, opacity: np.ndarray | float
+    run: SlidePass, corners: np.ndarray, colours: np.ndarray, opacity: np.ndarray | float
 ) -> Image.Image:
     """The slide's thumbnail with a tint over each tile. Later tiles lie on top, and none is too small to see."""
-    thumbnail, starts = slide.survey.thumbnail, slide.survey.on_thumbnail(corners)
-    side = slide.reader.extent * slide.survey.thumbnail_scale
+    thumbnail, starts = run.survey.thumbnail, run.survey.on_thumbnail(corners)
+    side = run.reader.extent * run.survey.thumbnail_scale
     gap = int(side >= SMALL_TILE)
     boxes = np.hstack([starts, starts + max(side, 3)]).round().astype(int) + np.array([gap, gap, -gap, -gap])
     tint = np.zeros((*thumbnail.shape[:2], 4), np.uint8)
@@ -36,15 +36,15 @@ def paint_tiles(
     return painted
 
 
-def write_overview(slide: SlidePass, path: Path) -> None:
-    from_top = np.lexsort(slide.corners.T)
-    shown = from_top[slide.statuses[from_top] != TileStatus.EMPTY]
+def write_overview(run: SlidePass, path: Path) -> None:
+    from_top = np.lexsort(run.corners.T)
+    shown = from_top[run.statuses[from_top] != TileStatus.EMPTY]
     palette = np.array([COLOURS.get(each, (0, 0, 0)) for each in TileStatus])
-    small = slide.reader.extent * slide.survey.thumbnail_scale < SMALL_TILE
-    painted = paint_tiles(slide, slide.corners[shown], palette[slide.statuses[shown]], 0.6 if small else 0.3)
+    small = run.reader.extent * run.survey.thumbnail_scale < SMALL_TILE
+    painted = paint_tiles(run, run.corners[shown], palette[run.statuses[shown]], 0.6 if small else 0.3)
     page = Image.new("RGB", (max(painted.width, 760), painted.height + CAPTION_HEIGHT), "white")
     page.paste(painted, (0, CAPTION_HEIGHT))
-    counts, draw = slide.counts(), ImageDraw.Draw(page)
+    counts, draw = run.counts(), ImageDraw.Draw(page)
     legend = [
         (COLOURS[TileStatus.KEPT], f"kept {counts['kept']:,}"),
         (COLOURS[TileStatus.CROWDED], f"of them crowded {counts['crowded']:,}"),
