@@ -1,6 +1,6 @@
 """Tables with a row for each slide or patient, matched to the files by name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -122,3 +122,8 @@ def check_known(option: str, given: Sequence[str], known: Sequence[str]) -> None
         if spelling_key(name) not in map(spelling_key, known):
             hint = did_you_mean(name, known) if known else "There are no labels."
             raise UserError(f"{option}: there is no label '{name}'. {hint}")
+
+
+def check_choice(argument: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UserError(f"{argument} cannot be '{value}'. {did_you_mean(value, choices)}")

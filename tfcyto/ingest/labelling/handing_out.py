@@ -12,6 +12,7 @@ import pandas as pd
 from tfcyto.data.sources import Source, read_source
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import require_new, write_text
+from tfcyto.ingest.id_tables import check_choice
 from tfcyto.ingest.labelling.packets import (
     IMAGES,
     UNCLASSIFIABLE,
@@ -61,6 +62,7 @@ def hand_out(
     seed: int = 0,
 ) -> dict[str, Path]:
     """Write each rater's packet: of the unlabelled images, unless `labelled_too`. Returns their folders."""
+    check_choice("form", form, ("sheet", "csv", "folder"))
     source, rows = read_rows_to_label(manifest)
     out = out or source.root / "labelling"
     classes = [name for name in classes if spelling_key(name) != UNCLASSIFIABLE]

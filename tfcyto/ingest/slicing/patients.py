@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tfcyto.data.patient_ids import is_no_patient, same_patients
 from tfcyto.errors import UserError, some_of
+from tfcyto.ingest.id_tables import check_choice
 from tfcyto.ingest.slicing.volumes import NiftiVolume, Volume
 from tfcyto.progress import note, warn
 from tfcyto.tables import text_key
@@ -30,6 +31,9 @@ class PatientRule:
     pattern: str | None = None  # a regular expression that picks the id out of the tag or name
     class_folders: bool = False
     exact_ids: bool = False  # ids that differ only in zeros or punctuation are different people
+
+    def __post_init__(self) -> None:
+        check_choice("origin", self.origin, ("auto", "tag", "folder", "name"))
 
     @property
     def depth(self) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.errors import UserError, count
-from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_kept_names
+from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_choice, check_kept_names
 from tfcyto.ingest.tiling.annotations import match_annotations
 from tfcyto.ingest.tiling.cut_slides import PREVIEWS, RECORD, Record
 from tfcyto.ingest.tiling.locators import GRID, Locator
@@ -20,7 +20,7 @@ from tfcyto.ingest.tiling.slide_labels import apply_labels, plan_labels
 from tfcyto.ingest.tiling.slide_names import name_slides
 from tfcyto.ingest.tiling.slide_table import read_slide_table
 from tfcyto.ingest.tiling.slides import find_slides
-from tfcyto.ingest.tiling.tile_folder import FIRST_COLUMNS, LAST_COLUMNS, TileFolder
+from tfcyto.ingest.tiling.tile_folder import FIRST_COLUMNS, FORMATS, LAST_COLUMNS, TileFolder
 from tfcyto.ingest.tiling.tile_labels import CONFLICT, LabelRule
 from tfcyto.output_folder import MANIFEST, OwnTables, read_record, resumable_folder
 from tfcyto.progress import note, warn
@@ -67,6 +67,7 @@ def tile_slides(
 
     They keep the labels and columns that this call does not replace, unless it says `relabel`.
     """
+    check_choice("image_format", image_format, FORMATS)
     paths, folder = find_slides(sources), TileFolder(out)
     check_kept_names([*keep, *keep_anyway], [*FIRST_COLUMNS, *SLIDE_COLUMNS, *LAST_COLUMNS])
     table = read_slide_table(slides_table, paths, keep, keep_anyway=keep_anyway, exact_ids=exact_ids)
