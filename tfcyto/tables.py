@@ -15,13 +15,14 @@ import pandas as pd
 from tfcyto.errors import UserError, did_you_mean, some_of
 from tfcyto.files import atomic
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+SURE_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")  # a .txt file may as well be a note
+TABLE_SUFFIXES = (*SURE_TABLE_SUFFIXES, ".txt")
 MAX_TABLE_BYTES = 4 * 1024**3
 MAX_TITLE_ROWS = 30
 MAX_SHEET_ROWS = 2**20  # as in Excel
 MAX_SHEET_CELLS = 100_000_000
 SEPARATORS = ",;\t|"
-# What a spreadsheet shows where a formula or a look-up failed, as `fold` spells it.
+# What a spreadsheet shows where a formula or a look-up failed, as `text_key` spells it.
 SPREADSHEET_ERRORS = frozenset(
     {"#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
     | {"#nv", "#bezug!", "#wert!", "#n/d", "#n/b", "#¡ref!", "#¡valor!", "#valeur!", "#valore!", "#н/д"}
@@ -46,6 +47,11 @@ def spelling_key(text: str) -> str:
 def column_key(name: str) -> str:
     """What two spellings of one heading have in common: 'Patient ID' is 'patient_id'."""
     return re.sub(r"[\s_-]+", "", text_key(name))
+
+
+def words_in(name: str) -> list[str]:
+    """The Latin words of a heading or a file's name: 'ScannerModel_2' has 'scanner' and 'model'."""
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def find_column(table: pd.DataFrame, *names: str) -> str | None:

@@ -4,7 +4,6 @@ The learner is a ridge regression on steps of each measurement. It has a closed 
 every study can afford it before training.
 """
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,7 @@ from tfcyto.audit.appearance import Appearance
 from tfcyto.audit.findings import Probe
 from tfcyto.data.splits import Split, kfold_splits
 from tfcyto.errors import UserError
-from tfcyto.tables import unify_spellings
+from tfcyto.tables import unify_spellings, words_in
 
 FOLDS = 5
 MOST_IMAGES = 20_000
@@ -52,7 +51,7 @@ class Estimate:
 
 def site_words(heading: str) -> list[str]:
     """The words by which a heading says that its column tells where or how the images were made."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
+    words = words_in(heading)
     if "label" in words:
         return []
     return words if words == ["source"] else [word for word in words if word in SITE_WORDS]

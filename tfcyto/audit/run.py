@@ -16,7 +16,13 @@ from tfcyto.data.cache import THUMBNAIL, BadImagesError, ImageCache
 from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
 from tfcyto.data.grouping import groups_from_paths
 from tfcyto.data.labels import MAX_CLASSES
-from tfcyto.data.patient_ids import check_patient_ids, check_spellings, patient_cells, patient_columns
+from tfcyto.data.patient_ids import (
+    EXACT_IDS_OPTION,
+    check_patient_ids,
+    check_spellings,
+    patient_cells,
+    patient_columns,
+)
 from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import find_value_range, range_note
 from tfcyto.errors import UserError, count, some_of
@@ -24,7 +30,6 @@ from tfcyto.tables import find_column, require_column, spelling_key
 
 # Without a patient column the widest of these is taken: a case may have several slides.
 STAND_INS = ("person", "case", "specimen", "sample", "study", "slide", "scan", "series", "group")
-EXACT_IDS_OPTION = "add --exact-ids"
 
 
 @dataclass(frozen=True)

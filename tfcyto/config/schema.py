@@ -1,5 +1,6 @@
 """Every setting of a study file, with its default and its limits. docs/study-file.md explains them."""
 
+import hashlib
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -30,7 +31,6 @@ Metric = Literal[
     "pr_auc",
     "brier",
 ]
-Equalize = Literal["none", "histogram", "clahe"]
 ValueRange = tuple[int, int]  # the values of a 16-bit image that become black and white
 
 OFF = {"", "~", "null", "none", "false", "no", "off"}
@@ -64,7 +64,19 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class DataSettings(Section):
+class ImageSettings(Section):
+    """The settings under `data` that change pixels. Arms may vary them, and all data sets share them.
+
+    A field added here reaches each arm's `Preprocessing`, and with it the cache, resuming and saved models.
+    """
+
+    image_size: int = Field(default=224, ge=16, le=2048)
+    equalize: Annotated[Literal["none", "histogram", "clahe"], AnyCase] = "none"
+
+
+class ManifestSettings(Section):
+    """The settings under `data` that say which images there are, with their classes and patients."""
+
     path: Name = None
     label: str = "label"
     group: Name = None
@@ -75,8 +87,6 @@ class DataSettings(Section):
     grades: Names = []  # the classes, mildest first
     aggregate: str = AUTO
     exclude: Names = []
-    image_size: int = Field(default=224, ge=16, le=2048)
-    equalize: Annotated[Equalize, AnyCase] = "none"
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -102,6 +112,10 @@ class DataSettings(Section):
         if self.group and self.group_pattern:
             raise ValueError("give group or group_pattern, not both")
         return self
+
+
+class DataSettings(ImageSettings, ManifestSettings):
+    """The section `data`."""
 
 
 class DatasetSettings(DataSettings):
@@ -217,11 +231,10 @@ class Settings(Section):
     keep_models: Annotated[Literal["first", "all", "none"], AnyCase] = "first"
 
 
-class Preprocessing(Section):
+class Preprocessing(ImageSettings):
     """All that happens to an image between its file and a network."""
 
-    image_size: int
-    equalize: Equalize = "none"
+    image_size: int  # no default: a saved model must give it
     value_range: ValueRange | None = None  # measured on the data, not set. None: 0 to 65,535
 
     @field_validator("value_range")
@@ -234,6 +247,19 @@ class Preprocessing(Section):
     @model_serializer(mode="wrap")
     def _range_only_if_set(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: value for name, value in serialize(self).items() if value is not None}
+
+    @classmethod
+    def from_settings(cls, data: DataSettings) -> Self:
+        return cls(**data.model_dump(include=set(ImageSettings.model_fields)))
+
+    @property
+    def key(self) -> str:
+        """A name for a cache, such as `224px-clahe`. Fields that it does not spell out end it as a hash."""
+        fields = self.model_dump(mode="json")
+        key = f"{fields.pop('image_size')}px-{fields.pop('equalize')}"
+        if value_range := fields.pop("value_range", None):
+            key += "-{}to{}".format(*value_range)
+        return f"{key}-{hashlib.sha256(repr(fields).encode()).hexdigest()[:12]}" if fields else key
 
     def with_range(self, value_range: ValueRange | None) -> Self:
         return self.model_copy(update={"value_range": value_range})

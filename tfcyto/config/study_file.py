@@ -11,11 +11,11 @@ from typing import Any
 
 from tfcyto.config import yaml_text
 from tfcyto.config.assignments import EMPTY, Assignment, flatten, settings_from
-from tfcyto.config.schema import Arm, Preprocessing, Settings, ValueRange
+from tfcyto.config.schema import Arm, ImageSettings, Preprocessing, Settings, ValueRange
 from tfcyto.errors import UserError, did_you_mean
 
 MAX_ARMS = 500
-ARM_DATA_KEYS = [("data", name) for name in Preprocessing.model_fields if name != "value_range"]
+ARM_DATA_KEYS = [("data", name) for name in ImageSettings.model_fields]
 
 Variant = tuple[str, list[Assignment]]  # its name, and what it changes
 
@@ -52,12 +52,11 @@ class StudyFile:
                 defaults, [*self.base, *(each for _, changes in variants for each in changes)]
             )
             name = ", ".join(name for name, _ in variants) or own.model.name
-            preprocessing = Preprocessing(image_size=own.data.image_size, equalize=own.data.equalize)
             if name in arms:
                 raise UserError(
                     f"{self.origin}: the arm '{name}' comes twice. Give each value in a grid once."
                 )
-            arms[name] = Arm(data=preprocessing, model=own.model, train=own.train)
+            arms[name] = Arm(data=Preprocessing.from_settings(own.data), model=own.model, train=own.train)
         baseline = settings.compare.baseline
         if baseline is not None and baseline not in arms:
             raise UserError(
@@ -213,9 +212,10 @@ def _check_axes(axes: list[list[Variant]], origin: str) -> None:
     for position, axis in enumerate(axes):
         for change in (change for _, changes in axis for change in changes):
             if change.key[0] not in ("model", "train") and change.key not in ARM_DATA_KEYS:
+                *most, last = "model.*", "train.*", *map(".".join, ARM_DATA_KEYS)
                 raise UserError(
                     f"{change.origin}: arms cannot vary {change.name}, as they must share their splits, labels "
-                    "and groups. They can vary model.*, train.*, data.image_size and data.equalize."
+                    f"and groups. They can vary {', '.join(most)} and {last}."
                 )
             if varied_by.setdefault(change.key, position) != position:
                 raise UserError(f"{origin}: {change.name} is varied both by arms and by grid. Keep one.")

@@ -138,8 +138,7 @@ class ImageCache:
         return len(set(file_hashes) - set(held)) * _image_bytes(preprocessing)
 
     def _folder(self, preprocessing: Preprocessing) -> Path:
-        values = "-{}to{}".format(*preprocessing.value_range) if preprocessing.value_range else ""
-        return self.root / f"{preprocessing.image_size}px-{preprocessing.equalize}{values}"
+        return self.root / preprocessing.key
 
     def _lease(self, preprocessing: Preprocessing) -> Path:
         folder = self._folder(preprocessing)

@@ -1,11 +1,11 @@
 """Which level of a tree of folders names the classes, and which names the parts of a split."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from tfcyto.data.class_names import is_usual_class
 from tfcyto.errors import count
-from tfcyto.tables import column_key
+from tfcyto.tables import column_key, words_in
 
 Folder = tuple[str, ...]  # its names, from the data set's folder down
 
@@ -19,15 +19,11 @@ _FILLERS = ("set", "data", "dataset", "images", "imgs", "img", "split", "dir", "
 ROLE_OF = {
     word + filler: role for role, words in _ROLES.items() for word in words for filler in ("", *_FILLERS)
 }
-_USUAL_CLASS = re.compile(
-    r"(non?)?((ab)?normal|benign|malignant|positive|negative|healthy|cancer|tumou?r|covid(19)?|pneumonia)"
-    r"|nilm|[lh]sil|ascus|asch|scc"
-)
 
 
 def role_in(name: str) -> str | None:
     """The part of a split that a name speaks of, such as `training_set`, `seg_test` or `val2017`."""
-    words = [column_key(name), *re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())]
+    words = [column_key(name), *words_in(name)]
     roles = {ROLE_OF[word] for word in words if word in ROLE_OF}
     return roles.pop() if len(roles) == 1 else None
 
@@ -70,16 +66,12 @@ def label_by_folders(
     return {name: [of.get(folder[depth:], "") for folder in folders] for name, of in cells.items()}, notes
 
 
-def _is_usual_class(name: str) -> bool:
-    return _USUAL_CLASS.fullmatch(column_key(name)) is not None
-
-
 def _wrapping_depth(folders: Collection[Folder]) -> int:
     """How many single folders, such as unpacking an archive leaves, lie around the ones that matter."""
     depth = 0
     while len(names := {folder[depth] for folder in folders if len(folder) > depth}) == 1:
         (name,) = names
-        if column_key(name) in ROLE_OF or _is_usual_class(name):
+        if column_key(name) in ROLE_OF or is_usual_class(name):
             return depth
         depth += 1
     return depth if names else 0
@@ -101,7 +93,7 @@ def _split_folders(children: dict[str, set[str]]) -> dict[str, str]:
 def _beside_classes(children: dict[str, set[str]], plain: dict[str, str]) -> dict[str, str]:
     """As in normal, abnormal, test/normal and test/abnormal. Test images in no class folder have no label."""
     classes = {column_key(top) for top in children if top not in plain}
-    are_usual = len(classes) > 1 and all(map(_is_usual_class, classes))
+    are_usual = len(classes) > 1 and all(map(is_usual_class, classes))
     if plain and all(
         set(map(column_key, children[top])) <= classes if children[top] else are_usual for top in plain
     ):
@@ -130,6 +122,6 @@ def _classes_lie_lower(children: dict[str, set[str]]) -> bool:
     return (
         len(children) > 1
         and len(lower) > 1
-        and all(any(map(_is_usual_class, names)) for names in children.values())
-        and not any(map(_is_usual_class, children))
+        and all(any(map(is_usual_class, names)) for names in children.values())
+        and not any(map(is_usual_class, children))
     )

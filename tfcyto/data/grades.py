@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from tfcyto.data.class_names import HEALTHY
 from tfcyto.errors import UserError, did_you_mean, some_of
 from tfcyto.tables import spelling_key
 
-HEALTHY = "none|normal|negative|benign|healthy|control|nilm|negativeforintraepitheliallesion(ormalignancy)?"
 # Each grade is a pattern for its name, without spaces and punctuation.
 SCALES = (
     # The Bethesda system's squamous categories. Its glandular ones have no agreed place among them.

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.TiffImagePlugin import TILEWIDTH, TiffImageFile
 
 from tfcyto.config.schema import Preprocessing, ValueRange
-from tfcyto.data.bit_depth import has_deep_colour, narrowest, read_deep_colour, to_8_bit
+from tfcyto.data.bit_depth import WHITE, has_deep_colour, narrowest, read_deep_colour, to_8_bit
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter
 
@@ -128,6 +128,18 @@ def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     else:
         luminance = cv2.equalizeHist(luminance)
     return cv2.cvtColor(cv2.merge([luminance, *colour]), cv2.COLOR_YCrCb2RGB)
+
+
+def describe_preprocessing(preprocessing: Preprocessing) -> str:
+    """How to do what `preprocess` does, for someone who runs an exported model without tfcyto."""
+    size, (low, high) = preprocessing.image_size, preprocessing.value_range or (0, WHITE)
+    clahe = f"cv2.createCLAHE({CLAHE_CLIP_LIMIT}, {CLAHE_GRID})"
+    equalizer = {"none": None, "histogram": "cv2.equalizeHist", "clahe": clahe}[preprocessing.equalize]
+    return (
+        f"In a 16-bit image, scale {low} to 0 and {high} to 255, clip and round. "
+        f"Resize to {size} × {size} with cv2.INTER_AREA, or cv2.INTER_LINEAR to enlarge."
+        + (f" Then apply {equalizer} to the Y of YCrCb." if equalizer else "")
+    )
 
 
 def pixel_hash(pixels: np.ndarray, value_range: ValueRange | None = None) -> str:

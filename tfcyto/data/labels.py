@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from tfcyto.data.class_names import POSITIVE_NAMES
 from tfcyto.errors import UserError, did_you_mean, some_of
 from tfcyto.tables import spelling_key
 
-POSITIVE_NAMES = ("positive", "abnormal", "malignant", "1")
 MAX_CLASSES = 200
 
 

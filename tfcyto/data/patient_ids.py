@@ -17,6 +17,7 @@ NO_PATIENT = frozenset({"", "-", "?", "n/a", "#n/a", "nan", "null", "unknown"})
 # These mean "no patient" too, but they could be someone's initials or code.
 PROBABLY_NO_PATIENT = SPREADSHEET_ERRORS | {"na", "n.a.", "<na>", "none", "missing", "not available"}
 EXACT_IDS_SETTING = "add --set data.exact_ids=true"
+EXACT_IDS_OPTION = "add --exact-ids"
 
 _WHO = "(patient|subject|participant|person|paciente|paziente|patienten)"
 _ID = "(u?id|ids|no|nr|num|number|code|key|identifier|ref|reference|index|pseudonym|hash|barcode|mrn|#)"
@@ -72,23 +73,25 @@ def patient_key(patient: str) -> str:
     return re.sub(r"(?<!\d)-|-(?!\d)", "", joined) or text
 
 
-def same_patients(ids: Iterable[str]) -> list[list[str]]:
-    """Each set of ids that look like one person's. Ids that differ only in case or spacing count once.
+def patient_keys(text: str) -> tuple[str, str]:
+    """An id's `patient_key`, and the key without its separators. `text` is as `text_key` spells it.
 
-    Beyond `patient_key`, this pairs `123-456` with `123456`, which no key can do while `1-12` is not `11-2`.
+    The second pairs `123-456` with `123456`, which no single key can do while `1-12` is not `11-2`.
     """
-    spellings = {text_key(patient): patient for patient in sorted(set(ids), reverse=True) if patient}
-    keys = {text: patient_key(text) for text in spellings}
-    known = set(keys.values())
-    people = defaultdict(list)
+    key = patient_key(text)
     # Only a key with a separator has an unbroken form: `1.0` is not `10`.
-    unbroken = {
-        key: joined
-        for text, key in keys.items()
-        if "-" in key and (joined := patient_key("".join(_parts(text)))) in known
-    }
-    for text, key in keys.items():
-        people[unbroken.get(key, key)].append(spellings[text])
+    return key, patient_key("".join(_parts(text))) if "-" in key else key
+
+
+def same_patients(ids: Iterable[str]) -> list[list[str]]:
+    """Each set of ids that look like one person's. Ids that differ only in case or spacing count once."""
+    spellings = {text_key(patient): patient for patient in sorted(set(ids), reverse=True) if patient}
+    keys = {text: patient_keys(text) for text in spellings}
+    known = {key for key, _ in keys.values()}
+    joined = {key: unbroken for key, unbroken in keys.values() if unbroken in known}
+    people = defaultdict(list)
+    for text, (key, _) in keys.items():
+        people[joined.get(key, key)].append(spellings[text])
     return sorted(sorted(each) for each in people.values() if len(each) > 1)
 
 

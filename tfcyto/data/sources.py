@@ -14,6 +14,7 @@ from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, li
 from tfcyto.data.patient_ids import patient_columns
 from tfcyto.errors import UserError, some_of
 from tfcyto.tables import (
+    SURE_TABLE_SUFFIXES,
     TABLE_SUFFIXES,
     column_key,
     find_column,
@@ -200,7 +201,7 @@ def _read_folders(root: Path, label: str) -> Source:
     for folder in (wrapper, *wrapper.parents):
         if folder / "manifest.csv" in files:
             return _read_listing(root / folder / "manifest.csv", label)
-    depths = [len(file.parts) - 1 for file in files if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}]
+    depths = [len(file.parts) - 1 for file in files if file.suffix.lower() in SURE_TABLE_SUFFIXES]
     columns, notes = label_by_folders([image.parent.parts for image in images], min(depths, default=None))
     rows = pd.DataFrame(
         {"path": [image.as_posix() for image in images], **columns}, index=range(1, len(images) + 1)
