@@ -1,3 +1,5 @@
+"""`tfcyto cache`."""
+
 import click
 
 
@@ -16,21 +18,20 @@ def command(prune: bool, days: float, clear: bool) -> None:
 
     It holds copies only, which are made again when needed. TFCYTO_CACHE moves it.
     """
-    from rich.filesize import decimal
-
     from tfcyto import console
     from tfcyto.data.cache import cache_root
     from tfcyto.data.cache_upkeep import cache_entries, prune_cache
+    from tfcyto.errors import file_size
 
     if prune or clear:
-        console.say(f"Freed {decimal(prune_cache(0 if clear else days))}.")
+        console.say(f"Freed {file_size(prune_cache(0 if clear else days))}.")
     entries = cache_entries()
-    console.say(f"{cache_root()} holds {decimal(sum(entry.size for entry in entries))}.")
+    console.say(f"{cache_root()} holds {file_size(sum(entry.size for entry in entries))}.")
     rows = [
         (
             each.name,
             f"{each.images:,}",
-            decimal(each.size),
+            file_size(each.size),
             "in use" if each.in_use else f"{each.idle_days:.0f} days ago",
         )
         for each in entries

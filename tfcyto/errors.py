@@ -38,3 +38,11 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.1f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def file_size(size: int) -> str:
+    """'512 bytes', '1.5 MB'."""
+    for unit, length in (("PB", 10**15), ("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size >= length:
+            return f"{size / length:,.1f} {unit}"
+    return count(size, "byte")

@@ -14,7 +14,7 @@ from tfcyto.audit.candidates import likely_pairs
 from tfcyto.audit.export_names import copies_by_name
 from tfcyto.audit.likeness import grey, orient, same_picture, same_when_warped
 from tfcyto.audit.reframed import reframed_pairs
-from tfcyto.data.cache import CachedImages, cache_root
+from tfcyto.data.cache import CachedImages, copy_searches_folder
 from tfcyto.files import atomic
 from tfcyto.progress import track
 
@@ -79,9 +79,9 @@ def _same_pictures(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.nda
     hashes, first, picture_of = np.unique(
         facts["pixel_hash"].to_numpy(str)[positions], return_index=True, return_inverse=True
     )
-    form = thumbnails.shards[0].parent.name  # it names the range of 16-bit values
-    key = hashlib.sha256(f"{VERSION} {form} {' '.join(hashes)}".encode()).hexdigest()[:32]
-    stored = cache_root().parent / "audits-1" / f"{key}.npy"
+    preprocessing = thumbnails.shards[0].parent.name  # it names the range of 16-bit values
+    key = hashlib.sha256(f"{VERSION} {preprocessing} {' '.join(hashes)}".encode()).hexdigest()[:32]
+    stored = copy_searches_folder() / f"{key}.npy"
     if stored.is_file():
         set_of = np.load(stored)
     else:

@@ -1,15 +1,12 @@
 """Images decoded once, into uint8 shards on disk that every fit and study shares.
 
-A shard is a file of raw pixels and a table of its images' facts, both immutable. The table is renamed into
-place last, so a shard that a reader can see is whole. Images are found by the hash of their file's bytes.
+An image is found by the hash of its file's bytes, in a folder that is named by its preprocessing.
 """
 
 import hashlib
 import itertools
 import os
-import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,21 +15,21 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 import platformdirs
-from filelock import FileLock, Timeout
-from rich.filesize import decimal
+from filelock import FileLock
 
 from tfcyto.config.schema import Preprocessing, ValueRange
 from tfcyto.data import images
-from tfcyto.errors import UserError, count
-from tfcyto.files import atomic, free_bytes, remove_partials
-from tfcyto.parallel import usable_cores
+from tfcyto.data.shards import AddArray, ShardFolder, is_locked, read_arrays
+from tfcyto.errors import UserError, count, file_size
+from tfcyto.files import free_bytes, remove_partials
+from tfcyto.parallel import in_parallel, usable_cores
 from tfcyto.progress import note, track
-from tfcyto.tables import write_csv
 
 T = TypeVar("T")
 
 THUMBNAIL = Preprocessing(image_size=64)
 SHARD_BYTES = 256 * 1024**2
+MOST_THREADS, FILES_AT_ONCE = 16, 16
 FACT_TYPES = {
     "file_hash": str,
     "pixel_hash": str,
@@ -62,6 +59,11 @@ def cache_root() -> Path:
     return Path(os.environ.get("TFCYTO_CACHE") or platformdirs.user_cache_path("tfcyto")) / "images-1"
 
 
+def copy_searches_folder() -> Path:
+    """Where the audit keeps the answers of its searches for copies."""
+    return cache_root().parent / "audits-1"
+
+
 @dataclass(frozen=True)
 class CachedImages:
     """A data set's pixels, read from disk as they are asked for. Small enough to send to a worker."""
@@ -77,15 +79,7 @@ class CachedImages:
     def __getitem__(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
         indices = np.asarray(indices, dtype=np.int64)
         batch = np.empty((len(indices), self.size, self.size, 3), np.uint8)
-        shards = self.shard_of[indices]
-        for shard in np.unique(shards):
-            with self.shards[shard].open("rb", buffering=0) as file:
-                for position in np.flatnonzero(shards == shard):
-                    file.seek(int(self.row_of[indices[position]]) * batch[0].nbytes)
-                    if file.readinto(batch[position].data) != batch[0].nbytes:
-                        raise UserError(
-                            f"{file.name} is cut short. Run `tfcyto cache --clear` and try again."
-                        )
+        read_arrays(self.shards, self.shard_of[indices], self.row_of[indices], batch)
         return batch
 
 
@@ -107,77 +101,39 @@ class ImageCache:
     def load(
         self, files: Sequence[Path], preprocessings: Sequence[Preprocessing]
     ) -> tuple[pd.DataFrame, dict[Preprocessing, CachedImages]]:
-        """Each file's facts (FACT_TYPES and `file`), and its pixels in each form. Lists every bad file at once."""
-        folders = {each: self._lease(each) for each in dict.fromkeys(preprocessings)}
+        """Each file's facts (FACT_TYPES and `file`), and its pixels. All bad files are listed in one error."""
+        folders = {each: self._folder(each) for each in preprocessings}
+        for folder in folders.values():
+            folder.lease(self._leases)
         problems: dict[Path, str] = {}
         hashes = dict(_for_each(_file_hash, list(dict.fromkeys(files)), "Checking images", problems))
         file_of = {digest: file for file, digest in hashes.items()}
-        indexes = {each: read_index(folder, each) for each, folder in folders.items()}
+        indexes = {each: folder.index() for each, folder in folders.items()}
         if any(file_of.keys() - set(index.index) for index in indexes.values()):
-            with _fill_lock(self.root):
+            lock = self.root / "fill.lock"
+            if is_locked(lock):
+                note("Waiting for another tfcyto process to finish filling the image cache.")
+            with FileLock(lock):
                 _fill(file_of, folders, problems)
-            indexes = {each: read_index(folder, each) for each, folder in folders.items()}
+            indexes = {each: folder.index() for each, folder in folders.items()}
         if problems:
             of_copy = {f: problems[file_of[d]] for f, d in hashes.items() if file_of[d] in problems}
             raise BadImagesError(dict(sorted((problems | of_copy).items())), len(files))
         wanted = [hashes[file] for file in files]
-        pixels = {}
-        for each, index in indexes.items():
-            rows = index.loc[wanted]
-            shard_of, names = pd.factorize(rows["shard"])
-            shards = [folders[each] / f"{name}.u8" for name in names]
-            for shard in shards:
-                shard.touch()  # pruning goes by the last use
-            pixels[each] = CachedImages(each.image_size, shards, shard_of, rows["row"].to_numpy())
+        pixels = {
+            each: CachedImages(each.image_size, *folders[each].locate(index.loc[wanted]))
+            for each, index in indexes.items()
+        }
         # Whether a 16-bit image is blank depends on the range.
         facts = indexes[max(indexes, key=lambda each: each.value_range is not None)].loc[wanted]
         return facts.reset_index()[list(FACT_TYPES)].assign(file=list(files)), pixels
 
     def bytes_to_add(self, file_hashes: Sequence[str], preprocessing: Preprocessing) -> int:
-        held = read_index(self._folder(preprocessing), preprocessing).index
-        return len(set(file_hashes) - set(held)) * _image_bytes(preprocessing)
-
-    def _folder(self, preprocessing: Preprocessing) -> Path:
-        return self.root / preprocessing.key
-
-    def _lease(self, preprocessing: Preprocessing) -> Path:
         folder = self._folder(preprocessing)
-        lease = folder / f"{uuid.uuid4().hex}.lease"
-        with lease_lock(self.root):
-            folder.mkdir(exist_ok=True)
-            self._leases.callback(lease.unlink, missing_ok=True)
-            self._leases.enter_context(FileLock(lease))
-        return folder
+        return len(set(file_hashes) - set(folder.index().index)) * folder.array_bytes
 
-
-def lease_lock(root: Path) -> FileLock:
-    """Held to take a lease and to prune, so that neither sees the other half done."""
-    return FileLock(root / "leases.lock")
-
-
-def read_index(folder: Path, preprocessing: Preprocessing) -> pd.DataFrame:
-    """The facts, shard and row of every image in a folder of shards, by file hash."""
-    tables = [pd.DataFrame(columns=[*FACT_TYPES, "shard", "row"]).astype({**FACT_TYPES, "row": int})]
-    for listing in sorted(folder.glob("[!.]*.csv")):
-        table = pd.read_csv(listing, dtype=FACT_TYPES, na_filter=False)
-        pixels = listing.with_suffix(".u8")
-        if pixels.is_file() and pixels.stat().st_size == len(table) * _image_bytes(preprocessing):
-            tables.append(table.assign(shard=listing.stem, row=range(len(table))))
-    return pd.concat(tables).drop_duplicates("file_hash").set_index("file_hash")
-
-
-def _image_bytes(preprocessing: Preprocessing) -> int:
-    return preprocessing.image_size**2 * 3
-
-
-def _fill_lock(root: Path) -> FileLock:
-    lock = FileLock(root / "fill.lock")
-    try:
-        lock.acquire(blocking=False)
-        lock.release()
-    except Timeout:
-        note("Waiting for another tfcyto process to finish filling the image cache.")
-    return lock
+    def _folder(self, preprocessing: Preprocessing) -> ShardFolder:
+        return ShardFolder(self.root / preprocessing.key, 3 * preprocessing.image_size**2, FACT_TYPES)
 
 
 def _file_hash(file: Path) -> str:
@@ -200,21 +156,16 @@ def _for_each(
             problems[file] = str(error)
             return None
 
-    threads = min(usable_cores(), 16)
-    with ThreadPoolExecutor(threads) as pool:
-        # A thread takes several files at a time: handing over each small one costs as much as reading it.
-        rounds = (
-            pool.map(lambda some: list(map(attempt, some)), _pieces(chunk, -(-len(chunk) // (2 * threads))))
-            for chunk in _pieces(files, 32 * threads)
-        )
-        outcomes = (outcome for done in rounds for some in done for outcome in some)
-        for file, outcome in track(zip(files, outcomes, strict=True), description, len(files)):
-            if outcome is not None:
-                yield file, outcome
-
-
-def _pieces(files: list[Path], length: int) -> Iterator[list[Path]]:
-    return (files[start : start + length] for start in range(0, len(files), length))
+    threads = min(usable_cores(), MOST_THREADS)
+    # A thread takes several files at a time: handing over each small one costs as much as reading it.
+    length = min(FILES_AT_ONCE, len(files) // (2 * threads) + 1)
+    pieces = (files[start : start + length] for start in range(0, len(files), length))
+    outcomes = itertools.chain.from_iterable(
+        in_parallel(lambda some: list(map(attempt, some)), pieces, threads)
+    )
+    for file, outcome in track(zip(files, outcomes, strict=True), description, len(files)):
+        if outcome is not None:
+            yield file, outcome
 
 
 def _facts(decoded: images.Decoded, value_range: ValueRange | None) -> tuple[object, ...]:
@@ -225,15 +176,18 @@ def _facts(decoded: images.Decoded, value_range: ValueRange | None) -> tuple[obj
     return images.pixel_hash(pixels, value_range), width, height, decoded.format, decoded.mode, blank
 
 
-def _fill(file_of: dict[str, Path], folders: dict[Preprocessing, Path], problems: dict[Path, str]) -> None:
-    missing = {each: file_of.keys() - set(read_index(folder, each).index) for each, folder in folders.items()}
+def _fill(
+    file_of: dict[str, Path], folders: dict[Preprocessing, ShardFolder], problems: dict[Path, str]
+) -> None:
+    missing = {each: file_of.keys() - set(folder.index().index) for each, folder in folders.items()}
     for folder in folders.values():
-        remove_partials(folder)
-    needed = sum(len(hashes) * _image_bytes(each) for each, hashes in missing.items())
+        remove_partials(folder.path)
+    needed = sum(len(hashes) * folders[each].array_bytes for each, hashes in missing.items())
     if needed > (free := free_bytes(cache_root())):
         raise UserError(
-            f"The image cache in {cache_root()} needs {decimal(needed)} more, and the disk has {decimal(free)} "
-            "free. Make room (see `tfcyto cache`), or set TFCYTO_CACHE to a folder on a larger disk."
+            f"The image cache in {cache_root()} needs {file_size(needed)} more, and the disk has "
+            f"{file_size(free)} free. Make room (see `tfcyto cache`), or set TFCYTO_CACHE to a folder on a "
+            "larger disk."
         )
     hash_of = {file: digest for digest, file in file_of.items() if any(digest in m for m in missing.values())}
 
@@ -242,25 +196,19 @@ def _fill(file_of: dict[str, Path], folders: dict[Preprocessing, Path], problems
         if _digest(content) != hash_of[file]:
             raise images.BadImageError("it changed while it was being read")
         decoded = images.decode(content)
-        forms = [each for each in folders if hash_of[file] in missing[each]]
+        lacking = [each for each in folders if hash_of[file] in missing[each]]
         facts = {
-            ends: (hash_of[file], *_facts(decoded, ends)) for ends in {each.value_range for each in forms}
+            ends: (hash_of[file], *_facts(decoded, ends)) for ends in {each.value_range for each in lacking}
         }
-        return {each: (facts[each.value_range], images.preprocess(decoded.pixels, each)) for each in forms}
+        return {each: (facts[each.value_range], images.preprocess(decoded.pixels, each)) for each in lacking}
 
     prepared = _for_each(prepare, list(hash_of), "Decoding images", problems)
-    shard_length = max(1, SHARD_BYTES // max(map(_image_bytes, folders)))
+    shard_length = max(1, SHARD_BYTES // max(folder.array_bytes for folder in folders.values()))
     for first in prepared:
-        name = uuid.uuid4().hex
-        listed: dict[Preprocessing, list[tuple[object, ...]]] = {}
         with ExitStack() as writing:
-            shards = {}
-            for _, forms in itertools.chain([first], itertools.islice(prepared, shard_length - 1)):
-                for each, (facts, pixels) in forms.items():
-                    if each not in shards:
-                        partial = writing.enter_context(atomic(folders[each] / f"{name}.u8"))
-                        shards[each] = writing.enter_context(partial.open("wb"))
-                    shards[each].write(pixels.tobytes())
-                    listed.setdefault(each, []).append(facts)
-        for each, rows in listed.items():
-            write_csv(pd.DataFrame(rows, columns=list(FACT_TYPES)), folders[each] / f"{name}.csv")
+            add: dict[Preprocessing, AddArray] = {}
+            for _, versions in itertools.chain([first], itertools.islice(prepared, shard_length - 1)):
+                for each, (facts, pixels) in versions.items():
+                    if each not in add:
+                        add[each] = writing.enter_context(folders[each].new_shard())
+                    add[each](facts, pixels)

@@ -4,9 +4,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from tfcyto.data.cache import cache_root, lease_lock
+from tfcyto.data.cache import cache_root, copy_searches_folder
+from tfcyto.data.shards import is_leased, prune_shards
 
 DAY = 86400
 
@@ -21,31 +20,21 @@ class CacheEntry:
 
 
 def cache_entries() -> list[CacheEntry]:
-    """One for each size, equalisation and range of 16-bit values."""
+    """One for each preprocessing."""
     entries = []
     for folder in _folders():
         if shards := [shard.stat() for shard in folder.glob("[!.]*.u8")]:
             size, side = sum(shard.st_size for shard in shards), int(folder.name.partition("px")[0])
             idle = (time.time() - max(shard.st_mtime for shard in shards)) / DAY
-            entries.append(CacheEntry(folder.name, size // (3 * side**2), size, idle, _in_use(folder)))
+            entries.append(CacheEntry(folder.name, size // (3 * side**2), size, idle, is_leased(folder)))
     return entries
 
 
 def prune_cache(idle_days: float = 0) -> int:
     """Remove what has not been used for so long, unless a running command holds it. Gives the bytes freed."""
-    freed, cutoff = 0, time.time() - idle_days * DAY
-    for folder in _folders():
-        with lease_lock(cache_root()):
-            if _in_use(folder):
-                continue
-            for shard in folder.glob("*.u8"):
-                if (status := shard.stat()).st_mtime <= cutoff:
-                    shard.with_suffix(".csv").unlink(missing_ok=True)
-                    shard.unlink()
-                    freed += status.st_size
-            for lease in folder.glob("*.lease"):
-                lease.unlink(missing_ok=True)
-    for search in cache_root().parent.glob("audits-1/*"):
+    cutoff = time.time() - idle_days * DAY
+    freed = sum(prune_shards(folder, cutoff) for folder in _folders())
+    for search in copy_searches_folder().glob("*"):
         if (status := search.stat()).st_mtime <= cutoff:
             search.unlink(missing_ok=True)
             freed += status.st_size
@@ -54,13 +43,3 @@ def prune_cache(idle_days: float = 0) -> int:
 
 def _folders() -> list[Path]:
     return sorted(folder for folder in cache_root().glob("[0-9]*px-*") if folder.is_dir())
-
-
-def _in_use(folder: Path) -> bool:
-    try:
-        for lease in folder.glob("*.lease"):
-            with FileLock(lease, blocking=False):
-                pass
-    except Timeout:
-        return True
-    return False
