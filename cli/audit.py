@@ -33,15 +33,14 @@ def command(
 
     Each DATA is a table of images or a folder of class folders. Give several to find images that they share.
     """
-    from tfcyto.audit import findings as results
     from tfcyto.audit.run import audit_data
-    from tfcyto.audit.sharing import Aliases
     from tfcyto.console import say
     from tfcyto.files import require_new
     from tfcyto.progress import note, warn
+    from tfcyto.report.audit_text import copies_sentence, fault_names, findings_json, named_probe_sentence
 
     if out:
-        require_new(out)
+        require_new(out)  # before the long part
     audit = audit_data(data, exact_ids=exact_ids, **columns)
     findings = audit.findings
     for text in findings.notes:
@@ -49,24 +48,17 @@ def command(
     for path, why in itertools.islice(findings.left_out.items(), MOST_PRINTED):
         note(f"Not audited: {path}: {why}")
     if as_json:
-        click.echo(results.as_json(findings))
+        click.echo(findings_json(findings))
     else:
-        say(findings.copies_sentence())
+        say(copies_sentence(findings.copy_sets))
         for copies in findings.copy_sets[:MOST_PRINTED]:
             paths = " = ".join(image.path for image in copies.images[:4]) + " …" * (len(copies.images) > 4)
-            say(f"  {paths}" + (f"  ({'; '.join(copies.faults)})" if copies.faults else ""))
+            say(f"  {paths}" + (f"  ({faults})" if (faults := fault_names(copies)) else ""))
         if len(findings.copy_sets) > MOST_PRINTED:
             say(f"  and {len(findings.copy_sets) - MOST_PRINTED:,} more")
         for probe in findings.shortcuts:
-            say(probe.named_sentence)
-    for text in findings.warnings:
+            say(named_probe_sentence(probe))
+    for text in audit.warnings:
         warn(text)
     if out or not as_json:
-        from tfcyto.report.audit import write_audit
-
-        names = (Path("audit" if number == 1 else f"audit-{number}") for number in itertools.count(1))
-        out = out or next(name for name in names if not name.exists())
-        page = write_audit(out, findings, audit.mean_images, None if no_images else audit.files.__getitem__)
-        if no_images and (key := Aliases(findings).key):
-            note(f"These could name a patient, so the page numbers them: {'; '.join(key)}.")
-        note(f"Next: open {page}")
+        note(f"Next: open {audit.write_page(out, images=not no_images)}")

@@ -10,6 +10,7 @@ from PIL import Image
 from tfcyto.audit.run import audit_data
 from tfcyto.audit.study import audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
+from tfcyto.report.audit_text import copy_warnings, fault_names
 from tfcyto.synthetic.scans import write_scans
 
 
@@ -28,7 +29,7 @@ def flagged(findings):
 
 def test_a_border_marker_is_flagged_and_nothing_without_it(scans):
     manifest, table = scans
-    assert audit_data([manifest]).findings.warnings == []
+    assert audit_data([manifest]).warnings == []
     for path in table["path"][table["label"] == "a"]:
         picture = np.array(Image.open(manifest.parent / path))
         picture[2:5, 3:6] = 255
@@ -73,7 +74,7 @@ def test_sets_with_other_words_for_a_class_share_an_image_without_conflict(scans
         f"scans/{table['path'][5]}",
         "other/slices/P0002-1.png",
     ]
-    assert copies.identical and copies.faults == ["between data sets"]
+    assert copies.identical and fault_names(copies) == "between data sets"
 
 
 def test_blank_tiles_of_many_patients_are_listed_and_link_nobody(scans):
@@ -82,7 +83,7 @@ def test_blank_tiles_of_many_patients_are_listed_and_link_nobody(scans):
         Image.new("L", (64, 64), 255).save(manifest.parent / path)
     findings = audit_data([manifest]).findings
     [blanks] = findings.copy_sets
-    assert blanks.empty_field and len(blanks.images) == 20 and findings.copy_warnings() == []
+    assert blanks.empty_field and len(blanks.images) == 20 and copy_warnings(findings) == []
 
 
 def test_groups_are_found_named_or_said_to_be_missing(scans, tfcyto):

@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from tfcyto.audit import probes
 from tfcyto.audit.appearance import Appearance, chi_squared
 from tfcyto.data.splits import Split
+from tfcyto.report.audit_text import probe_sentence
 
 
 def run(labels, groups, measured, widths=100, **columns):
@@ -50,7 +51,7 @@ def test_a_site_and_a_size_in_the_midst_of_others_are_found():
     )
     assert {name for name, probe in found.items() if probe.flagged} == {"size", "ScannerModel"}
     assert found["ScannerModel"].auc == pytest.approx(0.9, abs=0.05)
-    assert found["format"].auc == 0.5
+    assert found["format"].auc == 0.5 and "all images are alike" in probe_sentence(found["format"])
 
 
 def test_one_marked_class_among_seven_is_named():
@@ -65,7 +66,7 @@ def test_four_patients_prove_nothing():
     measured = np.random.default_rng(0).normal(size=(200, 4)) + 9 * (groups % 2)[:, None]
     border = run(groups % 2, groups, measured)["border"]
     assert (border.auc, border.flagged) == (1, False)
-    assert "too few patients" in border.sentence
+    assert "too few patients" in probe_sentence(border)
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 7)), min_size=2, max_size=30))
@@ -73,7 +74,7 @@ def test_any_small_cohort_gives_a_sound_answer(images):
     labels, groups = np.array(images).T
     for probe in run(labels, groups, np.random.default_rng(0).normal(size=(len(labels), 3))).values():
         assert probe.auc is None or 0 <= probe.ci[0] <= probe.auc + 1e-9 <= probe.ci[1] + 2e-9
-        assert "nan" not in probe.sentence
+        assert "nan" not in probe_sentence(probe)
 
 
 @given(st.integers(0, 1000))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tfcyto.audit.appearance import Appearance, chi_squared, histogram, measure
 from tfcyto.audit.duplicates import identical_blanks
-from tfcyto.audit.findings import FAULT_MEANINGS, ClassDistance, Copy, CopySet, Dataset, Findings
+from tfcyto.audit.findings import ClassDistance, Copy, CopySet, DatasetSummary, Findings
 from tfcyto.audit.probes import run_probes
 from tfcyto.data.cache import CachedImages
 from tfcyto.data.class_folders import ROLE_OF
@@ -43,7 +43,7 @@ def examine(
         classes = {label: int(sizes[label]) for label in sorted(sizes.index, key=natural_order)}
         grouped = rows[~rows["group"].isin(rows["path"])]
         findings.datasets.append(
-            Dataset(
+            DatasetSummary(
                 name=name,
                 images=len(rows),
                 groups=rows["group"].nunique() if len(grouped) else None,
@@ -140,9 +140,9 @@ def _copy_sets(table: pd.DataFrame, facts: pd.DataFrame, duplicates: list[np.nda
         key=lambda s: (s.labels_conflict, s.across_split, s.across_datasets, s.across_groups, s.identical),
         reverse=True,
     )
-    joined, harmless = {at for members in duplicates for at in members}, dict.fromkeys(FAULT_MEANINGS, False)
+    joined = {at for members in duplicates for at in members}
     return sets + [
-        CopySet(images=copies_at(members), identical=True, empty_field=True, **harmless)
+        CopySet(images=copies_at(members), identical=True, empty_field=True)
         for members in identical_blanks(facts)
         if joined.isdisjoint(members)
     ]

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from tfcyto.audit.appearance import Appearance
-from tfcyto.audit.findings import Probe
+from tfcyto.audit.findings import LEAST_FLAGGED, Probe
 from tfcyto.data.splits import Split, kfold_splits
 from tfcyto.errors import UserError
 from tfcyto.tables import unify_spellings, words_in
@@ -20,30 +20,24 @@ FOLDS = 5
 MOST_IMAGES = 20_000
 MOST_CATEGORIES = 100
 STEPS = (0.1, 0.3, 0.5, 0.7, 0.9)
-LEAST_FLAGGED, NOT_RULED_OUT, NEARLY_PERFECT = 0.6, 0.7, 0.9
 SITE_WORDS = frozenset(
     {"site", "hospital", "centre", "center", "clinic", "institution", "lab", "laboratory", "batch", "dataset"}
     | {"scanner", "manufacturer", "vendor", "device", "microscope", "camera", "kernel", "stain", "mpp"}
 )
-SUBJECTS = {
-    "size": "image size",
-    "format": "file format and colour mode",
-    "border": "the image's border",
-    "brightness": "brightness and contrast",
-}
+IMAGE_PROBES = ("size", "format", "border", "brightness")
 
 
 @dataclass(frozen=True)
-class Estimate:
+class AucEstimate:
     """An AUC, and how much evidence is behind it, as a number of independent trials."""
 
     auc: float
     trials: float
-    freedom: int
+    degrees_of_freedom: int
 
     def interval(self, alpha: float) -> tuple[float, float]:
         """Wilson's, which stays honest near 1, with Student's quantile for the few groups there may be."""
-        spread = stdtrit(self.freedom, 1 - alpha / 2) ** 2 / self.trials
+        spread = stdtrit(self.degrees_of_freedom, 1 - alpha / 2) ** 2 / self.trials
         half = np.sqrt(spread * self.auc * (1 - self.auc) + spread**2 / 4)
         low, high = ((self.auc + spread / 2 + sign * half) / (1 + spread) for sign in (-1, 1))
         return max(float(low), 0.0), min(float(high), 1.0)
@@ -61,7 +55,7 @@ def is_site_column(heading: str) -> bool:
     return bool(site_words(heading))
 
 
-def run_probes(name: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: Appearance) -> list[Probe]:
+def run_probes(dataset: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: Appearance) -> list[Probe]:
     """`table` has `label` (empty for none), `block` (what folds keep whole) and the manifest's columns."""
     rows = np.flatnonzero(table["label"] != "")
     if len(rows) > MOST_IMAGES:
@@ -70,10 +64,9 @@ def run_probes(name: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: 
     rows, splits = _folds(table, rows)
     table, facts = table.iloc[rows], facts.iloc[rows]
     sites = [each for each in table.columns if is_site_column(each) and (table[each] != "").any()]
-    subjects = [*SUBJECTS.items(), *((each, f"the column '{each}'") for each in sites)]
+    names = [*IMAGE_PROBES, *sites]
     if not splits:
-        sentence = "There are too few patients in each class to say what {} gives away."
-        return [_probe(name, key, None, None, False, None, sentence.format(what)) for key, what in subjects]
+        return [Probe(dataset=dataset, probe=name) for name in names]
     width, height = np.log(facts[["width", "height"]].to_numpy(float)).T
     sizes = facts["width"].astype(str) + "×" + facts["height"].astype(str)
     designs = [
@@ -86,23 +79,30 @@ def run_probes(name: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: 
     labels, classes = pd.factorize(table["label"], sort=True)
     groups = pd.factorize(table["block"])[0]
     probes = []
-    for (key, what), design in zip(subjects, designs, strict=True):
+    for name, design in zip(names, designs, strict=True):
         design = design[:, np.ptp(design, axis=0) > 0]
         if not design.size:
-            sentence = f"The label cannot be told from {what}: all images are alike in that."
-            probes.append(_probe(name, key, 0.5, (0.5, 0.5), False, None, sentence))
+            probes.append(Probe(dataset=dataset, probe=name, auc=0.5, ci=(0.5, 0.5)))
             continue
         scores = _out_of_fold(design, labels, splits)
         estimates = {
             str(classes[each]): _estimate(scores[:, each], labels == each, groups, splits)
             for each in range(len(classes) if len(classes) > 2 else 1)
         }
-        probes.append(_judge(name, key, what, estimates, len(subjects), several))
+        # One marked class among seven would vanish in an average, so the clearest is taken, and paid for.
+        alpha = 0.05 / len(estimates)
+        label, clearest = max(estimates.items(), key=lambda item: item[1].interval(alpha)[0])
+        probes.append(
+            Probe(
+                dataset=dataset,
+                probe=name,
+                auc=clearest.auc,
+                ci=clearest.interval(alpha),
+                flagged=clearest.auc >= LEAST_FLAGGED and clearest.interval(alpha / len(names))[0] > 0.5,
+                label=label if several else None,
+            )
+        )
     return probes
-
-
-def _probe(*values: object) -> Probe:
-    return Probe.model_validate(dict(zip(Probe.model_fields, values, strict=True)))
 
 
 def _folds(table: pd.DataFrame, rows: np.ndarray) -> tuple[np.ndarray, list[Split]]:
@@ -151,7 +151,9 @@ def _out_of_fold(design: np.ndarray, labels: np.ndarray, splits: list[Split]) ->
     return scores
 
 
-def _estimate(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray, splits: list[Split]) -> Estimate:
+def _estimate(
+    scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray, splits: list[Split]
+) -> AucEstimate:
     """Images are ranked only against their own fold, and DeLong's variance is summed within groups."""
     placements = np.full(len(scores), np.nan)
     for split in splits:
@@ -161,7 +163,7 @@ def _estimate(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray, split
             placements[controls] = 1 - _share_below(scores[controls], scores[cases])
     sides = [np.flatnonzero(side & ~np.isnan(placements)) for side in (is_case, ~is_case)]
     if not len(sides[0]):
-        return Estimate(0.5, 1e-6, 1)
+        return AucEstimate(0.5, 1e-6, 1)
     auc = float(np.mean([placements[side].mean() for side in sides]))
     influence = sum(
         np.bincount(groups[each], placements[each] - auc, groups.max() + 1) / len(each) for each in sides
@@ -174,32 +176,9 @@ def _estimate(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray, split
     else:
         trials = min(auc * (1 - auc) / variance, 6 / sum(1 / len(side) for side in sides))
     tested = len(np.unique(groups[np.concatenate(sides)]))
-    return Estimate(auc, trials, max(1, min(tested - 1, 2 * (min(group_counts) - 1))))
+    return AucEstimate(auc, trials, max(1, min(tested - 1, 2 * (min(group_counts) - 1))))
 
 
 def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     others = np.sort(others)
     return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
-
-
-def _judge(
-    name: str, key: str, what: str, estimates: dict[str, Estimate], probes: int, several: bool
-) -> Probe:
-    # One marked class among seven would vanish in an average, so the clearest is taken, and paid for.
-    alpha = 0.05 / len(estimates)
-    label, estimate = max(estimates.items(), key=lambda item: item[1].interval(alpha)[0])
-    auc, (low, high) = estimate.auc, estimate.interval(alpha)
-    flagged = auc >= LEAST_FLAGGED and estimate.interval(alpha / probes)[0] > 0.5
-    who = f"The class '{label}'" if several else "The label"
-    if flagged:
-        finding = f"{who} can be {'' if auc >= NEARLY_PERFECT else 'partly '}told from {what} alone"
-    elif low > 0.5 and auc >= LEAST_FLAGGED:
-        finding = f"{who} may be partly told from {what}, but the evidence is weak"
-    elif low > 0.5:
-        finding = f"{who} can hardly be told from {what}"
-    elif high >= NOT_RULED_OUT:
-        finding = f"There are too few patients to say whether the label can be told from {what}"
-    else:
-        finding = f"The label cannot be told from {what}"
-    sentence = f"{finding} (AUC {auc:.2f}, 95% CI {low:.2f} to {high:.2f})."
-    return _probe(name, key, auc, (low, high), flagged, label if several else None, sentence)

@@ -1,5 +1,6 @@
 """`tfcyto audit`: from tables or folders to findings. It asks less of the data than a study does."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,6 +27,8 @@ from tfcyto.data.patient_ids import (
 from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import find_value_range, range_note
 from tfcyto.errors import UserError, count, some_of
+from tfcyto.files import require_new
+from tfcyto.report.audit_text import audit_warnings
 from tfcyto.tables import find_column, require_column, spelling_key
 
 # Without a patient column the widest of these is taken: a case may have several slides.
@@ -37,6 +40,19 @@ class Audit:
     findings: Findings
     mean_images: list[np.ndarray]
     files: dict[str, Path]  # by the paths that the findings use
+
+    @property
+    def warnings(self) -> list[str]:
+        return audit_warnings(self.findings)
+
+    def write_page(self, out: Path | None = None, *, images: bool = True) -> Path:
+        """Write into a new folder: by default `audit`, then `audit-2`. Without `images`, the page can be shared."""
+        from tfcyto.report.audit import write_audit  # matplotlib is slow to import
+
+        names = (Path("audit" if number == 1 else f"audit-{number}") for number in itertools.count(1))
+        out = out or next(name for name in names if not name.exists())
+        require_new(out)
+        return write_audit(out, self.findings, self.mean_images, self.files.__getitem__ if images else None)
 
 
 def audit_data(

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection
 
 from tfcyto.analysis.intervals import LEAST_GROUPS
-from tfcyto.audit.findings import ClassDistance, Dataset, Findings, Probe
-from tfcyto.audit.probes import SUBJECTS, site_words
+from tfcyto.audit.findings import ClassDistance, DatasetSummary, Findings, Probe
+from tfcyto.audit.probes import IMAGE_PROBES, site_words
 
 
 class Aliases:
@@ -50,25 +50,17 @@ def for_sharing(findings: Findings, public: Collection[str] = ()) -> Findings:
     )
 
 
-def _dataset(dataset: Dataset, aliases: Aliases) -> Dataset:
+def _dataset(dataset: DatasetSummary, aliases: Aliases) -> DatasetSummary:
     classes = {aliases.labels[label]: images for label, images in dataset.classes.items()}
     name = aliases.datasets[dataset.name]
-    return Dataset(name=name, images=dataset.images, groups=dataset.groups, classes=classes)
+    return DatasetSummary(name=name, images=dataset.images, groups=dataset.groups, classes=classes)
 
 
 def _probe(probe: Probe, aliases: Aliases) -> Probe:
-    name = probe.probe if probe.probe in SUBJECTS else " ".join(site_words(probe.probe))
-    label = probe.label and aliases.labels[probe.label]
-    sentence = probe.sentence.replace(f"The class '{probe.label}'", f"The class '{label}'")
-    if name != probe.probe:
-        sentence = sentence.replace(f"the column '{probe.probe}'", f"a column that gives the {name}")
+    name = probe.probe if probe.probe in IMAGE_PROBES else " ".join(site_words(probe.probe))
+    dataset, label = aliases.datasets[probe.dataset], probe.label and aliases.labels[probe.label]
     return probe.model_copy(
-        update={
-            "dataset": aliases.datasets[probe.dataset],
-            "probe": name,
-            "label": label,
-            "sentence": sentence,
-        }
+        update={"dataset": dataset, "probe": name, "label": label, "renamed": name != probe.probe}
     )
 
 

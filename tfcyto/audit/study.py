@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.audit.findings import FINDINGS, load_findings, save_findings
+from tfcyto.audit.findings import FINDINGS, load_findings
 from tfcyto.data.cache import CachedImages
+from tfcyto.report.audit_text import audit_warnings, save_findings
 
 
 def audit_study(
@@ -18,9 +19,9 @@ def audit_study(
 ) -> list[str]:
     """Store in `out` what the report shows, unless it is there. Returns the warnings."""
     if (out / FINDINGS).is_file():
-        return load_findings(out)[0].warnings
+        return audit_warnings(load_findings(out)[0])
     from tfcyto.audit.examine import examine  # a resumed study is spared SciPy
 
     findings, mean_images = examine(table, facts, thumbnails, duplicates)
     save_findings(out, findings, mean_images)
-    return findings.warnings
+    return audit_warnings(findings)

@@ -8,13 +8,23 @@ import pandas as pd
 from markupsafe import Markup
 
 from tfcyto.audit.appearance import HISTOGRAM_BINS, histogram
-from tfcyto.audit.findings import FINDINGS, CopySet, Dataset, Findings, load_findings, save_findings
-from tfcyto.audit.sharing import for_sharing
+from tfcyto.audit.findings import FINDINGS, CopySet, DatasetSummary, Findings, load_findings
+from tfcyto.audit.sharing import Aliases, for_sharing
 from tfcyto.config.schema import ValueRange
 from tfcyto.data.images import read_picture
 from tfcyto.errors import UserError
 from tfcyto.files import safe_name
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.progress import note
+from tfcyto.report.audit_text import (
+    audit_warnings,
+    copies_sentence,
+    copy_warnings,
+    fault_names,
+    probe_sentence,
+    save_findings,
+    shortcut_warnings,
+)
 from tfcyto.report.page import Gallery, Picture, Section, image_uri, write_page
 from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style
 from tfcyto.report.table import Table
@@ -31,6 +41,8 @@ Locate = Callable[[str], Path] | None
 def write_audit(out: Path, findings: Findings, mean_images: list[np.ndarray], locate: Locate) -> Path:
     """The page, with its tables, figures and JSON beside it."""
     if locate is None:
+        if key := Aliases(findings).key:
+            note(f"These could name a patient, so the page numbers them: {'; '.join(key)}.")
         findings = for_sharing(findings)
     sections = [
         Section("Data", [_datasets_table(findings), *findings.notes]),
@@ -44,7 +56,9 @@ def write_audit(out: Path, findings: Findings, mean_images: list[np.ndarray], lo
             block.save(out / ("tables" if isinstance(block, Table) else "figures"))
     if locate:
         save_findings(out, findings, mean_images)
-    return write_page(out / PAGE, "audit.html", "Data audit", warnings=findings.warnings, sections=sections)
+    return write_page(
+        out / PAGE, "audit.html", "Data audit", warnings=audit_warnings(findings), sections=sections
+    )
 
 
 def flagged(folder: StudyFolder, images: bool) -> list[str]:
@@ -52,8 +66,8 @@ def flagged(folder: StudyFolder, images: bool) -> list[str]:
     if not (stored := _stored_audit(folder, images)):
         return []
     findings, _ = stored
-    copies = [f"{warning} {KEPT_APART}" for warning in findings.copy_warnings()]
-    return copies + findings.shortcut_warnings()
+    copies = [f"{warning} {KEPT_APART}" for warning in copy_warnings(findings)]
+    return copies + shortcut_warnings(findings)
 
 
 def _stored_audit(folder: StudyFolder, images: bool) -> tuple[Findings, list[np.ndarray]] | None:
@@ -71,7 +85,9 @@ def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
         return None
     findings, mean_images = stored
     locate = (lambda path: folder.image_files([path])[0]) if images else None
-    blocks: list[object] = [Markup('<p class="warning">{}</p>').format(each) for each in findings.warnings]
+    blocks: list[object] = [
+        Markup('<p class="warning">{}</p>').format(each) for each in audit_warnings(findings)
+    ]
     blocks += _shortcuts(findings) + _copies(findings, locate, MOST_IN_A_STUDY)
     if findings.copy_sets:
         blanks = any(each.empty_field for each in findings.copy_sets)
@@ -100,9 +116,9 @@ def _without_empty(table: pd.DataFrame) -> pd.DataFrame:
 def _copies(findings: Findings, locate: Locate, most: int) -> list[object]:
     sets = findings.copy_sets
     if not sets or locate is None:
-        return [findings.copies_sentence()]
+        return [copies_sentence(sets)]
     listed = pd.DataFrame(
-        {"set": number, "kind": _kind(each), **image.model_dump(), "faults": "; ".join(each.faults)}
+        {"set": number, "kind": _kind(each), **image.model_dump(), "faults": fault_names(each)}
         for number, each in enumerate(sets, 1)
         for image in each.images
     )
@@ -116,7 +132,7 @@ def _copies(findings: Findings, locate: Locate, most: int) -> list[object]:
         for number, each in enumerate(sets[:most], 1)
     ]
     return [
-        findings.copies_sentence(),
+        copies_sentence(sets),
         Gallery(caption, pictures),
         _long_table("audit_copies", "Every copy", _without_empty(listed.drop(columns="dataset"))),
     ]
@@ -135,8 +151,8 @@ def _side_by_side(
     kinds = pd.Series([(each.label, each.split, each.dataset) for each in copies.images])
     shown = [copies.images[at] for at in np.argsort(kinds.duplicated(), kind="stable")[:MOST_SIDE_BY_SIDE]]
     lines: list[str] = [f"Set {number}, {_kind(copies)}"]
-    if copies.faults:
-        lines.append(Markup('<strong style="color: #b34700">{}</strong>').format("; ".join(copies.faults)))
+    if faults := fault_names(copies):
+        lines.append(Markup('<strong style="color: #b34700">{}</strong>').format(faults))
     for each in shown:
         about = ", ".join(filter(None, [each.label, each.group, each.split, f"{each.width}×{each.height}"]))
         lines.append(f"{each.path} ({about})")
@@ -170,13 +186,12 @@ def _shortcuts(findings: Findings) -> list[object]:
             "data set": p.dataset,
             "probe": p.probe,
             "flagged": "yes" if p.flagged else "no",
-            "finding": p.sentence,
+            "finding": probe_sentence(p),
         }
         for p in probes
     )
     exact = pd.DataFrame(
-        p.model_dump(exclude={"ci", "sentence"})
-        | dict(zip(("low", "high"), p.ci or (None, None), strict=True))
+        p.model_dump(exclude={"ci"}) | dict(zip(("low", "high"), p.ci or (None, None), strict=True))
         for p in probes
     )
     return [
@@ -205,7 +220,7 @@ def _mean_images(findings: Findings, mean_images: list[np.ndarray], pictures: bo
     return [*blocks, Table("audit_class_distances", caption, shown, distances, folded=len(shown) > 10)]
 
 
-def _mean_images_plot(dataset: Dataset, means: np.ndarray, pictures: bool) -> Plot:
+def _mean_images_plot(dataset: DatasetSummary, means: np.ndarray, pictures: bool) -> Plot:
     """Laid out by hand, in inches: every study's report draws it."""
     largest = sorted(np.argsort([-size for size in dataset.classes.values()], kind="stable")[:MOST_CLASSES])
     labels = [label if len(label) <= 24 else f"{label[:23]}…" for label in dataset.classes]

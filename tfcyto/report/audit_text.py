@@ -1,0 +1,118 @@
+"""An audit's findings as sentences, and as the JSON that holds both. It draws nothing, and so is quick to import."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from tfcyto.audit.findings import FINDINGS, LEAST_FLAGGED, MEAN_IMAGES, CopySet, Findings, Probe
+from tfcyto.errors import count
+from tfcyto.files import atomic, write_text
+
+NOT_RULED_OUT, NEARLY_PERFECT = 0.7, 0.9  # AUCs
+PROBED = {
+    "size": "image size",
+    "format": "file format and colour mode",
+    "border": "the image's border",
+    "brightness": "brightness and contrast",
+}
+# For each of a CopySet's faults: its name, and what it means.
+FAULTS = {
+    "labels_conflict": ("conflicting labels", "conflicting labels. At least one label in each is wrong."),
+    "across_split": (
+        "across the given split",
+        "images in different parts of the given split, which makes a test on that split optimistic.",
+    ),
+    "across_datasets": (
+        "between data sets",
+        "images in different data sets, so those are not independent of each other.",
+    ),
+    "across_groups": (
+        "in different patients",
+        "images under different patients or groups. They may be one patient.",
+    ),
+}
+
+
+def audit_warnings(findings: Findings) -> list[str]:
+    """These name no image."""
+    warnings = copy_warnings(findings)
+    if findings.masks:
+        warnings.append(
+            f"{count(len(findings.masks), 'file looks like a mask', 'files look like masks')}. "
+            "Check the audit's list, and leave masks out with data.exclude."
+        )
+    warnings += shortcut_warnings(findings)
+    if findings.left_out:
+        warnings.append(
+            f"{count(len(findings.left_out), 'file or row', 'files or rows')} could not be audited."
+        )
+    return warnings
+
+
+def copy_warnings(findings: Findings) -> list[str]:
+    return [
+        f"{count(number, 'set of copies has', 'sets of copies have')} {meaning}"
+        for fault, (_, meaning) in FAULTS.items()
+        if (number := sum(getattr(each, fault) for each in findings.copy_sets))
+    ]
+
+
+def shortcut_warnings(findings: Findings) -> list[str]:
+    return [named_probe_sentence(probe) for probe in findings.shortcuts if probe.flagged]
+
+
+def fault_names(copies: CopySet) -> str:
+    return "; ".join(name for fault, (name, _) in FAULTS.items() if getattr(copies, fault))
+
+
+def copies_sentence(sets: list[CopySet]) -> str:
+    if not sets:
+        return "No image is a copy of another."
+    identical, blanks = sum(each.identical for each in sets), sum(each.empty_field for each in sets)
+    return (
+        f"{count(sum(len(each.images) for each in sets), 'image')} are copies of one another, in "
+        f"{count(len(sets), 'set')}: {identical:,} identical and {len(sets) - identical:,} near."
+    ) + (f" Empty glass or air makes up {blanks:,} of these sets, which link no patients." if blanks else "")
+
+
+def probe_sentence(probe: Probe) -> str:
+    column = f"a column that gives the {probe.probe}" if probe.renamed else f"the column '{probe.probe}'"
+    what = PROBED.get(probe.probe, column)
+    if probe.auc is None or probe.ci is None:
+        return f"There are too few patients in each class to say what {what} gives away."
+    auc, (low, high) = probe.auc, probe.ci
+    if low == high:
+        return f"The label cannot be told from {what}: all images are alike in that."
+    who = "The label" if probe.label is None else f"The class '{probe.label}'"
+    if probe.flagged:
+        finding = f"{who} can be {'' if auc >= NEARLY_PERFECT else 'partly '}told from {what} alone"
+    elif low > 0.5 and auc >= LEAST_FLAGGED:
+        finding = f"{who} may be partly told from {what}, but the evidence is weak"
+    elif low > 0.5:
+        finding = f"{who} can hardly be told from {what}"
+    elif high >= NOT_RULED_OUT:
+        finding = f"There are too few patients to say whether the label can be told from {what}"
+    else:
+        finding = f"The label cannot be told from {what}"
+    return f"{finding} (AUC {auc:.2f}, 95% CI {low:.2f} to {high:.2f})."
+
+
+def named_probe_sentence(probe: Probe) -> str:
+    return f"{probe.dataset}: {probe_sentence(probe)}" if probe.dataset else probe_sentence(probe)
+
+
+def findings_json(findings: Findings) -> str:
+    worded = {
+        "shortcuts": [each.model_dump() | {"sentence": probe_sentence(each)} for each in findings.shortcuts],
+        "warnings": audit_warnings(findings),
+        "duplicates": findings.duplicates,
+    }
+    return json.dumps(findings.model_dump() | worded, indent=2)
+
+
+def save_findings(folder: Path, findings: Findings, mean_images: list[np.ndarray]) -> None:
+    """`mean_images` has an array (classes × height × width × 3) for each data set. The JSON goes last."""
+    with atomic(folder / MEAN_IMAGES) as partial:
+        np.savez_compressed(partial, *mean_images)
+    write_text(folder / FINDINGS, findings_json(findings))
