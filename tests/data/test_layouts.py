@@ -131,5 +131,6 @@ def test_init_keeps_scans_upright(tmp_path, colour, rotate):
     for label in ("normal", "abnormal"):
         (tmp_path / "data" / label).mkdir(parents=True)
         Image.new("RGB", (16, 16), colour).save(tmp_path / "data" / label / "1.png")
-    file = write_study_file(tmp_path / "data", tmp_path / "study.yaml")
+    file = tmp_path / "study.yaml"
+    write_study_file(tmp_path / "data", file)
     assert read_study_file(file).resolve().settings.train.augment.rotate == rotate

@@ -17,18 +17,18 @@ class Appearance:
     border: np.ndarray  # images × measurements
     brightness: np.ndarray
     like_mask: np.ndarray
-    sums: np.ndarray  # of the thumbnails in each pile
+    sums: np.ndarray  # of the thumbnails in each half of each class
 
 
-def measure(thumbnails: CachedImages, positions: np.ndarray, pile_of: np.ndarray, piles: int) -> Appearance:
-    """`pile_of` numbers the sum that each image is added to; -1 is none."""
-    sums = np.zeros((piles, thumbnails.size, thumbnails.size, 3))
+def measure(thumbnails: CachedImages, positions: np.ndarray, half_of: np.ndarray, halves: int) -> Appearance:
+    """`half_of` numbers the sum that each image is added to; -1 is none."""
+    sums = np.zeros((halves, thumbnails.size, thumbnails.size, 3))
     border, brightness, like_mask = [], [], []
     done = 0
     for batch in batches(thumbnails, positions):
-        these, done = pile_of[done : done + len(batch)], done + len(batch)
-        for pile in np.unique(these[these >= 0]):
-            sums[pile] += batch[these == pile].sum(axis=0, dtype=np.uint32)
+        these, done = half_of[done : done + len(batch)], done + len(batch)
+        for half in np.unique(these[these >= 0]):
+            sums[half] += batch[these == half].sum(axis=0, dtype=np.uint32)
         pictures = grey(batch)
         counts = np.array([np.bincount(each.ravel(), minlength=256) for each in pictures.astype(np.uint8)])
         border.append(_border(batch, pictures))

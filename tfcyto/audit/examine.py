@@ -8,11 +8,11 @@ import pandas as pd
 
 from tfcyto.audit.appearance import Appearance, chi_squared, histogram, measure
 from tfcyto.audit.duplicates import identical_blanks
-from tfcyto.audit.findings import ClassDistance, Copy, CopySet, DatasetSummary, Findings
+from tfcyto.audit.findings import ClassDistance, CopiedImage, CopySet, DatasetSummary, Findings
 from tfcyto.audit.probes import run_probes
 from tfcyto.data.cache import CachedImages
-from tfcyto.data.class_folders import ROLE_OF
 from tfcyto.data.labels import natural_order
+from tfcyto.data.split_names import ROLE_OF
 from tfcyto.tables import column_key, find_column, spelling_key
 
 MASK_NAME = re.compile(r"(?:^|[/_. -])(?:masks?|seg|segmentations?)(?:[/_. -]|\d)", re.IGNORECASE)
@@ -51,9 +51,9 @@ def examine(
                 groups_by_class=grouped[grouped["label"] != ""].groupby("label")["group"].nunique().to_dict(),
             )
         )
-        pile_of = _piles(rows, list(classes))
-        appearance = measure(thumbnails, positions, pile_of, 2 * len(classes))
-        means, distances = _compare_means(name, list(classes), appearance, pile_of)
+        half_of = _class_halves(rows, list(classes))
+        appearance = measure(thumbnails, positions, half_of, 2 * len(classes))
+        means, distances = _compare_means(name, list(classes), appearance, half_of)
         mean_images.append(means)
         findings.class_distances += distances
         findings.masks += list(rows["path"][appearance.like_mask | _named_as_masks(rows["path"])])
@@ -69,24 +69,24 @@ def _named_as_masks(paths: pd.Series) -> np.ndarray:
     return named & (named.mean() < 0.9)
 
 
-def _piles(rows: pd.DataFrame, classes: list[str]) -> np.ndarray:
-    """Two piles for each class, with every other group in each."""
+def _class_halves(rows: pd.DataFrame, classes: list[str]) -> np.ndarray:
+    """A number for each half of each class. Its groups go to the two in turn."""
     labels = pd.Index(classes, dtype=str).get_indexer(rows["label"])
     half = rows.groupby("label")["block"].transform(lambda blocks: pd.factorize(blocks)[0] % 2)
     return np.where(labels >= 0, 2 * labels + half.to_numpy(int), -1)
 
 
 def _compare_means(
-    name: str, classes: list[str], appearance: Appearance, pile_of: np.ndarray
+    name: str, classes: list[str], appearance: Appearance, half_of: np.ndarray
 ) -> tuple[np.ndarray, list[ClassDistance]]:
-    sums, sizes = appearance.sums, np.bincount(pile_of[pile_of >= 0], minlength=2 * len(classes))
+    sums, sizes = appearance.sums, np.bincount(half_of[half_of >= 0], minlength=2 * len(classes))
     means = (sums[::2] + sums[1::2]) / (sizes[::2] + sizes[1::2])[:, None, None, None]
     histograms = [histogram(mean) for mean in means]
     within = [
-        chi_squared(histogram(sums[pile] / sizes[pile]), histogram(sums[pile + 1] / sizes[pile + 1]))
-        if sizes[pile + 1]
+        chi_squared(histogram(sums[half] / sizes[half]), histogram(sums[half + 1] / sizes[half + 1]))
+        if sizes[half + 1]
         else None
-        for pile in range(0, len(sizes), 2)
+        for half in range(0, len(sizes), 2)
     ]
     distances = [
         ClassDistance(
@@ -115,8 +115,8 @@ def _copy_sets(table: pd.DataFrame, facts: pd.DataFrame, duplicates: list[np.nda
     }
     rows, hashes = images.to_numpy(object), facts["pixel_hash"].to_numpy(object)
 
-    def copies_at(members: np.ndarray) -> list[Copy]:
-        return [Copy(**dict(zip(images.columns, row, strict=True))) for row in rows[members]]
+    def copies_at(members: np.ndarray) -> list[CopiedImage]:
+        return [CopiedImage(**dict(zip(images.columns, row, strict=True))) for row in rows[members]]
 
     sets = []
     for members in duplicates:

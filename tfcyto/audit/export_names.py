@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.data.class_folders import ROLE_OF
+from tfcyto.data.split_names import ROLE_OF
 from tfcyto.tables import column_key
 
 EXPORT_NAMES = (

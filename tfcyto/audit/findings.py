@@ -12,7 +12,7 @@ FINDINGS, MEAN_IMAGES = "audit.json", "mean_images.npz"
 LEAST_FLAGGED = 0.6  # the AUC below which a shortcut is too weak to matter
 
 
-class Copy(BaseModel):
+class CopiedImage(BaseModel):
     """One image of a set of copies. What its table does not say is empty."""
 
     path: str
@@ -25,7 +25,7 @@ class Copy(BaseModel):
 
 
 class CopySet(BaseModel):
-    images: list[Copy]
+    images: list[CopiedImage]
     identical: bool
     labels_conflict: bool = False
     across_split: bool = False

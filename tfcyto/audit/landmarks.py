@@ -30,16 +30,16 @@ _FOURIER = np.exp(1j * np.outer(_ANGLES, _ORDERS))
 # A wider ring holds more waves and counts for more. Every spot has much the same rings' means.
 _KEPT = np.arange(1, RINGS + 1)[:, None] >= _ORDERS
 _WEIGHTS = np.sqrt(_RADII)[:, None] * np.where(_ORDERS, 1, 0.5).astype(np.float32)
-LOOK_LENGTH = int(2 * _KEPT.sum() - RINGS)
+DESCRIPTOR_LENGTH = int(2 * _KEPT.sum() - RINGS)
 
 
 class Landmarks(NamedTuple):
     """Arrays of pictures × landmarks. A point is the complex number x + iy, from the picture's centre."""
 
-    look: np.ndarray  # with one more axis: LOOK_LENGTH int8 numbers, whose norm is 127
+    descriptor: np.ndarray  # with one more axis: DESCRIPTOR_LENGTH int8 numbers, whose norm is 127
     place: np.ndarray
     arm: np.ndarray  # from the patch's centre to its rim, on the brighter side
-    mirrored: np.ndarray  # whether the patch was flipped to give its look
+    mirrored: np.ndarray  # whether the patch was flipped to give its descriptor
     stretch: np.ndarray  # see `stretched`
 
 
@@ -74,10 +74,10 @@ def _at_zoom(pictures: np.ndarray, zoom: float) -> Landmarks:
     waves *= np.exp(-1j * pointing[..., None] * _ORDERS)[:, :, None]
     mirrored = waves[..., 2].imag.sum(axis=-1) < 0
     odd = waves.imag[:, :, _KEPT & (_ORDERS > 0)]
-    look = np.concatenate([waves.real[:, :, _KEPT], np.where(mirrored[..., None], -odd, odd)], axis=-1)
-    look *= 127 / np.maximum(np.linalg.norm(look, axis=-1, keepdims=True), 1e-3)
+    descriptor = np.concatenate([waves.real[:, :, _KEPT], np.where(mirrored[..., None], -odd, odd)], axis=-1)
+    descriptor *= 127 / np.maximum(np.linalg.norm(descriptor, axis=-1, keepdims=True), 1e-3)
     return Landmarks(
-        look.round().astype(np.int8, order="C"),
+        descriptor.round().astype(np.int8, order="C"),
         place,
         radius * np.exp(1j * pointing),
         mirrored,

@@ -12,18 +12,15 @@ from scipy.special import stdtrit
 
 from tfcyto.audit.appearance import Appearance
 from tfcyto.audit.findings import LEAST_FLAGGED, Probe
+from tfcyto.data.headings import site_words
 from tfcyto.data.splits import Split, kfold_splits
 from tfcyto.errors import UserError
-from tfcyto.tables import unify_spellings, words_in
+from tfcyto.tables import unify_spellings
 
 FOLDS = 5
 MOST_IMAGES = 20_000
 MOST_CATEGORIES = 100
 STEPS = (0.1, 0.3, 0.5, 0.7, 0.9)
-SITE_WORDS = frozenset(
-    {"site", "hospital", "centre", "center", "clinic", "institution", "lab", "laboratory", "batch", "dataset"}
-    | {"scanner", "manufacturer", "vendor", "device", "microscope", "camera", "kernel", "stain", "mpp"}
-)
 IMAGE_PROBES = ("size", "format", "border", "brightness")
 
 
@@ -43,18 +40,6 @@ class AucEstimate:
         return max(float(low), 0.0), min(float(high), 1.0)
 
 
-def site_words(heading: str) -> list[str]:
-    """The words by which a heading says that its column tells where or how the images were made."""
-    words = words_in(heading)
-    if "label" in words:
-        return []
-    return words if words == ["source"] else [word for word in words if word in SITE_WORDS]
-
-
-def is_site_column(heading: str) -> bool:
-    return bool(site_words(heading))
-
-
 def run_probes(dataset: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: Appearance) -> list[Probe]:
     """`table` has `label` (empty for none), `block` (what folds keep whole) and the manifest's columns."""
     rows = np.flatnonzero(table["label"] != "")
@@ -63,7 +48,7 @@ def run_probes(dataset: str, table: pd.DataFrame, facts: pd.DataFrame, appearanc
     several = table["label"].iloc[rows].nunique() > 2
     rows, splits = _folds(table, rows)
     table, facts = table.iloc[rows], facts.iloc[rows]
-    sites = [each for each in table.columns if is_site_column(each) and (table[each] != "").any()]
+    sites = [each for each in table.columns if site_words(each) and (table[each] != "").any()]
     names = [*IMAGE_PROBES, *sites]
     if not splits:
         return [Probe(dataset=dataset, probe=name) for name in names]

@@ -1,7 +1,7 @@
 """The few pairs of images of which one may be a crop of the other, or turned by some angle.
 
 Each landmark is matched with the most similar one in another picture. A match says how one picture would lie on
-the other, and counts if more of their landmarks then meet. No step compares all pairs.
+the other, and counts if more of their landmarks then coincide. No step compares all pairs.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,20 +11,20 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.audit.alignment import halved, inverted, refine
-from tfcyto.audit.landmarks import LOOK_LENGTH, Landmarks, find_landmarks, joined, stretched
+from tfcyto.audit.landmarks import DESCRIPTOR_LENGTH, Landmarks, find_landmarks, joined, stretched
 
 TREES, LEAF = 3, 512
-# The cosine between two looks: for a match, and for the other landmarks that support it.
+# The cosine between two descriptors: for a match, and for the other landmarks that support it.
 LEAST_MATCH, LEAST_LIKENESS = 0.85, 0.7
 # How far apart the pictures' centres may lie, in thumbnail pixels, and how much one may be enlarged.
 MOST_OFFSET, MOST_ZOOM = 12.0, 1.5
-# Two landmarks meet within this many pixels, and with this relative difference between their arms.
-MEETING_DISTANCE, MEETING_ARM = 5.0, 0.45
+# An inlier is within this many pixels of its match, and their arms differ by at most this share.
+INLIER_DISTANCE, INLIER_ARM = 5.0, 0.45
 ONE_SPOT = 4.0  # landmarks this close are one spot at several sizes
 # How many partners each picture is aligned with; more in a small data set, up to so many alignments in all.
 PARTNERS, ALIGNMENTS = 3, 2000
 LEAST_SUPPORT = 0.6  # a perfect match on one spot gives a support of 1
-MOST_MISFIT = 0.07
+MOST_RESIDUAL = 0.07
 PICTURES_AT_ONCE, PAIRS_AT_ONCE = 64, 128  # these fit in the processor's cache
 
 
@@ -56,10 +56,10 @@ def reframed_pairs(batches: Iterable[np.ndarray], set_of: np.ndarray) -> tuple[n
     # The picture that shows less goes first, so that all of it has a place on the other.
     wider = np.abs(np.linalg.det(warps[:, :, :2])) > 1
     pairs[wider], warps[wider] = pairs[wider, ::-1], inverted(warps[wider])
-    misfit = np.zeros(len(pairs))
+    residual = np.zeros(len(pairs))
     for chunk in _chunks(len(pairs), PAIRS_AT_ONCE):
-        warps[chunk], misfit[chunk] = refine(small[pairs[chunk, 0]], small[pairs[chunk, 1]], warps[chunk])
-    best = np.argsort(misfit, kind="stable")[: np.count_nonzero(misfit <= MOST_MISFIT)]
+        warps[chunk], residual[chunk] = refine(small[pairs[chunk, 0]], small[pairs[chunk, 1]], warps[chunk])
+    best = np.argsort(residual, kind="stable")[: np.count_nonzero(residual <= MOST_RESIDUAL)]
     return pairs[best], warps[best]
 
 
@@ -70,7 +70,9 @@ def _chunks(total: int, size: int) -> Iterator[slice]:
 def _matches(marks: Landmarks, set_of: np.ndarray) -> tuple[np.ndarray, Motion]:
     """Pairs of pictures, each with the motion that its most similar landmarks imply."""
     per_picture = marks.place.shape[1]
-    nearest, likeness = _nearest_looks(marks.look.reshape(-1, LOOK_LENGTH), set_of.repeat(per_picture))
+    nearest, likeness = _nearest_descriptors(
+        marks.descriptor.reshape(-1, DESCRIPTOR_LENGTH), set_of.repeat(per_picture)
+    )
     best = np.argsort(-likeness, kind="stable")[: np.count_nonzero(likeness >= LEAST_MATCH)]
     one, other = np.minimum(best, nearest[best]), np.maximum(best, nearest[best])
     place, arm, mirrored = marks.place.ravel(), marks.arm.ravel(), marks.mirrored.ravel()
@@ -83,13 +85,13 @@ def _matches(marks: Landmarks, set_of: np.ndarray) -> tuple[np.ndarray, Motion]:
     return pairs[kept], Motion(flip, turn, shift).of(kept)
 
 
-def _nearest_looks(looks: np.ndarray, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each look, the most similar one of another owner that shares a leaf with it; and their cosine."""
+def _nearest_descriptors(descriptors: np.ndarray, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each descriptor, the most similar one of another owner that shares a leaf with it; and their cosine."""
     rng = np.random.default_rng(0)
-    nearest, likeness = np.zeros(len(looks), np.int64), np.zeros(len(looks), np.float32)
+    nearest, likeness = np.zeros(len(descriptors), np.int64), np.zeros(len(descriptors), np.float32)
     for _ in range(TREES):
-        for leaf in _leaves(looks, np.arange(len(looks)), rng):
-            these = _unit(looks[leaf])
+        for leaf in _leaves(descriptors, np.arange(len(descriptors)), rng):
+            these = _unit(descriptors[leaf])
             cosines = these @ np.ascontiguousarray(these.T)
             np.putmask(cosines, owner[leaf, None] == owner[leaf], 0)
             best = cosines.argmax(axis=1)
@@ -99,20 +101,20 @@ def _nearest_looks(looks: np.ndarray, owner: np.ndarray) -> tuple[np.ndarray, np
     return nearest, likeness
 
 
-def _leaves(looks: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Halve the looks again and again, each time along a random direction in which they vary much."""
+def _leaves(descriptors: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Halve the descriptors again and again, each time along a random direction in which they vary much."""
     if len(members) <= LEAF:
         yield members
         return
-    sample = _unit(looks[rng.choice(members, 64)])
+    sample = _unit(descriptors[rng.choice(members, 64)])
     sample -= sample.mean(axis=0)
-    along = np.einsum("ij,j->i", looks.take(members, axis=0), (sample @ sample[0]) @ sample)
+    along = np.einsum("ij,j->i", descriptors.take(members, axis=0), (sample @ sample[0]) @ sample)
     for half in np.array_split(members[np.argpartition(along, len(members) // 2)], 2):
-        yield from _leaves(looks, half, rng)
+        yield from _leaves(descriptors, half, rng)
 
 
-def _unit(looks: np.ndarray) -> np.ndarray:
-    return looks * np.float32(1 / 127)
+def _unit(descriptors: np.ndarray) -> np.ndarray:
+    return descriptors * np.float32(1 / 127)
 
 
 def _flipped(points: np.ndarray, flip: np.ndarray) -> np.ndarray:
@@ -123,10 +125,10 @@ def _best_supported(marks: Landmarks, pairs: np.ndarray, motion: Motion) -> tupl
     """The pairs that are among the best few of either picture, and their warps."""
     support = np.zeros(len(pairs))
     for chunk in _chunks(len(pairs), PAIRS_AT_ONCE):
-        weight, _ = _meetings(marks, pairs[chunk], motion.of(chunk))
+        weight, _ = _inliers(marks, pairs[chunk], motion.of(chunk))
         place = marks.place[pairs[chunk, 0]]
         together = (np.abs(place[:, :, None] - place[:, None]) < ONE_SPOT) & (weight > 0)[:, None]
-        # One spot that meets at three sizes is worth little more than at one.
+        # One spot that matches at three sizes is worth little more than at one.
         support[chunk] = (weight / np.maximum(together.sum(axis=2), 1) ** 0.7).sum(axis=1)
     best = np.argsort(-support, kind="stable")[: np.count_nonzero(support >= LEAST_SUPPORT)]
     partners = max(PARTNERS, ALIGNMENTS // len(marks.place))
@@ -138,27 +140,27 @@ def _best_supported(marks: Landmarks, pairs: np.ndarray, motion: Motion) -> tupl
     return pairs[best], warps
 
 
-def _meetings(marks: Landmarks, pairs: np.ndarray, motion: Motion) -> tuple[np.ndarray, np.ndarray]:
-    """For each landmark of the first picture: how well it meets its like in the second (0 to 1), and which."""
+def _inliers(marks: Landmarks, pairs: np.ndarray, motion: Motion) -> tuple[np.ndarray, np.ndarray]:
+    """For each landmark of the first picture: its weight as an inlier (0 to 1), and its match in the second."""
     one, other = pairs[:, 0], pairs[:, 1:]
     flip, turn, shift = (each[:, None] for each in motion)
-    cosines = _unit(marks.look[one]) @ _unit(marks.look[other[:, 0]]).swapaxes(1, 2)
-    like = cosines.argmax(axis=2)
-    cosine = np.take_along_axis(cosines, like[..., None], axis=2)[..., 0]
-    meets = (
+    cosines = _unit(marks.descriptor[one]) @ _unit(marks.descriptor[other[:, 0]]).swapaxes(1, 2)
+    match = cosines.argmax(axis=2)
+    cosine = np.take_along_axis(cosines, match[..., None], axis=2)[..., 0]
+    is_inlier = (
         (
-            np.abs(turn * _flipped(marks.place[one], flip) + shift - marks.place[other, like])
-            <= MEETING_DISTANCE
+            np.abs(turn * _flipped(marks.place[one], flip) + shift - marks.place[other, match])
+            <= INLIER_DISTANCE
         )
-        & (np.abs(marks.arm[other, like] / (turn * _flipped(marks.arm[one], flip)) - 1) <= MEETING_ARM)
-        & ((marks.mirrored[one] != marks.mirrored[other, like]) == flip)
+        & (np.abs(marks.arm[other, match] / (turn * _flipped(marks.arm[one], flip)) - 1) <= INLIER_ARM)
+        & ((marks.mirrored[one] != marks.mirrored[other, match]) == flip)
     )
-    return meets * (np.maximum(cosine - LEAST_LIKENESS, 0) / (1 - LEAST_LIKENESS)) ** 2, like
+    return is_inlier * (np.maximum(cosine - LEAST_LIKENESS, 0) / (1 - LEAST_LIKENESS)) ** 2, match
 
 
 def _fitted_warps(marks: Landmarks, pairs: np.ndarray, motion: Motion) -> np.ndarray:
-    """Least squares on the landmarks that meet. Two points on each rim count a little, so that one is enough."""
-    weight, like = _meetings(marks, pairs, motion)
+    """Least squares on the inliers. Two points on each rim count a little, so that one is enough."""
+    weight, match = _inliers(marks, pairs, motion)
     one, other = pairs[:, 0], pairs[:, 1:]
 
     def points(at: tuple[np.ndarray, ...], quarter_turn: complex | np.ndarray) -> np.ndarray:
@@ -167,7 +169,7 @@ def _fitted_warps(marks: Landmarks, pairs: np.ndarray, motion: Motion) -> np.nda
         places = np.hstack([place, *rim])
         return np.stack([places.real, places.imag, np.ones(places.shape)], axis=1)
 
-    source, target = points((one,), 1j), points((other, like), np.where(motion.flip, -1j, 1j)[:, None])
+    source, target = points((one,), 1j), points((other, match), np.where(motion.flip, -1j, 1j)[:, None])
     weighted = source * np.hstack([weight, weight / 10, weight / 10])[:, None]
     solved = np.linalg.solve(weighted @ source.swapaxes(1, 2), weighted @ target[:, :2].swapaxes(1, 2))
     return solved.swapaxes(1, 2)

@@ -1,38 +1,20 @@
-"""`tfcyto audit`: from tables or folders to findings. It asks less of the data than a study does."""
+"""`tfcyto audit`: from tables or folders to findings."""
 
 import itertools
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from tfcyto.audit.duplicates import find_duplicates, join_groups
 from tfcyto.audit.examine import examine
 from tfcyto.audit.findings import Findings
-from tfcyto.audit.probes import is_site_column
+from tfcyto.audit.listing import list_images
 from tfcyto.data.cache import THUMBNAIL, BadImagesError, ImageCache
-from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
-from tfcyto.data.grouping import groups_from_paths
-from tfcyto.data.labels import MAX_CLASSES
-from tfcyto.data.patient_ids import (
-    EXACT_IDS_OPTION,
-    check_patient_ids,
-    check_spellings,
-    patient_cells,
-    patient_columns,
-)
-from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import find_value_range, range_note
-from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import require_new
 from tfcyto.report.audit_text import audit_warnings
-from tfcyto.tables import find_column, require_column, spelling_key
-
-# Without a patient column the widest of these is taken: a case may have several slides.
-STAND_INS = ("person", "case", "specimen", "sample", "study", "slide", "scan", "series", "group")
 
 
 @dataclass(frozen=True)
@@ -63,40 +45,10 @@ def audit_data(
     exact_ids: bool = False,
 ) -> Audit:
     """Audit tables of images or folders of class folders. With several, paths start with the set's name."""
-    if group and group_pattern:
-        raise UserError("Give --group or --group-pattern, not both.")
-    try:
-        re.compile(group_pattern or "")
-    except re.error as error:
-        raise UserError(f"--group-pattern {group_pattern} is not a regular expression ({error}).") from None
-    sources = _named_sources(paths, label or "label")
-    for column in (label, None if spelling_key(group or "") == "none" else group):
-        if column and not any(find_column(source.rows, column) for source in sources.values()):
-            first = next(iter(sources.values()))
-            require_column(first.rows, column, first.path)
-    notes: list[str] = []
-    left_out: dict[str, str] = {}
-    tables = []
-    for name, source in sources.items():
-        prefix = f"{name}/" if name else ""
-        said = list(source.notes)
-        if (fields := find_fields(source)) and fields.are_most:
-            said.append(fields.note)
-            left_out |= dict.fromkeys(prefix + source.rows["path"][fields.whole], WHOLE_FIELD)
-            source = replace(source, rows=source.rows.assign(**{FIELD_COLUMN: fields.field})[~fields.whole])
-        table = _listed_images(source, label, group, group_pattern, exact_ids, said)
-        left_out |= {f"{prefix}row {row}": "no path" for row in table.index[table["path"] == ""]}
-        left_out |= {prefix + path: "not a PNG, JPEG, BMP or TIFF file" for path in source.passed_over}
-        table = table[table["path"] != ""].sort_values("path", kind="stable")
-        files = source.files(table["path"])
-        tables.append(
-            table.assign(dataset=name, file=files, path=prefix + table["path"], group=prefix + table["group"])
-        )
-        notes += [f"{name}: {note}" if name else note for note in said]
-    table = pd.concat(tables, ignore_index=True).fillna("")
-    if table.empty:
-        raise UserError(f"{some_of(paths)}: no row has a path.")
-    value_range = find_value_range(*(list(each["file"]) for each in tables))
+    table, notes, left_out = list_images(
+        paths, label=label, group=group, group_pattern=group_pattern, exact_ids=exact_ids
+    )
+    value_range = find_value_range(*(list(files) for _, files in table.groupby("dataset")["file"]))
     if value_range:
         notes.append(range_note(value_range))
     thumbnail = THUMBNAIL.with_range(value_range)
@@ -115,88 +67,3 @@ def audit_data(
         findings, mean_images = examine(table, facts, pixels[thumbnail], duplicates)
     findings.notes, findings.left_out, findings.value_range = notes, left_out, value_range
     return Audit(findings, mean_images, dict(zip(table["path"], table["file"], strict=True)))
-
-
-def _named_sources(paths: Sequence[Path], label: str) -> dict[str, Source]:
-    sources = [read_source(path, label) for path in paths]
-    if len(sources) == 1:
-        return {"": sources[0]}
-    places = [source.path.resolve() for source in sources]
-    if len(set(places)) < len(places):
-        raise UserError(f"One data set is given twice: {some_of(paths)}.")
-    folders = [source.root.resolve() for source in sources]
-    for names in ([f.name for f in folders], [p.stem for p in places], [f.parent.name for f in folders]):
-        if len(set(names)) == len(names) and all(names):
-            return dict(zip(names, sources, strict=True))
-    return {f"set{number}": source for number, source in enumerate(sources, 1)}
-
-
-def _listed_images(
-    source: Source, label: str | None, group: str | None, pattern: str | None, exact: bool, notes: list[str]
-) -> pd.DataFrame:
-    rows = source.rows
-    heading = find_column(rows, *filter(None, [label]), "label")
-    labels = read_labels(rows[heading]) if heading else pd.Series("", index=rows.index)
-    classes = labels[labels != ""].nunique()
-    if classes > MAX_CLASSES:
-        raise UserError(
-            f"{source.path} has {classes:,} different labels, and the limit is {MAX_CLASSES}. "
-            "Name the label's column with --label."
-        )
-    if classes < 2:
-        notes.append("Two or more labels are needed to look for shortcuts. Name their column with --label.")
-    elif unlabelled := int((labels == "").sum()):
-        notes.append(f"{count(unlabelled, 'image')} with no label: checked for copies and masks only.")
-    groups = _groups(source, labels, group, pattern, exact, notes)
-    if (groups != "").any() and (unknown := int((groups == "").sum())):
-        notes.append(f"{count(unknown, 'image')} with no patient: each counts as a patient of its own.")
-    table = pd.DataFrame(
-        {"path": rows["path"], "label": labels, "group": groups.mask(groups == "", rows["path"])}
-    )
-    if split := find_column(rows, "split"):
-        table["split"] = rows[split]
-    sites = [each for each in rows.columns if is_site_column(each) and each != heading]
-    return table.join(rows[sites].rename(columns={"dataset": "source_dataset"}))
-
-
-def _groups(
-    source: Source, labels: pd.Series, group: str | None, pattern: str | None, exact: bool, notes: list[str]
-) -> pd.Series:
-    """Each image's patient, or empty. As in a study, a column of patients rules over what the options name."""
-    rows = source.rows
-    if spelling_key(group or "") == "none":
-        notes.append("Every image counts as a different patient, as --group none says.")
-        return pd.Series("", index=rows.index)
-    named = find_column(rows, group) if group else None
-    patients = sorted(patient_columns(rows), key=lambda heading: heading != named)
-    endings = ("", " id", " no", " number")
-    guesses = [*(name + ending for name in STAND_INS for ending in endings), FIELD_COLUMN]
-    stand_ins = [] if pattern else [find_column(rows, name) for name in guesses]
-    for heading in filter(None, dict.fromkeys([*patients, named, *stand_ins])):
-        ids = patient_cells(rows[heading], exact=exact)
-        if heading != named and ids.nunique() <= labels.nunique():
-            notes.append(
-                f"The column '{heading}' has too few values to tell patients apart, and is not used."
-            )
-            continue
-        if heading in patients:
-            check_patient_ids(ids.unique(), source.path, exact=exact, way_on=EXACT_IDS_OPTION)
-            overruled = pattern or named not in (None, heading)
-            more = " It names the patients, so it is used in place of your option." if overruled else ""
-        else:
-            if not exact and heading != FIELD_COLUMN:
-                check_spellings(ids.unique(), source.path, way_on=EXACT_IDS_OPTION)
-            more = "" if heading == named else " If that is not the patient, name another with --group."
-        notes.append(f"Images are grouped by the column '{heading}'.{more}")
-        return ids
-    if pattern:
-        ids = groups_from_paths(source, pattern)
-        if not exact:
-            check_spellings(ids.unique(), source.path, way_on=EXACT_IDS_OPTION)
-        notes.append("Images are grouped by the pattern that --group-pattern gives.")
-        return ids
-    notes.append(
-        "No patients are given, so the probes treat every image as a different patient. If patients gave "
-        "several, the AUCs are too high and their intervals too narrow: give --group or --group-pattern."
-    )
-    return pd.Series("", index=rows.index)

@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.audit.findings import ClassDistance, DatasetSummary, Findings, Probe
-from tfcyto.audit.probes import IMAGE_PROBES, site_words
+from tfcyto.audit.probes import IMAGE_PROBES
+from tfcyto.data.headings import site_words
 
 
 class Aliases:

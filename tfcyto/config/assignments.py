@@ -61,14 +61,14 @@ def settings_from(defaults: dict[str, Any], assignments: Iterable[Assignment]) -
                 node[part] = {}
             node = node[part]
         node[assignment.key[-1]] = copy.deepcopy(assignment.value)
-    tree["datasets"] = {name: _over(tree["data"], own) for name, own in tree["datasets"].items()}
+    tree["datasets"] = {name: _dataset_settings(tree["data"], own) for name, own in tree["datasets"].items()}
     try:
         return Settings.model_validate(tree)
     except ValidationError as invalid:
         raise UserError("\n".join(_explain(error, assignments) for error in invalid.errors())) from None
 
 
-def _over(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def _dataset_settings(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     grouping = {"group": None, "group_pattern": None} if {"group", "group_pattern"} & own.keys() else {}
     return shared | grouping | own
 

@@ -4,28 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from tfcyto.data.class_names import is_usual_class
+from tfcyto.data.split_names import FILLERS, ROLE_OF, role_in
 from tfcyto.errors import count
-from tfcyto.tables import column_key, words_in
+from tfcyto.tables import column_key
 
 Folder = tuple[str, ...]  # its names, from the data set's folder down
-
-_ROLES = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation", "validate", "dev"),
-    "test": ("test", "testing"),
-}
-_FILLERS = ("set", "data", "dataset", "images", "imgs", "img", "split", "dir", "folder")
-# By `column_key`.
-ROLE_OF = {
-    word + filler: role for role, words in _ROLES.items() for word in words for filler in ("", *_FILLERS)
-}
-
-
-def role_in(name: str) -> str | None:
-    """The part of a split that a name speaks of, such as `training_set`, `seg_test` or `val2017`."""
-    words = [column_key(name), *words_in(name)]
-    roles = {ROLE_OF[word] for word in words if word in ROLE_OF}
-    return roles.pop() if len(roles) == 1 else None
 
 
 def label_by_folders(
@@ -109,7 +92,7 @@ def _by_parts(folders: Collection[Folder], parts: dict[str, str]) -> dict[str, d
         names = [
             name
             for name in folder[1:]
-            if name != folder[0] and column_key(name) not in (*_FILLERS, column_key(folder[0]))
+            if name != folder[0] and column_key(name) not in (*FILLERS, column_key(folder[0]))
         ]
         labels[folder] = next(iter(names), "") if part else folder[0]
         splits[folder] = part or "train"

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.fields import FIELD_COLUMN, Fields
+from tfcyto.data.headings import likely_group_columns
 from tfcyto.data.patient_ids import (
     check_patient_ids,
     check_spellings,
@@ -15,9 +16,11 @@ from tfcyto.data.patient_ids import (
     patient_cells,
     patient_columns,
 )
-from tfcyto.data.sources import Source, likely_group_columns
+from tfcyto.data.sources import Source
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.tables import find_column, require_column, spelling_key, text_key, unify_spellings
+
+TOO_FEW_VALUES = "The column '{}' has too few values to tell patients apart, and is not used."
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def group_images(
                 f"patient count these.{also} If that column does not hold patients, rename it."
             )
             return _by_patient(ids, heading, named)
-        notes.append(f"The column '{heading}' has too few values to tell patients apart, and is not used.")
+        notes.append(TOO_FEW_VALUES.format(heading))
     if fields and (named is None or named.name is None) and (named or fields.are_most):
         return _by_field(fields)
     if named:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.data.class_folders import role_in
 from tfcyto.data.images import IMAGE_SUFFIXES
+from tfcyto.data.split_names import role_in
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import is_clutter
 from tfcyto.tables import find_column, spelling_key

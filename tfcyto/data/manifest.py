@@ -13,7 +13,7 @@ from tfcyto.config.schema import DataSettings
 from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
 from tfcyto.data.grouping import group_images, refuse_label_as_group
 from tfcyto.data.labels import class_of_labels, positive_class
-from tfcyto.data.sources import Source, read_labels, read_source
+from tfcyto.data.sources import NOT_AN_IMAGE, Source, read_labels, read_source
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.tables import column_key, unify_spellings
 
@@ -82,7 +82,7 @@ def load_manifest(settings: DataSettings) -> Manifest:
         table["source_label"] = labels
     names = rows["path"].mask(rows["path"] == "", "row " + rows.index.astype(str))
     listed = pd.DataFrame({"path": names, "reason": reason, "value": labels.where(reason == OTHER_LABEL, "")})
-    unlisted = {"path": source.passed_over, "reason": "not a PNG, JPEG, BMP or TIFF file", "value": ""}
+    unlisted = {"path": source.passed_over, "reason": NOT_AN_IMAGE, "value": ""}
     excluded = pd.concat([listed[reason != ""], pd.DataFrame(unlisted, dtype=str)])
     excluded = excluded.sort_values("path", ignore_index=True)
     table = table[reason == ""].sort_values("path")
@@ -102,9 +102,17 @@ def load_manifest(settings: DataSettings) -> Manifest:
         )
     if grouped_by:
         refuse_label_as_group(table, grouped_by, source.path)
-    positive = positive_class(classes, settings.positive, source.path, notes)
-    files = source.files(table["path"])
-    return Manifest(source.path, table, files, classes, positive, grouped_by, excluded, notes, together)
+    return Manifest(
+        source=source.path,
+        table=table,
+        files=source.files(table["path"]),
+        classes=classes,
+        positive=positive_class(classes, settings.positive, source.path, notes),
+        grouped_by=grouped_by,
+        excluded=excluded,
+        notes=notes,
+        together=together,
+    )
 
 
 def _clear_of_ours(heading: str) -> str:
@@ -117,11 +125,9 @@ def _matches_exclude(source: Source, patterns: list[str], notes: list[str]) -> p
     matches = pd.Series(False, index=paths.index)
     for written in patterns:
         pattern = written.replace("\\", "/").removeprefix("./").casefold()
-        expression = fnmatch.translate(pattern)
+        fits = re.compile(fnmatch.translate(pattern)).match
         these = (paths == pattern) | paths.str.startswith(pattern.rstrip("/") + "/")
-        these |= (
-            paths.map(re.compile(expression).match).notna() | names.map(re.compile(expression).match).notna()
-        )
+        these |= paths.map(fits).notna() | names.map(fits).notna()
         if not these.any():
             notes.append(f"data.exclude: '{written}' matches no image in {source.path}.")
         matches |= these

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.data.class_folders import label_by_folders
+from tfcyto.data.headings import ID_HEADINGS, LABEL_HEADINGS, PATH_HEADINGS, likely_group_columns
 from tfcyto.data.image_search import find_images
 from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, list_files
 from tfcyto.data.patient_ids import patient_columns
@@ -16,7 +17,6 @@ from tfcyto.errors import UserError, some_of
 from tfcyto.tables import (
     SURE_TABLE_SUFFIXES,
     TABLE_SUFFIXES,
-    column_key,
     find_column,
     read_table,
     require_column,
@@ -24,25 +24,10 @@ from tfcyto.tables import (
     unify_spellings,
 )
 
-PATH_HEADINGS = ("path", "file path", "image path", "file", "file name", "image", "image name")
-# These name the images only if such images are found.
-ID_HEADINGS = (
-    "image id",
-    "img id",
-    "file id",
-    "image file",
-    "img",
-    "img name",
-    "isic id",
-    "id code",
-    "id",
-    "name",
-)
-LABEL_HEADINGS = ("label", "labels", "class", "diagnosis", "dx", "category", "target")
-GROUP_HINTS = ("slide", "case", "group", "scan", "series", "study", "specimen", "sample", "person", "patient")
-MARKS = {"1": True, "true": True, "0": False, "false": False, "": False}
+BINARY_CELLS = {"1": True, "true": True, "0": False, "false": False, "": False}
 MISSING_NUMBER = {"na", "n/a", "nan", "<na>", "null"}
 PATHS_TRIED = 40
+NOT_AN_IMAGE = "not a PNG, JPEG, BMP or TIFF file"  # why a file was passed over
 
 
 @dataclass(frozen=True)
@@ -79,12 +64,12 @@ class Source:
         if (
             not find_column(self.rows, name)
             and name == "label"
-            and len((marks := _marks(self.rows)).columns) > 1
+            and len((binary := _binary_columns(self.rows)).columns) > 1
         ):
-            odd = marks.index[marks.sum(axis=1) != 1]
+            odd = binary.index[binary.sum(axis=1) != 1]
             raise UserError(
                 f"{self.path} has no column 'label'. "
-                + (f"In row {some_of(odd)}, not exactly one of {some_of(marks)} is 1. " if len(odd) else "")
+                + (f"In row {some_of(odd)}, not exactly one of {some_of(binary)} is 1. " if len(odd) else "")
                 + "Add a column 'label' with each image's class, or name the column that holds it "
                 f"(data.label, or --label). The columns are: {some_of(self.rows, 30)}."
             )
@@ -114,14 +99,6 @@ def read_labels(cells: pd.Series) -> pd.Series:
     others = [text for text in names.values() if text not in MISSING_NUMBER]
     are_numbers = len(others) > 1 and all(re.fullmatch(r"-?[\d.,]+", text) for text in others)
     return labels.mask(labels.isin(missing), "") if are_numbers else labels
-
-
-def likely_group_columns(rows: pd.DataFrame) -> list[str]:
-    return [
-        name
-        for name in rows.columns
-        if any(hint in column_key(name) for hint in GROUP_HINTS) and "label" not in column_key(name)
-    ]
 
 
 def _read_listing(path: Path, label: str) -> Source:
@@ -166,14 +143,14 @@ def _possible_path_columns(table: pd.DataFrame) -> list[str]:
     return [*of_files, *of_ids] if len(of_files) < 2 else []
 
 
-def _marks(rows: pd.DataFrame) -> pd.DataFrame:
+def _binary_columns(rows: pd.DataFrame) -> pd.DataFrame:
     """The columns that hold only 0 and 1."""
-    marks = {}
+    binary = {}
     for heading in rows:
         cells = rows[heading].unique()
-        if all(spelling_key(cell) in MARKS for cell in cells) and any(cells):
-            marks[heading] = rows[heading].isin([cell for cell in cells if MARKS[spelling_key(cell)]])
-    return pd.DataFrame(marks, index=rows.index)
+        if all(spelling_key(cell) in BINARY_CELLS for cell in cells) and any(cells):
+            binary[heading] = rows[heading].isin([cell for cell in cells if BINARY_CELLS[spelling_key(cell)]])
+    return pd.DataFrame(binary, index=rows.index)
 
 
 def _with_one_hot_labels(source: Source) -> Source:
@@ -181,12 +158,12 @@ def _with_one_hot_labels(source: Source) -> Source:
     rows = source.rows
     if find_column(rows, *LABEL_HEADINGS):
         return source
-    marks = _marks(rows)
-    known = {"path", *patient_columns(rows), *likely_group_columns(rows), *marks}
+    binary = _binary_columns(rows)
+    known = {"path", *patient_columns(rows), *likely_group_columns(rows), *binary}
     known |= {find_column(rows, name) for name in ("split", "site", *ID_HEADINGS)}
-    if len(marks.columns) < 2 or set(rows) - known or (marks.sum(axis=1) != 1).any():
+    if len(binary.columns) < 2 or set(rows) - known or (binary.sum(axis=1) != 1).any():
         return source
-    labels = marks.idxmax(axis=1).astype(str)
+    labels = binary.idxmax(axis=1).astype(str)
     labels = labels.mask(labels.str.fullmatch("unlabell?ed", case=False), "")
     note = "Each image's label is the heading of the column in which it has a 1."
     return replace(source, rows=rows.assign(label=labels), notes=[note])
@@ -196,7 +173,7 @@ def _read_folders(root: Path, label: str) -> Source:
     files = [file.relative_to(root) for file in list_files(root)]
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     if not images:
-        raise UserError(f"{root} holds no PNG, JPEG, BMP or TIFF image. {_way_on(files)}".strip())
+        raise UserError(f"{root} holds no PNG, JPEG, BMP or TIFF image. {_advice_for(files)}".strip())
     wrapper = Path(os.path.commonpath([image.parent for image in images]))
     for folder in (wrapper, *wrapper.parents):
         if folder / "manifest.csv" in files:
@@ -210,7 +187,7 @@ def _read_folders(root: Path, label: str) -> Source:
     return Source(root, root, rows, others, notes)
 
 
-def _way_on(files: list[Path]) -> str:
+def _advice_for(files: list[Path]) -> str:
     suffixes = {file.suffix.lower() for file in files}
     if suffixes & SLIDE_SUFFIXES:
         return "Cut its slides into tiles with `tfcyto tile`."

@@ -64,7 +64,7 @@ class Groups:
         rng = np.random.default_rng([seed, repeat, fold, 1])
         held = np.zeros(len(test), bool)
         if validation > 0:
-            drawn = _ranked(lambda: _draw_part(self.counts[~test], validation, rng), lambda _: True, DRAWS)
+            drawn = _best_draw(lambda: _draw_part(self.counts[~test], validation, rng), lambda _: True, DRAWS)
             if drawn is not None:
                 held[~test] = drawn
         return Split(repeat, fold, self.images_in(~test & ~held), self.images_in(held), self.images_in(test))
@@ -84,7 +84,7 @@ def kfold_splits(
     data.require_two_of_each_class()
     if len(data.counts) < folds:
         raise data.refuse(f"{folds} folds need at least {folds} groups.", "Lower split.folds.")
-    partitions = _distinct(lambda rng: _deal(data.counts, folds, rng), repeats, seed)
+    partitions = _new_partitions(lambda rng: _draw_folds(data.counts, folds, rng), repeats, seed)
     splits = [
         data.split(repeat, fold + 1, fold_of == fold, validation, seed)
         for repeat, fold_of in enumerate(partitions, 1)
@@ -110,7 +110,7 @@ def holdout_splits(
     """`test` and `validation` are shares of the whole, so 0.1 and 0.1 give 80:10:10."""
     data = Groups(labels, groups)
     data.require_two_of_each_class()
-    parts = _distinct(lambda rng: _draw_part(data.counts, test, rng), repeats, seed)
+    parts = _new_partitions(lambda rng: _draw_part(data.counts, test, rng), repeats, seed)
     share = min(validation / (1 - test), 0.5)
     splits = [data.split(repeat, 1, part, share, seed) for repeat, part in enumerate(parts, 1)]
     if not splits:
@@ -132,13 +132,15 @@ def distinct_partitions(splits: Sequence[Split]) -> int:
 Draw = tuple[float, np.ndarray] | None  # how unbalanced, and each group's part; None if it lacks a class
 
 
-def _distinct(draw: Callable[[np.random.Generator], Draw], repeats: int, seed: int) -> Iterator[np.ndarray]:
+def _new_partitions(
+    draw: Callable[[np.random.Generator], Draw], repeats: int, seed: int
+) -> Iterator[np.ndarray]:
     """A new partition for each repeat. When no new one can be found, the ones found are used again in turn."""
     found: dict[bytes, np.ndarray] = {}
     for repeat in range(1, repeats + 1):
         rng = np.random.default_rng([seed, repeat])
         for draws in (DRAWS, DRAWS_WHEN_SCARCE):
-            part = _ranked(lambda rng=rng: draw(rng), lambda each: each.tobytes() not in found, draws)  # type: ignore[misc]
+            part = _best_draw(lambda rng=rng: draw(rng), lambda each: each.tobytes() not in found, draws)  # type: ignore[misc]
             if part is not None:
                 break
         else:
@@ -149,7 +151,9 @@ def _distinct(draw: Callable[[np.random.Generator], Draw], repeats: int, seed: i
         yield part
 
 
-def _ranked(draw: Callable[[], Draw], is_new: Callable[[np.ndarray], bool], draws: int) -> np.ndarray | None:
+def _best_draw(
+    draw: Callable[[], Draw], is_new: Callable[[np.ndarray], bool], draws: int
+) -> np.ndarray | None:
     """The first draw within the tolerance, or else the best balanced."""
     least, best = np.inf, None
     for _ in range(draws):
@@ -167,7 +171,7 @@ def _strata(counts: np.ndarray) -> np.ndarray:
     return present[:, np.argsort(present.sum(axis=0), kind="stable")].argmax(axis=1)
 
 
-def _deal(counts: np.ndarray, folds: int, rng: np.random.Generator) -> Draw:
+def _draw_folds(counts: np.ndarray, folds: int, rng: np.random.Generator) -> Draw:
     order = np.lexsort((rng.random(len(counts)), _strata(counts)))
     fold_of = np.empty(len(counts), np.int64)
     fold_of[order] = np.arange(len(counts)) % folds

@@ -28,7 +28,7 @@ LEAST_SHARE = 1 / 8
 
 def find_value_range(*datasets: Sequence[Path]) -> ValueRange | None:
     """One range for these lists of files. None if they have no 16-bit image, or fill most of the 16 bits."""
-    return _with_room([used for files in datasets if (used := _used_range(files))])
+    return _with_margin([used for files in datasets if (used := _used_range(files))])
 
 
 def shared_value_range(datasets: Mapping[str, Sequence[Path]]) -> ValueRange | None:
@@ -41,13 +41,13 @@ def shared_value_range(datasets: Mapping[str, Sequence[Path]]) -> ValueRange | N
                 f"'{other_name}' from {other[0]:,} to {other[1]:,}. One model cannot read both. Save both sets "
                 "with the same number of bits and the same offset, or both as 8-bit images."
             )
-    return _with_room(list(used.values()))
+    return _with_margin(list(used.values()))
 
 
-def contrast_caution(files: Sequence[Path], forms: Sequence[Preprocessing]) -> str:
+def contrast_caution(files: Sequence[Path], preprocessings: Sequence[Preprocessing]) -> str:
     """Whether a model would see these images with hardly any contrast. Dim images may truly be so."""
     used = _used_range(files)
-    low, high = max((each.value_range or (0, WHITE) for each in forms), key=np.ptp)
+    low, high = max((each.value_range or (0, WHITE) for each in preprocessings), key=np.ptp)
     if used is None or np.ptp(used) >= LEAST_SHARE * (high - low):
         return ""
     return (
@@ -60,7 +60,7 @@ def range_note(value_range: ValueRange) -> str:
     return "In every 16-bit image, the value {:,} is read as black and {:,} as white.".format(*value_range)
 
 
-def _with_room(used: list[ValueRange]) -> ValueRange | None:
+def _with_margin(used: list[ValueRange]) -> ValueRange | None:
     if not used:
         return None
     low, high = int(np.min(used)), int(np.max(used))
@@ -73,8 +73,8 @@ def _with_room(used: list[ValueRange]) -> ValueRange | None:
 
 
 def _used_range(files: Sequence[Path]) -> ValueRange | None:
-    deep = [file for file in _spread(files, FILES_OPENED) if may_be_16_bit(file)]
-    ends = np.array(list(_ends_of_each(_spread(deep, IMAGES_MEASURED))))
+    deep = [file for file in _evenly_spaced(files, FILES_OPENED) if may_be_16_bit(file)]
+    ends = np.array(list(_ends_of_each(_evenly_spaced(deep, IMAGES_MEASURED))))
     if not len(ends):
         return None
     # A stray file of another kind must not take the contrast from all the others.
@@ -84,7 +84,7 @@ def _used_range(files: Sequence[Path]) -> ValueRange | None:
     return int(kept.min()), int(kept.max())
 
 
-def _spread(items: Sequence[T], most: int) -> list[T]:
+def _evenly_spaced(items: Sequence[T], most: int) -> list[T]:
     return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)]
 
 
