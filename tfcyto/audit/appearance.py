@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcyto.audit.duplicates import batches
 from tfcyto.audit.likeness import grey
 from tfcyto.data.cache import CachedImages
 
@@ -25,7 +24,7 @@ def measure(thumbnails: CachedImages, positions: np.ndarray, half_of: np.ndarray
     sums = np.zeros((halves, thumbnails.size, thumbnails.size, 3))
     border, brightness, like_mask = [], [], []
     done = 0
-    for batch in batches(thumbnails, positions):
+    for batch in thumbnails.batches(positions):
         these, done = half_of[done : done + len(batch)], done + len(batch)
         for half in np.unique(these[these >= 0]):
             sums[half] += batch[these == half].sum(axis=0, dtype=np.uint32)

@@ -4,7 +4,7 @@
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,6 @@ MOST_MISSES = 2
 MOST_BLANK_COPIES = 3
 # A smaller image has too little detail to tell a crop of it from a cell of much the same shape.
 LEAST_SIDE_TO_WARP = 40
-BATCH = 1024
 
 
 def find_duplicates(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.ndarray]:
@@ -51,11 +50,6 @@ def join_groups(groups: pd.Series, duplicates: list[np.ndarray]) -> np.ndarray:
     links = np.array([(copies[0], copy) for copies in duplicates for copy in copies[1:]], int).reshape(-1, 2)
     graph = coo_array((np.ones(len(links)), tuple(group_of[links].T)), shape=(len(names), len(names)))
     return csgraph.connected_components(graph, directed=False)[1][group_of]
-
-
-def batches(thumbnails: CachedImages, positions: np.ndarray) -> Iterator[np.ndarray]:
-    for start in range(0, len(positions), BATCH):
-        yield thumbnails[positions[start : start + BATCH]]
 
 
 def _sets(keys: np.ndarray) -> list[np.ndarray]:
@@ -98,34 +92,30 @@ def _join_near_copies(thumbnails: CachedImages, positions: np.ndarray, large: np
 
     Crops and turned copies are looked for among `positions[large]`.
     """
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and most searches are cached
+
     if len(positions) < 2:
         return np.zeros(len(positions), np.int32)
-    parent = list(range(len(positions)))
-
-    def root(picture: int) -> int:
-        while parent[picture] != picture:
-            parent[picture] = parent[parent[picture]]
-            picture = parent[picture]
-        return picture
+    sets = DisjointSet(range(len(positions)))
 
     def join(pairs: np.ndarray, hints: np.ndarray, same: Callable[..., bool], description: str) -> np.ndarray:
         misses = [0] * len(positions)
         for (one, other), hint in track(zip(pairs.tolist(), hints, strict=True), description, len(pairs)):
-            if min(misses[one], misses[other]) >= MOST_MISSES or root(one) == root(other):
+            if min(misses[one], misses[other]) >= MOST_MISSES or sets.connected(one, other):
                 continue
             if same(*grey(thumbnails[positions[[one, other]]]), hint):
-                parent[root(other)] = root(one)
+                sets.merge(one, other)
             else:
                 misses[one] += 1
                 misses[other] += 1
-        return np.array([root(picture) for picture in range(len(positions))], np.int32)
+        return np.array([sets[picture] for picture in sets], np.int32)
 
     def same_when_oriented(first: np.ndarray, second: np.ndarray, orientation: int) -> bool:
         return same_picture(first, orient(second, orientation))
 
-    likely = likely_pairs(map(grey, batches(thumbnails, positions)))
+    likely = likely_pairs(map(grey, thumbnails.batches(positions)))
     set_of = join(likely[:, :2], likely[:, 2], same_when_oriented, "Looking for copies")
     if len(large) < 2:
         return set_of
-    pairs, warps = reframed_pairs(map(grey, batches(thumbnails, positions[large])), set_of[large])
+    pairs, warps = reframed_pairs(map(grey, thumbnails.batches(positions[large])), set_of[large])
     return join(large[pairs], warps, same_when_warped, "Looking for cropped and turned copies")

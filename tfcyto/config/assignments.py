@@ -1,13 +1,12 @@
 """A study file, `--set`, a grid and an arm all say the same kind of thing: give this key that value."""
 
 import copy
-import typing
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from tfcyto.config.schema import DatasetSettings, Settings
@@ -92,9 +91,7 @@ def _fields_at(key: Key) -> dict[str, Any]:
 
 
 def _fields_of(model: Any) -> dict[str, Any]:
-    if typing.get_origin(model) or not (isinstance(model, type) and issubclass(model, BaseModel)):
-        return {}
-    return {name: field.annotation for name, field in model.model_fields.items()}
+    return {name: field.annotation for name, field in getattr(model, "model_fields", {}).items()}
 
 
 def _require_known(key: Key, origin: str) -> None:

@@ -26,9 +26,8 @@ def parse(text: str, where: str, key: str = "") -> Any:
     try:
         depth = 0
         for event in YAML(typ="base", pure=True).parse(text):
-            depth += isinstance(event, events.CollectionStartEvent) - isinstance(
-                event, events.CollectionEndEvent
-            )
+            depth += isinstance(event, events.CollectionStartEvent)
+            depth -= isinstance(event, events.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise _too_large(where)
         tree = _expanded(YAML(typ="base", pure=True).load(text), where)

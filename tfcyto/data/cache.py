@@ -82,21 +82,18 @@ class CachedImages:
         read_arrays(self.shards, self.shard_of[indices], self.row_of[indices], batch)
         return batch
 
+    def batches(self, indices: np.ndarray, size: int = 1024) -> Iterator[np.ndarray]:
+        return (self[indices[start : start + size]] for start in range(0, len(indices), size))
 
-class ImageCache:
+
+class ImageCache(ExitStack):
     """While this is open, pruning leaves alone the images that it has given out."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.root = cache_root()
         # These are patients' images: other users of the machine may not read them.
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._leases = ExitStack()
-
-    def __enter__(self) -> "ImageCache":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._leases.close()
 
     def load(
         self, files: Sequence[Path], preprocessings: Sequence[Preprocessing]
@@ -104,7 +101,7 @@ class ImageCache:
         """Each file's facts (FACT_TYPES and `file`), and its pixels. All bad files are listed in one error."""
         folders = {each: self._folder(each) for each in preprocessings}
         for folder in folders.values():
-            folder.lease(self._leases)
+            folder.lease(until=self)
         problems: dict[Path, str] = {}
         hashes = dict(_for_each(_file_hash, list(dict.fromkeys(files)), "Checking images", problems))
         file_of = {digest: file for file, digest in hashes.items()}
@@ -160,9 +157,8 @@ def _for_each(
     # A thread takes several files at a time: handing over each small one costs as much as reading it.
     length = min(FILES_AT_ONCE, len(files) // (2 * threads) + 1)
     pieces = (files[start : start + length] for start in range(0, len(files), length))
-    outcomes = itertools.chain.from_iterable(
-        in_parallel(lambda some: list(map(attempt, some)), pieces, threads)
-    )
+    done = in_parallel(lambda some: list(map(attempt, some)), pieces, threads)
+    outcomes = itertools.chain.from_iterable(done)
     for file, outcome in track(zip(files, outcomes, strict=True), description, len(files)):
         if outcome is not None:
             yield file, outcome

@@ -17,6 +17,8 @@ TOLERANCE = 0.2
 DRAWS = 60
 DRAWS_WHEN_SCARCE = 1000
 
+Column = Sequence[object] | np.ndarray  # a value for each image
+
 
 @dataclass(frozen=True)
 class Split:
@@ -32,7 +34,7 @@ class Split:
 class Groups:
     """The data set as splitting sees it: images of each class in each group."""
 
-    def __init__(self, labels: Sequence[object] | np.ndarray, groups: Sequence[object] | np.ndarray) -> None:
+    def __init__(self, labels: Column, groups: Column) -> None:
         label_of, self.classes = pd.factorize(np.asarray(labels), sort=True)
         self.group_of, names = pd.factorize(np.asarray(groups))
         self.counts = np.zeros((len(names), len(self.classes)), np.int64)
@@ -71,13 +73,7 @@ class Groups:
 
 
 def kfold_splits(
-    labels: Sequence[object] | np.ndarray,
-    groups: Sequence[object] | np.ndarray,
-    *,
-    folds: int,
-    repeats: int,
-    validation: float,
-    seed: int,
+    labels: Column, groups: Column, *, folds: int, repeats: int, validation: float, seed: int
 ) -> list[Split]:
     """`validation` is a share of each fold's training part."""
     data = Groups(labels, groups)
@@ -99,13 +95,7 @@ def kfold_splits(
 
 
 def holdout_splits(
-    labels: Sequence[object] | np.ndarray,
-    groups: Sequence[object] | np.ndarray,
-    *,
-    test: float,
-    repeats: int,
-    validation: float,
-    seed: int,
+    labels: Column, groups: Column, *, test: float, repeats: int, validation: float, seed: int
 ) -> list[Split]:
     """`test` and `validation` are shares of the whole, so 0.1 and 0.1 give 80:10:10."""
     data = Groups(labels, groups)
