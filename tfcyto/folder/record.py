@@ -54,6 +54,10 @@ class StudyRecord(Stored):
         return all(dataset.grouped_by for dataset in self.datasets.values())
 
     @property
+    def positive_index(self) -> int | None:
+        return None if self.positive is None else self.classes.index(self.positive)
+
+    @property
     def value_range(self) -> ValueRange | None:
         """All arms share it."""
         return next(iter(self.arms.values())).data.value_range

@@ -4,6 +4,7 @@ Each fit's own folder is the truth: its result.json is written last, and a fit w
 The tables at the top of the study folder are copies put together from those, for the user.
 """
 
+import copy
 import functools
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +18,7 @@ from tfcyto.errors import UserError
 from tfcyto.files import atomic, safe_name
 from tfcyto.folder.record import FORMAT, FitKey, FitResult, StudyRecord, from_format_1
 
-RECORD = "study.yaml"
+RECORD, IMAGES, EXCLUDED, SPLITS = "study.yaml", "images.csv", "excluded.csv", "splits.csv"
 RESULT, MODEL, HISTORY = "result.json", "model.keras", "history.csv"
 PREDICTIONS, VALIDATION_PREDICTIONS = "predictions.csv", "validation_predictions.csv"
 NETWORK_OUTPUTS, CALIBRATION = "network_outputs.npz", "calibration.json"
@@ -52,17 +53,13 @@ class StudyFolder:
         if not is_study(path):
             raise UserError(f"{path} is not a study folder: it has no {RECORD} and fits/.")
         self.path = path
+        self._unwritten: Mapping[Path, pd.DataFrame] = {}
         try:
             stored = YAML(typ="safe").load((path / RECORD).read_bytes())
-            if (
-                isinstance(stored, dict)
-                and isinstance(stored.get("format"), int)
-                and stored["format"] > FORMAT
-            ):
-                raise UserError(
-                    f"{path} was made by a newer tfcyto (format {stored['format']}). Upgrade tfcyto."
-                )
-            if isinstance(stored, dict) and stored.get("format") == 1:
+            version = stored.get("format") if isinstance(stored, dict) else None
+            if isinstance(version, int) and version > FORMAT:
+                raise UserError(f"{path} was made by a newer tfcyto (format {version}). Upgrade tfcyto.")
+            if version == 1:
                 from_format_1(stored)
             self.record = StudyRecord.model_validate(stored)
         except (YAMLError, ValidationError, KeyError, TypeError, AttributeError) as error:
@@ -75,7 +72,7 @@ class StudyFolder:
         Groups that share a copy of an image are one `block`, and blocks are what splits keep whole.
         In an external study there is also `dataset`, and paths and groups start with "<dataset>/".
         """
-        return pd.read_csv(self.path / "images.csv", dtype=str, na_filter=False)
+        return _read_text(self.path / IMAGES)
 
     def images_of(self, dataset: str) -> pd.DataFrame:
         """All images if `dataset` is "", the name of a study's only data set."""
@@ -91,14 +88,14 @@ class StudyFolder:
 
     def excluded(self) -> pd.DataFrame:
         """path, reason."""
-        return pd.read_csv(self.path / "excluded.csv", dtype=str, na_filter=False)
+        return _read_text(self.path / EXCLUDED)
 
     def splits(self) -> pd.DataFrame:
         """repeat, fold, path, group, role; and train_set in an external study.
 
         There the role `shared` marks images of other sets that are copies of this fit's, and so not tested.
         """
-        return read_rows(self.path / "splits.csv")
+        return read_rows(self.path / SPLITS)
 
     def fit_folder(self, key: FitKey) -> Path:
         return fit_folder(self.path, key)
@@ -127,15 +124,23 @@ class StudyFolder:
         self, validation: bool = False, arm: str | None = None, repeat: int | None = None
     ) -> pd.DataFrame:
         """arm, repeat, fold, path, group, label, prediction, p_<class>; then train_set, test_set if external."""
-        name = VALIDATION_PREDICTIONS if validation else PREDICTIONS
-        done = [each for each in self.results() if each.status == "done" and arm in (None, each.arm)]
         tables = [
-            read_rows(self.fit_folder(result) / name) for result in done if repeat in (None, result.repeat)
+            table
+            for result in self.results()
+            if result.status == "done" and arm in (None, result.arm) and repeat in (None, result.repeat)
+            if len(table := self.fit_predictions(result, validation))
         ]
-        tables = [table for table in tables if len(table)]
-        return (
-            pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=self.prediction_columns)
-        )
+        return pd.concat(tables or [pd.DataFrame(columns=self.prediction_columns)], ignore_index=True)
+
+    def fit_predictions(self, key: FitKey, validation: bool = False) -> pd.DataFrame:
+        file = self.fit_folder(key) / (VALIDATION_PREDICTIONS if validation else PREDICTIONS)
+        return self._unwritten[file] if file in self._unwritten else read_rows(file)
+
+    def with_predictions(self, tables: Mapping[Path, pd.DataFrame]) -> "StudyFolder":
+        """The folder as it will read once these files of predictions have been replaced."""
+        folder = copy.copy(self)
+        folder._unwritten = tables
+        return folder
 
     @property
     def prediction_columns(self) -> list[str]:
@@ -181,11 +186,7 @@ class StudyFolder:
     def whole_slides(self) -> pd.DataFrame:
         """SLIDE_COLUMNS, for the slides that the study's tiles were cut from. A diagnosis is a class, or empty."""
         file = self.path / WHOLE_SLIDES / "slides.csv"
-        return (
-            pd.read_csv(file, dtype=str, na_filter=False)
-            if file.is_file()
-            else pd.DataFrame(columns=SLIDE_COLUMNS)
-        )
+        return _read_text(file) if file.is_file() else pd.DataFrame(columns=SLIDE_COLUMNS)
 
     def slide_scores_file(self, arm: str, dataset: str, slide: str) -> Path:
         """Holds `probabilities` of all the slide's tiles, and the `fold` that held it out: 0 if all did."""
@@ -214,6 +215,10 @@ class StudyFolder:
 
 def read_rows(path: Path) -> pd.DataFrame:
     return pd.read_csv(path, dtype=TEXT_COLUMNS, na_filter=False)
+
+
+def _read_text(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype=str, na_filter=False)
 
 
 def _read_result(file: Path) -> FitResult:
