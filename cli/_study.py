@@ -1,11 +1,16 @@
 """What `kfold`, `train` and `external` share."""
 
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from tfcyto.study.request import Command
+    from tfcyto.study.run import StudyResult
 
 SOME_FITS_FAILED = 1
 
@@ -40,24 +45,50 @@ def study_options(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def run(
-    command: Literal["kfold", "train", "external"],
-    dry_run: bool,
-    timed: bool,
-    workers: int | None,
-    ray: str | None,
+    command: "Command",
+    dry_run: bool = False,
+    timed: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
     **asked: Any,
 ) -> None:
-    if dry_run or timed:
-        from tfcyto.models.weights import without_downloads
-        from tfcyto.study.request import make_request
-
-        with without_downloads():
-            request = make_request(command, **asked)
-        from tfcyto.study.dry_run import dry_run as show_plan
-
-        show_plan(request, timed)
-        return
     from tfcyto import study
+    from tfcyto.study.request import make_request
 
-    if getattr(study, command)(**asked, workers=workers, ray=ray).failed:
+    if dry_run or timed:
+        planned = study.dry_run(command, **asked)
+        from ._dry_run import show_dry_run
+
+        show_dry_run(planned, timed)
+        return
+    request = make_request(command, **asked)
+    from tfcyto.study.run import run_study
+
+    _show_result(run_study(request, workers, ray), request.final)
+
+
+def _show_result(result: "StudyResult", final: bool) -> None:
+    from tfcyto.analysis.external import print_matrix
+    from tfcyto.analysis.summary import print_results, print_verdict
+    from tfcyto.console import say
+    from tfcyto.progress import note, warn
+
+    folder, record, models = result.folder, result.folder.record, result.folder.models(final)
+    if final:
+        for key in (fit.key for fit in result.fits if fit.key in models):
+            say(f"{key}: {models[key]}")
+    elif result.report:
+        note("")
+        if record.design != "external":
+            print_results(folder)
+        else:
+            print_matrix(folder)
+            if len(record.arms) > 1:
+                print_verdict(folder)
+        say(f"The report is {result.report}")
+    if result.failed:
+        warn(result.describe_failures())
         sys.exit(SOME_FITS_FAILED)
+    if models and record.design != "external":
+        model = shlex.quote(str(folder.path)) + (" --arm ARM" if len(record.arms) > 1 else "")
+        note(f"To use it on new images or slides: tfcyto predict --model {model} INPUT --out PATH")

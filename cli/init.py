@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import click
@@ -14,6 +15,11 @@ def command(data: Path, out: Path, label: str | None) -> None:
 
     DATA is a table of images, or a folder of class folders.
     """
+    from tfcyto.console import say
+    from tfcyto.errors import some_of
     from tfcyto.study.starter import write_study_file
 
-    write_study_file(data, out, label)
+    written = write_study_file(data, out, label)
+    say(f"Wrote {out}, for {written.summary}: {some_of(written.classes, 12)}.")
+    first = f"Fill in {' and '.join(written.to_do)} there, then" if written.to_do else "Next"
+    say(f"{first}: tfcyto kfold --config {shlex.quote(str(out))} --dry-run")

@@ -1,8 +1,9 @@
 import os
 
+from tfcyto.cli import demo
+
 from tests.study.studies import table
 from tfcyto.device import Device, unused_gpu_warning
-from tfcyto.study import demo
 
 
 def test_the_demo_goes_from_slides_to_a_report_and_a_screened_slide(tmp_path, tfcyto, monkeypatch):

@@ -4,22 +4,15 @@ import pytest
 from PIL import Image
 
 from tests.study.studies import sets, table
-from tfcyto.data.cache import ImageCache
+from tfcyto import study
 from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.models.card import read_card
-from tfcyto.study.plan import make_plan
-from tfcyto.study.request import make_request
 from tfcyto.synthetic.cells import write_cells
 
 
 def plan(command, config, *overrides, **options):
-    with ImageCache() as cache:
-        return make_plan(
-            make_request(command, config, out=config.parent / "unused", overrides=overrides, **options),
-            cache,
-            True,
-        )
+    return study.dry_run(command, config, out=config.parent / "unused", overrides=overrides, **options).plan
 
 
 def give_split(config):
@@ -40,7 +33,7 @@ def test_copies_never_straddle_a_split(own_config, group):
     planned = plan("kfold", own_config, f"data.group={group}", "split.repeats=10")
     for split in (each.split for each in planned.partitions):
         assert all((0 in part) == (8 in part) for part in (split.train, split.validation, split.test))
-    assert planned.cohort.table["block"][16] != planned.cohort.table["block"][24]
+    assert planned.cohort.images["block"][16] != planned.cohort.images["block"][24]
 
 
 def test_a_given_split_is_kept_and_validation_comes_from_its_training_part(own_config):
@@ -167,4 +160,4 @@ def test_init_writes_a_file_that_runs_once_its_questions_are_answered(own_config
         file.read_text().replace('# group: "S', 'group: "S').replace('# positive: "i', 'positive: "i')
     )
     planned = plan("kfold", file)
-    assert (planned.record.positive, planned.cohort.table["group"].nunique()) == ("ill: #1", 16)
+    assert (planned.record.positive, planned.cohort.images["group"].nunique()) == ("ill: #1", 16)

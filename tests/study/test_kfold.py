@@ -20,7 +20,7 @@ from tfcyto.data.splits import Split
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.study import store
-from tfcyto.study.settling import calibrate
+from tfcyto.study.fit_rules import calibrate
 from tfcyto.study.store import locked
 from tfcyto.study.task import Task
 

@@ -12,10 +12,10 @@ from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.cohort import leak_cautions
-from tfcyto.study.begun_cohort import as_stored
 from tfcyto.study.cohort import load_cohort, load_manifests
 from tfcyto.study.plan import make_plan
 from tfcyto.study.request import datasets_of, make_request
+from tfcyto.study.resuming import resume_cohort
 from tfcyto.study.store import Store
 
 
@@ -30,7 +30,7 @@ def edit_manifest(config, **columns):
 def test_no_patient_is_split_whatever_the_group_is(own_config, group):
     rows = edit_manifest(own_config, slide=lambda rows: rows.index // 4, ward=lambda rows: rows.index // 24)
     planned = plan("kfold", own_config, f"data.group={group}", "split.repeats=3")
-    assert list(planned.cohort.table["group"]) == list(rows["patient"])
+    assert list(planned.cohort.images["group"]) == list(rows["patient"])
     for split in (each.split for each in planned.partitions):
         for column in ("patient", group):
             assert not set(rows[column][split.test]) & set(rows[column][[*split.train, *split.validation]])
@@ -84,15 +84,15 @@ def go_on(begun, patients):
     )
     study = make_request("kfold", config, overrides=["data.group=slide"]).file.resolve()
     with ImageCache() as cache:
-        return as_stored(load_cohort(load_manifests(datasets_of(study)), cache, []), begun)
+        return resume_cohort(begun, load_cohort(load_manifests(datasets_of(study)), cache, []))
 
 
 def test_a_study_begun_by_slide_goes_on_if_no_patient_was_split(begun):
     one, other = begun.splits().query("role == 'test' and fold == 1")["group"].unique()[:2]
     cohort = go_on(begun, {other: one})
-    assert list(cohort.table["group"]) == list(begun.images["group"])
+    assert list(cohort.images["group"]) == list(begun.images["group"])
     assert cohort.manifests[""].grouped_by == "slide"
-    assert cohort.table["block"][cohort.table["group"].isin([one, other])].nunique() == 1
+    assert cohort.images["block"][cohort.images["group"].isin([one, other])].nunique() == 1
 
 
 def test_a_study_begun_by_slide_stops_if_a_patient_was_split(begun):
@@ -102,13 +102,13 @@ def test_a_study_begun_by_slide_stops_if_a_patient_was_split(begun):
 
 
 def test_a_begun_study_says_so_if_newly_found_copies_cross_its_splits(own_config, tmp_path, monkeypatch):
-    request = make_request("kfold", own_config, None, tmp_path / "begun", ["split.repeats=1"])
+    request = make_request("kfold", own_config, out=tmp_path / "begun", overrides=["split.repeats=1"])
     with ImageCache() as cache:
         request.out.mkdir()
-        split = Store(request.out, make_plan(request, cache)).plan.partitions[0].split
+        split = Store(make_plan(request, cache)).plan.partitions[0].split
         copies = [np.array([split.test[0], split.train[0]])]
         monkeypatch.setattr("tfcyto.study.cohort.find_duplicates", lambda *_: copies)
         again = make_plan(request, cache)
-    assert again.cohort.table["block"][copies[0]].nunique() == 1
-    assert "copies" in leak_cautions(Store(request.out, again).folder)[0]
+    assert again.cohort.images["block"][copies[0]].nunique() == 1
+    assert "copies" in leak_cautions(Store(again).folder)[0]
     assert not any("stays on one side" in note for note in again.record.notes)

@@ -9,7 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from tfcyto.study.private_ray import keep_ray_on_this_machine, without_api_server
+from tfcyto.study.runners.private_ray import keep_ray_on_this_machine, without_api_server
 
 keep_ray_on_this_machine()
 
@@ -17,7 +17,7 @@ import ray  # noqa: E402
 from ray.cluster_utils import Cluster  # noqa: E402
 from tfcyto.cli.main import main  # noqa: E402
 
-from tfcyto.study import ray_runner  # noqa: E402
+from tfcyto.study.runners import ray_runner  # noqa: E402
 
 NOTES = Path(sys.argv[1])
 DOOMED_FIT, DOOMED_EPOCH = [1, 1], 2

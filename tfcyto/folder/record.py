@@ -58,6 +58,10 @@ class StudyRecord(Stored):
         return None if self.positive is None else self.classes.index(self.positive)
 
     @property
+    def probability_columns(self) -> list[str]:
+        return [f"p_{name}" for name in self.classes]
+
+    @property
     def value_range(self) -> ValueRange | None:
         """All arms share it."""
         return next(iter(self.arms.values())).data.value_range

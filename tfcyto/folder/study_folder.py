@@ -145,7 +145,7 @@ class StudyFolder:
     @property
     def prediction_columns(self) -> list[str]:
         sets = ["train_set", "test_set"] if self.record.design == "external" else []
-        scores = [f"p_{name}" for name in self.record.classes]
+        scores = self.record.probability_columns
         return ["arm", "repeat", "fold", "path", "group", "label", "prediction", *scores, *sets]
 
     def history(self) -> pd.DataFrame:

@@ -1,11 +1,18 @@
-"""Planning and running studies. `kfold`, `train` and `external` are the commands of those names."""
+"""Planning and running studies. `kfold`, `train` and `external` are the commands of those names.
+
+The study file is checked before the slow imports, so that a slip in it is answered at once.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from tfcyto.models.weights import without_downloads
+from tfcyto.progress import Progress, reporting, warn
+from tfcyto.study.request import Command, make_request
 
 if TYPE_CHECKING:
-    from tfcyto.study.request import Command
+    from tfcyto.study.costs import DryRun
     from tfcyto.study.run import StudyResult
 
 
@@ -15,6 +22,7 @@ class Options(TypedDict, total=False):
     overrides: Sequence[str]  # KEY=VALUE, as for --set
     workers: int | None
     ray: str | None
+    progress: Progress
 
 
 def kfold(config: str | Path | None = None, **options: Unpack[Options]) -> "StudyResult":
@@ -31,21 +39,30 @@ def external(config: str | Path, **options: Unpack[Options]) -> "StudyResult":
     return _run("external", config, **options)
 
 
+def dry_run(
+    command: Command, config: str | Path | None = None, *, progress: Progress = False, **asked: Any
+) -> "DryRun":
+    """What a command would do. It takes that command's `data`, `out`, `overrides`, `final` and `arm`."""
+    with reporting(progress), without_downloads():
+        request = make_request(command, config, **asked)
+        from tfcyto.study.costs import estimate_costs
+
+        return estimate_costs(request)
+
+
 def _run(
-    command: "Command",
+    command: Command,
     config: str | Path | None,
-    data: str | Path | None = None,
-    out: str | Path | None = None,
-    overrides: Sequence[str] = (),
     workers: int | None = None,
     ray: str | None = None,
-    final: bool = False,
-    arm: str | None = None,
+    progress: Progress = False,
+    **asked: Any,
 ) -> "StudyResult":
-    from tfcyto.study.request import make_request
+    with reporting(progress):
+        request = make_request(command, config, **asked)
+        from tfcyto.study.run import run_study
 
-    # The study file is checked before the slow imports, so that a slip in it is answered at once.
-    request = make_request(command, config, data, out, overrides, final, arm)
-    from tfcyto.study.run import run_study
-
-    return run_study(request, workers, ray)
+        result = run_study(request, workers, ray)
+        if result.failed:
+            warn(result.describe_failures())
+    return result

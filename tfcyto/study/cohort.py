@@ -1,5 +1,6 @@
 """The images of a study: its data sets as one table, checked, cached, and joined into blocks."""
 
+import functools
 import hashlib
 import itertools
 from collections.abc import Sequence
@@ -23,10 +24,10 @@ KEPT_TOGETHER = "Each set stays on one side of every split."
 SCALE_COLUMNS = ("mpp", "tile_size", "window")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cohort:
     manifests: dict[str, Manifest]
-    table: pd.DataFrame  # as StudyFolder.images
+    images: pd.DataFrame  # as StudyFolder.images
     excluded: pd.DataFrame
     facts: pd.DataFrame
     pixels: dict[Preprocessing, CachedImages]
@@ -46,36 +47,40 @@ class Cohort:
         return [file for manifest in self.manifests.values() for file in manifest.files]
 
     @property
-    def labels(self) -> np.ndarray:
-        return self.table["label"].map({name: at for at, name in enumerate(self.classes)}).to_numpy(np.int64)
+    def examples(self) -> pd.DataFrame:
+        """What is split, learnt from and predicted: path (a name), label, group and block. Each is an image."""
+        return self.images
 
-    def rows_of(self, dataset: str) -> np.ndarray:
-        return np.flatnonzero(self.table["dataset"] == dataset) if dataset else np.arange(len(self.table))
+    @functools.cached_property
+    def labels(self) -> np.ndarray:
+        """Each example's class, as a position in `classes`."""
+        return pd.Index(self.classes).get_indexer(self.examples["label"]).astype(np.int64)
 
     def scale_of(self, dataset: str) -> dict[str, str]:
         """The scale or window that `tile` or `slices` recorded, which a saved model carries."""
         table = self.manifests[dataset].table
-        headings = {name: find_column(table, name) for name in SCALE_COLUMNS}
         scale = {}
-        for name, heading in headings.items():
-            if heading is not None:
-                values = table[heading]
-                if name != "window":
-                    values = pd.to_numeric(values.str.replace(",", "."), errors="coerce").map(
-                        "{:.10g}".format
-                    )
-                if values.nunique() == 1 and values.iloc[0] not in ("", "nan"):
-                    scale[name] = values.iloc[0]
+        for name in SCALE_COLUMNS:
+            if (heading := find_column(table, name)) is None:
+                continue
+            values = table[heading]
+            if name != "window":
+                values = pd.to_numeric(values.str.replace(",", "."), errors="coerce").map("{:.10g}".format)
+            if values.nunique() == 1 and values.iloc[0] not in ("", "nan"):
+                scale[name] = values.iloc[0]
         return scale
+
+
+def in_dataset(table: pd.DataFrame, dataset: str) -> np.ndarray:
+    """Marks a data set's rows. A study's only data set has no name, and all the rows."""
+    return (table["dataset"] == dataset).to_numpy() if dataset else np.ones(len(table), bool)
 
 
 def load_manifests(datasets: dict[str, DataSettings]) -> dict[str, Manifest]:
     manifests = {name: load_manifest(settings) for name, settings in datasets.items()}
     (first_name, first), *others = manifests.items()
     for name, other in others:
-        if sorted(map(spelling_key, other.classes)) != sorted(
-            map(spelling_key, first.classes)
-        ) or spelling_key(other.positive or "") != spelling_key(first.positive or ""):
+        if _class_keys(other) != _class_keys(first):
             raise UserError(
                 f"The data sets need the same classes and positive class, but '{first_name}' has "
                 f"{some_of(first.classes)} ({first.positive}) and '{name}' has {some_of(other.classes)} "
@@ -84,6 +89,10 @@ def load_manifests(datasets: dict[str, DataSettings]) -> dict[str, Manifest]:
     for pair in itertools.combinations(manifests, 2):
         _check_shared_ids({name: manifests[name] for name in pair}, [datasets[name] for name in pair])
     return manifests
+
+
+def _class_keys(manifest: Manifest) -> tuple[list[str], str]:
+    return sorted(map(spelling_key, manifest.classes)), spelling_key(manifest.positive or "")
 
 
 def people(manifests: dict[str, Manifest]) -> pd.Series:
@@ -129,7 +138,7 @@ def _check_shared_ids(pair: dict[str, Manifest], settings: list[DataSettings]) -
 def load_cohort(
     manifests: dict[str, Manifest],
     cache: ImageCache,
-    forms: Sequence[Preprocessing],
+    preprocessings: Sequence[Preprocessing],
     value_range: ValueRange | None = None,
 ) -> Cohort:
     spelling = {spelling_key(name): name for name in next(iter(manifests.values())).classes}
@@ -149,7 +158,7 @@ def load_cohort(
 
     files = [file for manifest in manifests.values() for file in manifest.files]
     thumbnail = THUMBNAIL.with_range(value_range)
-    facts, pixels = cache.load(files, [thumbnail, *forms])
+    facts, pixels = cache.load(files, [thumbnail, *preprocessings])
     pixels[THUMBNAIL] = pixels[thumbnail]  # the audit's, whatever their range
     if value_range:
         notes.append(range_note(value_range))
@@ -159,10 +168,16 @@ def load_cohort(
     table.insert(4, "pixel_hash", facts["pixel_hash"])
     for name, manifest in manifests.items():
         if manifest.grouped_by is None:
-            own = table["dataset"] == name if name else np.ones(len(table), bool)
+            own = in_dataset(table, name)
             table.loc[own, "group"] = table[own].groupby("block")["path"].transform("min")
     return Cohort(
-        manifests, table, excluded, facts, pixels, duplicates, notes + _cautions(manifests, facts, duplicates)
+        manifests=manifests,
+        images=table,
+        excluded=excluded,
+        facts=facts,
+        pixels=pixels,
+        duplicates=duplicates,
+        notes=notes + _cautions(manifests, facts, duplicates),
     )
 
 

@@ -1,7 +1,7 @@
 """From a request to the list of fits, with every check made before anything is written or trained."""
 
 import hashlib
-from collections.abc import Sequence
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,38 +9,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfcyto.analysis.cross_fitting import MOST_UNLABELLED
+from tfcyto.analysis.rule_words import ask_for_grades
 from tfcyto.analysis.study_fits import study_grades
-from tfcyto.config.schema import Preprocessing
+from tfcyto.analysis.thresholds import positives_needed
+from tfcyto.config.schema import TrainSettings
 from tfcyto.config.study_file import Study
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.manifest import Manifest
-from tfcyto.data.splits import Split
+from tfcyto.data.splits import Groups, Split
 from tfcyto.data.value_range import shared_value_range
 from tfcyto.errors import UserError, did_you_mean
 from tfcyto.files import is_clutter, require_new
 from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
-from tfcyto.folder.study_folder import StudyFolder, fit_folder, is_study
+from tfcyto.folder.study_folder import RESULT, StudyFolder, fit_folder, is_study
 from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.models.weights import fetch_weights
-from tfcyto.study import designs
-from tfcyto.study.begun_cohort import as_stored
 from tfcyto.study.cohort import Cohort, fingerprint, load_cohort, load_manifests
-from tfcyto.study.continuing import continue_settings, refuse_changes
-from tfcyto.study.designs import Partition
-from tfcyto.study.request import Request, datasets_of
+from tfcyto.study.fit_rules import card_facts
+from tfcyto.study.partitions import Partition, describe_partitions, draw_partitions, final_split, split_column
+from tfcyto.study.request import StudyRequest, datasets_of
+from tfcyto.study.resuming import refuse_changes, resume_cohort, resume_partitions, resume_settings
 from tfcyto.study.task import StudyData, Task
 
-COMMAND_OF = {
-    "kfold": "kfold",
-    "holdout": "train",
-    "given": "train",
-    "external": "external",
-    "final": "train --final",
-}
+COMMAND_OF = {"holdout": "train", "given": "train", "final": "train --final"}  # the others share their name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
+    request: StudyRequest
     record: StudyRecord
     cohort: Cohort
     partitions: list[Partition]
@@ -52,18 +49,21 @@ class Plan:
         return StudyData(
             pixels=cohort.pixels,
             labels=cohort.labels,
-            pixel_hashes=list(cohort.table["pixel_hash"]),
+            pixel_hashes=list(cohort.images["pixel_hash"]),
             classes=cohort.classes,
             positive=cohort.positive,
         )
 
+    def pending(self) -> list[Task]:
+        return [task for task in self.tasks if not (task.folder / RESULT).is_file()]
 
-def make_plan(request: Request, cache: ImageCache, dry_run: bool = False) -> Plan:
+
+def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -> Plan:
     """A dry run downloads no weights, and caches thumbnails only."""
     begun = StudyFolder(request.out) if is_study(request.out) else None
     if begun:
         value_range = begun.record.value_range
-        study = continue_settings(begun, request.file.resolve(begun.record.defaults).with_range(value_range))
+        study = resume_settings(begun, request.file.resolve(begun.record.defaults).with_range(value_range))
     else:
         require_unused(request.out)
         study = request.file.resolve()
@@ -74,38 +74,35 @@ def make_plan(request: Request, cache: ImageCache, dry_run: bool = False) -> Pla
         study = study.with_range(value_range)
     design = _design(request, study, manifests, begun)
     weights = {} if dry_run else _weight_hashes(study, begun)
-    forms: Sequence[Preprocessing] = [] if dry_run else [arm.data for arm in study.arms.values()]
-    cohort = load_cohort(manifests, cache, forms, value_range)
+    preprocessings = [] if dry_run else [arm.data for arm in study.arms.values()]
+    cohort = load_cohort(manifests, cache, preprocessings, value_range)
     if begun:
-        cohort = as_stored(cohort, begun)
+        cohort = resume_cohort(begun, cohort)
 
-    partitions = designs.draw_partitions(design, cohort, study.settings)
-    if begun and (begun.path / "splits.csv").exists():
-        stored = {_place(each): each for each in _stored_partitions(begun, cohort.table)}
-        partitions = [stored.get(_place(each), each) for each in partitions]
-    designs.check_validation(cohort, [each.split for each in partitions], study.arms, design == "kfold")
+    partitions = draw_partitions(design, cohort, study.settings)
+    if begun:
+        partitions = resume_partitions(begun, partitions, cohort.examples)
+    for arm, partition in itertools.product(study.arms.values(), partitions):
+        _check_validation(cohort, partition.split, arm.train, design)
 
     record = StudyRecord(
         design=design,
         classes=cohort.classes,
         positive=cohort.positive,
-        fingerprint=fingerprint(cohort.table),
+        fingerprint=fingerprint(cohort.images),
         datasets=_dataset_records(design, study, cohort.manifests),
         settings=study.settings,
         arms=study.arms,
         weights=weights,
         calibrated=begun.record.calibrated if begun else True,
-        notes=cohort.notes + designs.describe(design, cohort, partitions, study.settings.split),
+        notes=cohort.notes + describe_partitions(design, cohort, partitions, study.settings.split),
         runs=begun.record.runs if begun else [],
         defaults=study.defaults,
     )
-    designs.check_grades(record, cohort)
-    tasks = (
-        _final_tasks(request, record, cohort)
-        if request.final
-        else _tasks(request.out, record, cohort, partitions)
-    )
-    return Plan(record, cohort, partitions, tasks)
+    _check_grades(record, cohort.examples)
+    fits = _final_fits(request, record, cohort) if request.final else _fits(record, partitions)
+    tasks = _tasks(request.out, record, cohort, fits)
+    return Plan(request=request, record=record, cohort=cohort, partitions=partitions, tasks=tasks)
 
 
 def require_unused(out: Path) -> None:
@@ -125,19 +122,19 @@ def _require_outside_class_folders(out: Path, manifests: dict[str, Manifest]) ->
 
 
 def _design(
-    request: Request, study: Study, manifests: dict[str, Manifest], begun: StudyFolder | None
+    request: StudyRequest, study: Study, manifests: dict[str, Manifest], begun: StudyFolder | None
 ) -> Design:
     design: Design
     if request.final:
         return begun.record.design if begun else "final"
     if request.command == "train":
-        design = "given" if designs.split_column(manifests[""], study.settings.split) else "holdout"
+        design = "given" if split_column(manifests[""], study.settings.split) else "holdout"
     else:
         design = request.command
     if begun and (stored := begun.record.design) != design:
         raise UserError(
-            f"{begun.path} holds a {stored} study, begun with `tfcyto {COMMAND_OF[stored]}`, and this would be "
-            f"a {design} study. Give --out a new folder."
+            f"{begun.path} holds a {stored} study, begun with `tfcyto {COMMAND_OF.get(stored, stored)}`, and "
+            f"this would be a {design} study. Give --out a new folder."
         )
     return design
 
@@ -157,29 +154,6 @@ def _weight_hashes(study: Study, begun: StudyFolder | None) -> dict[str, str]:
     return hashes
 
 
-def _place(partition: Partition) -> tuple[str, int, int]:
-    return partition.train_set, partition.split.repeat, partition.split.fold
-
-
-def _stored_partitions(begun: StudyFolder, table: pd.DataFrame) -> list[Partition]:
-    splits = begun.splits()
-    splits = splits.assign(
-        row=pd.Index(table["path"]).get_indexer(splits["path"]), train_set=splits.get("train_set", "")
-    )
-    partitions = []
-    for (train_set, repeat, fold), rows in splits.groupby(["train_set", "repeat", "fold"]):
-        if not np.array_equal(np.sort(rows["row"]), np.arange(len(table))):
-            raise UserError(
-                f"{begun.path / 'splits.csv'} was edited: repeat {repeat}, fold {fold} lacks images."
-            )
-        roles = ("train", "validation", "test", "shared")
-        train, validation, test, shared = (np.sort(rows["row"][rows["role"] == role]) for role in roles)
-        partitions.append(
-            Partition(Split(int(repeat), int(fold), train, validation, test), train_set, shared)
-        )
-    return partitions
-
-
 def _dataset_records(
     design: Design, study: Study, manifests: dict[str, Manifest]
 ) -> dict[str, DatasetRecord]:
@@ -193,53 +167,96 @@ def _dataset_records(
             root=str(source if source.is_dir() else source.parent),
             grouped_by=manifest.grouped_by,
             test_only=test_only,
-            given_split=may_be_given and designs.split_column(manifest, study.settings.split) is not None,
+            given_split=may_be_given and split_column(manifest, study.settings.split) is not None,
         )
     return records
 
 
-def card_facts(record: StudyRecord, dataset: str) -> dict[str, Any]:
-    """What a saved model must know of its study, to read labels and judge patients as the study did."""
-    data = record.data_of(dataset)
+def _needs_validation(train: TrainSettings, design: Design) -> bool:
+    """In a k-fold study, thresholds are cross-fitted: they come from the other folds."""
+    return bool(train.patience or (train.target_sensitivity and design != "kfold"))
+
+
+def _check_validation(cohort: Cohort, split: Split, train: TrainSettings, design: Design) -> None:
+    """Refuse the options that the patients outside a test part cannot serve."""
+    where = f"repeat {split.repeat}, fold {split.fold}" if split.repeat else "the final model"
+    if not len(split.validation) and _needs_validation(train, design):
+        option = "train.patience" if train.patience else "train.target_sensitivity"
+        part = cohort.examples.iloc[split.train]
+        raise Groups(part["label"], part["block"]).refuse(
+            f"{option} needs a validation part with every class, in whole groups, and the training "
+            f"part of {where} gives none.",
+            f"Turn {option} off, raise split.validation or split.folds, or add patients.",
+        )
+    if not (target := train.target_sensitivity):
+        return
+    if cohort.positive is None:
+        raise UserError("train.target_sensitivity needs data.positive, the class that it refers to.")
+    rows, advice = split.validation, "in its validation part. Raise split.validation, lower"
+    if design == "kfold":
+        rows, advice = np.union1d(split.train, split.validation), "outside its test part. Lower"
+    part, needed = cohort.examples.iloc[rows], positives_needed(target)
+    if (found := part["group"][part["label"] == cohort.positive].nunique()) < needed:
+        raise UserError(
+            f"train.target_sensitivity: {target:g} needs at least {needed} positive patients to set a "
+            f"threshold on, and {where} has {found} {advice} the target, or leave it unset."
+        )
+
+
+def _check_grades(record: StudyRecord, examples: pd.DataFrame) -> None:
+    """A verdict by patient needs each patient's label."""
+    if study_grades(record) or record.positive or record.settings.compare.level != "group":
+        return
+    if (examples.groupby("group")["label"].nunique() > 1).mean() > MOST_UNLABELLED:
+        raise UserError(
+            "compare.level is group, but patients have images of several classes, and nothing says which class "
+            f"is the worst. {ask_for_grades(record.classes)}"
+        )
+
+
+def _fits(record: StudyRecord, partitions: list[Partition]) -> dict[FitKey, Split]:
     return {
-        "grades": study_grades(record),
-        "merged_labels": data.classes,
-        "aggregate": record.settings.data.aggregate,
+        FitKey(arm=arm, repeat=each.split.repeat, fold=each.split.fold, train_set=each.train_set): each.split
+        for each, arm in itertools.product(partitions, record.arms)
     }
+
+
+def _final_fits(request: StudyRequest, record: StudyRecord, cohort: Cohort) -> dict[FitKey, Split]:
+    chosen, settings = request.final_arm, record.settings.split
+    if chosen is not None and chosen not in record.arms:
+        raise UserError(
+            f"--arm: {request.file.origin} has no arm '{chosen}'. {did_you_mean(chosen, record.arms)}"
+        )
+    fits = {}
+    for name in [chosen] if chosen else record.arms:
+        train = record.arms[name].train
+        validation = settings.validation if _needs_validation(train, record.design) else 0
+        split = final_split(cohort.examples, validation, settings.seed)
+        _check_validation(cohort, split, train, record.design)
+        fits[FitKey(arm=name, repeat=0, fold=0)] = split
+    return fits
+
+
+def _tasks(out: Path, record: StudyRecord, cohort: Cohort, fits: dict[FitKey, Split]) -> list[Task]:
+    cards, keep = (
+        {name: _card(record, cohort, name) for name in record.train_sets},
+        record.settings.keep_models,
+    )
+    return [
+        Task(
+            key=key,
+            arm=record.arms[key.arm],
+            split=split,
+            seed=record.settings.split.seed,
+            folder=fit_folder(out.absolute(), key),
+            keep_model=key.is_final or keep == "all" or (keep == "first" and key.repeat == 1),
+            card=cards[key.train_set],
+        )
+        for key, split in fits.items()
+    ]
 
 
 def _card(record: StudyRecord, cohort: Cohort, dataset: str) -> dict[str, Any]:
     tiling = tiling_of(cohort.manifests[dataset].files)
     scale = {"mpp": tiling["mpp"], "tile_size": tiling["size"]} if tiling else {}
     return card_facts(record, dataset) | scale | cohort.scale_of(dataset) | {"tiling": tiling}
-
-
-def _tasks(out: Path, record: StudyRecord, cohort: Cohort, partitions: list[Partition]) -> list[Task]:
-    cards = {name: _card(record, cohort, name) for name in record.train_sets}
-    keep, tasks = record.settings.keep_models, []
-    for partition in partitions:
-        split = partition.split
-        for name, arm in record.arms.items():
-            key = FitKey(arm=name, repeat=split.repeat, fold=split.fold, train_set=partition.train_set)
-            keep_model = keep == "all" or (keep == "first" and split.repeat == 1)
-            folder = fit_folder(out.absolute(), key)
-            tasks.append(
-                Task(key, arm, split, record.settings.split.seed, folder, keep_model, cards[key.train_set])
-            )
-    return tasks
-
-
-def _final_tasks(request: Request, record: StudyRecord, cohort: Cohort) -> list[Task]:
-    chosen, settings = request.final_arm, record.settings.split
-    if chosen is not None and chosen not in record.arms:
-        raise UserError(
-            f"--arm: {request.file.origin} has no arm '{chosen}'. {did_you_mean(chosen, record.arms)}"
-        )
-    tasks = []
-    for name in [chosen] if chosen else record.arms:
-        arm, key = record.arms[name], FitKey(arm=name, repeat=0, fold=0)
-        split = designs.final_split(cohort, settings, arm, record.design == "kfold")
-        designs.check_validation(cohort, [split], {name: arm}, record.design == "kfold")
-        folder = fit_folder(request.out.absolute(), key)
-        tasks.append(Task(key, arm, split, settings.seed, folder, True, _card(record, cohort, "")))
-    return tasks

@@ -2,20 +2,21 @@
 
 import time
 from collections import Counter
+from contextlib import ExitStack
 
-from rich import progress as bars
-
-from tfcyto import console
 from tfcyto.errors import duration
 from tfcyto.folder.record import FitResult
-from tfcyto.progress import note
+from tfcyto.progress import note, progress_bar
 from tfcyto.study.task import Task
 
 LOG_SECONDS = 300
 
 
-class StudyProgress:
+class StudyProgress(ExitStack):
+    """The bars last until it is closed."""
+
     def __init__(self, pending: list[Task], total_fits: int, workers: int) -> None:
+        super().__init__()
         self._total_fits, self._fits_ended, self._workers = total_fits, total_fits - len(pending), workers
         self._steps_left: Counter[str] = Counter()
         for task in pending:
@@ -23,24 +24,10 @@ class StudyProgress:
         self._step_seconds: dict[str, float] = {}  # by arm, since arms differ many times over
         self._first_step: tuple[Task, int, float] | None = None
         self._logged_at = self._drawn_at = time.monotonic()
-        self._bars = bars.Progress(
-            bars.BarColumn(),
-            bars.TaskProgressColumn(),
-            bars.TextColumn("{task.description}", markup=False),
-            console=console.stderr,
-            transient=True,
-            disable=not console.stderr.is_terminal,
-            refresh_per_second=2,
-        )
-        self._study_bar = self._bars.add_task("Starting", total=total_fits, completed=self._fits_ended)
-        self._fit_bar = self._bars.add_task("Building the network", total=None, visible=workers == 1)
-
-    def __enter__(self) -> "StudyProgress":
-        self._bars.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._bars.stop()
+        self._study_bar = self.enter_context(progress_bar("Starting", total_fits))
+        self._study_bar(self._fits_ended)
+        if workers == 1:
+            self._fit_bar = self.enter_context(progress_bar("Building the network"))
 
     def on_step(self, task: Task, done: int) -> None:
         now = time.monotonic()
@@ -54,10 +41,10 @@ class StudyProgress:
         self._drawn_at, epochs = now, task.arm.train.epochs
         fit = f"{task.key}: epoch {(done - 1) * epochs // task.steps + 1} of {epochs}"
         left = self._time_left(task.key.arm, done)
-        self._bars.update(self._fit_bar, description=fit, completed=done, total=task.steps)
+        self._fit_bar(done, text=fit, total=task.steps)
         study = f"Fit {self._fits_ended + 1} of {self._total_fits}{left}"
-        self._bars.update(self._study_bar, description=study, completed=self._fits_ended + done / task.steps)
-        if self._bars.disable and now - self._logged_at > LOG_SECONDS:
+        self._study_bar(self._fits_ended + done / task.steps, text=study)
+        if now - self._logged_at > LOG_SECONDS:  # a log file shows no bars
             self._log(f"{fit}{left}")
 
     def on_end(self, task: Task, result: FitResult) -> None:
@@ -68,16 +55,11 @@ class StudyProgress:
         if result.status == "failed":
             how = f"FAILED: {result.error.rstrip('.')}"
         else:
-            accuracy = result.validation_accuracy
-            how = duration(result.seconds) + (
-                "" if accuracy is None else f", validation accuracy {accuracy:.3f}"
-            )
+            how = duration(result.seconds)
+            if result.validation_accuracy is not None:
+                how += f", validation accuracy {result.validation_accuracy:.3f}"
         left = self._time_left() if self._fits_ended < self._total_fits else ""
-        self._bars.update(
-            self._study_bar,
-            description=f"{self._fits_ended} of {self._total_fits} fits{left}",
-            completed=self._fits_ended,
-        )
+        self._study_bar(self._fits_ended, text=f"{self._fits_ended} of {self._total_fits} fits{left}")
         self._log(f"[{self._fits_ended}/{self._total_fits}] {task.key}: {how}{left}")
 
     def _log(self, line: str) -> None:

@@ -13,24 +13,25 @@ from tfcyto.models.registry import check_model
 Command = Literal["kfold", "train", "external"]
 
 
-@dataclass(frozen=True)
-class Request:
+@dataclass(frozen=True, kw_only=True)
+class StudyRequest:
     command: Command
     file: StudyFile
     out: Path
-    final: bool = False
-    final_arm: str | None = None
+    final: bool  # train only the model to deploy
+    final_arm: str | None
 
 
 def make_request(
     command: Command,
     config: str | Path | None,
+    *,
     data: str | Path | None = None,
     out: str | Path | None = None,
     overrides: Sequence[str] = (),
     final: bool = False,
     arm: str | None = None,
-) -> Request:
+) -> StudyRequest:
     file = read_study_file(config, overrides, data)
     study = file.resolve()
     for name, each in study.arms.items():
@@ -41,7 +42,8 @@ def make_request(
     _check_datasets(command, study, file.origin)
     if arm is not None and not final:
         raise UserError("--arm chooses which arm --final trains. Add --final, or leave --arm out.")
-    return Request(command, file, Path(out or Path("runs", file.name)), final, arm)
+    folder = Path(out or Path("runs", file.name))
+    return StudyRequest(command=command, file=file, out=folder, final=final, final_arm=arm)
 
 
 def datasets_of(study: Study) -> dict[str, DataSettings]:

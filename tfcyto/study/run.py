@@ -1,7 +1,6 @@
 """Running a study from start to finish, or from wherever it stopped."""
 
 import errno
-import shlex
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -10,21 +9,21 @@ from pathlib import Path
 import numpy as np
 from rich.filesize import decimal
 
-from tfcyto import console
+from tfcyto.audit.study import audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError, count
 from tfcyto.files import free_bytes
 from tfcyto.folder.record import FitResult
-from tfcyto.folder.study_folder import MODEL, StudyFolder, is_study
+from tfcyto.folder.study_folder import StudyFolder, is_study
 from tfcyto.inference.whole_slides import score_whole_slides
 from tfcyto.progress import note, warn
-from tfcyto.study.dry_run import study_bytes
+from tfcyto.study.costs import study_bytes
+from tfcyto.study.fit_rules import update_cards
 from tfcyto.study.plan import Plan, make_plan, require_unused
 from tfcyto.study.progress import StudyProgress
-from tfcyto.study.request import Request
+from tfcyto.study.request import StudyRequest
 from tfcyto.study.runners import start_runner
-from tfcyto.study.settling import update_cards
 from tfcyto.study.store import Store, locked
 from tfcyto.study.task import Task
 
@@ -32,13 +31,22 @@ TABLES_SECONDS = 120
 NEARLY_FULL_BYTES = 1024**2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StudyResult:
     folder: StudyFolder
-    failed: list[FitResult]
+    fits: list[FitResult]  # those that were asked for, from this run or an earlier one
+    report: Path | None  # the page; a final model has none
+
+    @property
+    def failed(self) -> list[FitResult]:
+        return [fit for fit in self.fits if fit.status == "failed"]
+
+    def describe_failures(self) -> str:
+        first = self.failed[0]
+        return f"{len(self.failed)} of {count(len(self.fits), 'fit')} failed. {first.key}: {first.error}"
 
 
-def run_study(request: Request, workers: int | None = None, ray: str | None = None) -> StudyResult:
+def run_study(request: StudyRequest, workers: int | None = None, ray: str | None = None) -> StudyResult:
     out = request.out
     try:
         with ExitStack() as held:
@@ -50,10 +58,10 @@ def run_study(request: Request, workers: int | None = None, ray: str | None = No
             if not begun:
                 held.enter_context(locked(out))
                 require_unused(out)
-            store = Store(out, plan)
-            _introduce(plan, out)
+            store = Store(plan)
+            _introduce(plan)
             _run_fits(store, workers, ray)
-            return _conclude(request, store)
+            return _conclude(store)
     except (OSError, RuntimeError) as error:  # h5py reports a full disk as a RuntimeError
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
         if not full and free_bytes(out) > NEARLY_FULL_BYTES:
@@ -64,23 +72,19 @@ def run_study(request: Request, workers: int | None = None, ray: str | None = No
         ) from None
 
 
-def _introduce(plan: Plan, out: Path) -> None:
-    from tfcyto.audit.study import audit_study
-
-    cohort = plan.cohort
-    classes = ", ".join(f"{name} {(cohort.table['label'] == name).sum():,}" for name in cohort.classes)
-    groups = count(cohort.table["group"].nunique(), "group")
-    note(f"{count(len(cohort.table), 'image')} in {groups}: {classes}.")
+def _introduce(plan: Plan) -> None:
+    cohort, images = plan.cohort, plan.cohort.images
+    classes = ", ".join(f"{name} {(images['label'] == name).sum():,}" for name in cohort.classes)
+    note(f"{count(len(images), 'image')} in {count(images['group'].nunique(), 'group')}: {classes}.")
     for text in plan.record.notes:
         note(text)
-    for warning in audit_study(
-        out / "audit", cohort.table, cohort.facts, cohort.pixels[THUMBNAIL], cohort.duplicates
-    ):
+    audit = plan.request.out / "audit"
+    for warning in audit_study(audit, images, cohort.facts, cohort.pixels[THUMBNAIL], cohort.duplicates):
         warn(warning)
 
 
 def _run_fits(store: Store, workers: int | None, ray: str | None) -> None:
-    plan, pending = store.plan, store.pending()
+    plan, pending = store.plan, store.plan.pending()
     if ended := len(plan.tasks) - len(pending):
         note(f"{ended} of {count(len(plan.tasks), 'fit')} had already ended.")
     if not pending:
@@ -112,29 +116,18 @@ def _warn_if_constant(task: Task, probabilities: np.ndarray | None) -> None:
         warn(f"{task.key} gives every image the same answer. Its learning rate may be too high.")
 
 
-def _conclude(request: Request, store: Store) -> StudyResult:
-    folder, out = store.folder, shlex.quote(str(request.out))
-    results = [result for task in store.plan.tasks if (result := folder.result(task.key))]
-    failed = [result for result in results if result.status == "failed"]
+def _conclude(store: Store) -> StudyResult:
+    folder, report = store.folder, None
     score_whole_slides(folder)
     update_cards(folder)
-    if request.final:
-        for result in (each for each in results if each.status == "done"):
-            console.say(f"{result.key}: {folder.fit_folder(result) / MODEL}")
-    else:
+    if not store.plan.request.final:
         store.write_tables()
-        _report(folder)
-    if failed:
-        warn(f"{len(failed)} of {count(len(results), 'fit')} failed. {failed[0].key}: {failed[0].error}")
-    elif folder.models(request.final) and request.command != "external":
-        arm = " --arm ARM" if len(folder.record.arms) > 1 else ""
-        note(f"To use it on new images or slides: tfcyto predict --model {out}{arm} INPUT --out PATH")
-    return StudyResult(folder, failed)
+        report = _report(folder)
+    fits = [result for task in store.plan.tasks if (result := folder.result(task.key))]
+    return StudyResult(folder=folder, fits=fits, report=report)
 
 
-def _report(folder: StudyFolder) -> None:
-    from tfcyto.analysis.external import print_matrix
-    from tfcyto.analysis.summary import print_results, print_verdict
+def _report(folder: StudyFolder) -> Path:
     from tfcyto.report.study import write_report
 
     note("Writing the report.")
@@ -143,12 +136,4 @@ def _report(folder: StudyFolder) -> None:
         from tfcyto.study.gallery import write_gallery_maps
 
         write_gallery_maps(folder)
-    report = write_report(folder.path)
-    note("")
-    if folder.record.design != "external":
-        print_results(folder)
-    else:
-        print_matrix(folder)
-        if len(folder.record.arms) > 1:
-            print_verdict(folder)
-    console.say(f"The report is {report}")
+    return write_report(folder.path)

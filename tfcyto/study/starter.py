@@ -4,12 +4,11 @@ import json
 import os
 import re
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from tfcyto import console
 from tfcyto.config.schema import Settings
 from tfcyto.data import images
 from tfcyto.data.fields import FIELD_COLUMN, Fields, find_fields
@@ -71,7 +70,17 @@ compare:
 """
 
 
-def write_study_file(data: Path, out: Path = Path("study.yaml"), label: str | None = None) -> Path:
+@dataclass(frozen=True, kw_only=True)
+class WrittenStudyFile:
+    path: Path
+    summary: str  # how many images and classes were found
+    classes: list[str]
+    to_do: list[str]  # the settings that the user must still fill in
+
+
+def write_study_file(
+    data: Path, out: Path = Path("study.yaml"), label: str | None = None
+) -> WrittenStudyFile:
     require_new(out)
     source = read_source(data, label or "label")
     rows = source.rows
@@ -117,13 +126,10 @@ def write_study_file(data: Path, out: Path = Path("study.yaml"), label: str | No
     write_text(out, text)
     for text in source.notes:
         note(text)
-    console.say(f"Wrote {out}, for {summary}: {some_of(classes, 12)}.")
     if tables:
         warn(f"The classes are the folders' names. If {some_of(tables)} holds the labels, give that instead.")
     to_do = [key for key, due in (("data.group", group_to_do), ("data.positive", positive_to_do)) if due]
-    first = f"Fill in {' and '.join(to_do)} there, then" if to_do else "Next"
-    console.say(f"{first}: tfcyto kfold --config {shlex.quote(str(out))} --dry-run")
-    return out
+    return WrittenStudyFile(path=out, summary=summary, classes=classes, to_do=to_do)
 
 
 def _tables_in(source: Source) -> list[str]:

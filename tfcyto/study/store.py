@@ -21,9 +21,9 @@ from tfcyto.files import atomic, remove_partials, write_text
 from tfcyto.folder import study_folder as names
 from tfcyto.folder.record import FitResult, Run, StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.study.designs import Partition
+from tfcyto.study.fit_rules import set_rules
+from tfcyto.study.partitions import Partition
 from tfcyto.study.plan import Plan
-from tfcyto.study.settling import settle
 from tfcyto.study.task import CHECKPOINT, Outcome, Task
 from tfcyto.tables import write_csv
 
@@ -58,27 +58,22 @@ def locked(out: Path) -> Iterator[None]:
 
 
 class Store:
-    def __init__(self, out: Path, plan: Plan) -> None:
+    def __init__(self, plan: Plan) -> None:
         """Begin the folder, or bring it up to date with the plan."""
-        self.out, self.plan, self.images = out, plan, plan.cohort.table
-        (out / "fits").mkdir(exist_ok=True)
-        remove_partials(out)
+        self.plan, self.out = plan, plan.request.out
+        (self.out / "fits").mkdir(exist_ok=True)
+        remove_partials(self.out)
         self._write_record(plan.record)
-        write_csv(self.images, out / "images.csv")
-        write_csv(plan.cohort.excluded, out / "excluded.csv")
-        self._write_splits(plan.partitions, out / "splits.csv")
+        write_csv(plan.cohort.images, self.out / names.IMAGES)
+        write_csv(plan.cohort.excluded, self.out / names.EXCLUDED)
+        self._write_splits(plan.partitions, self.out / names.SPLITS)
         self._repeats: dict[tuple[str, str, int], list[Task]] = {}
         for task in plan.tasks:
             self._repeats.setdefault(_repeat_of(task), []).append(task)
+            if self.folder.result(task.key):
+                (task.folder / CHECKPOINT).unlink(missing_ok=True)
         for tasks in self._repeats.values():
-            settle(self.folder, tasks, plan.cohort.labels)
-
-    def pending(self) -> list[Task]:
-        ended = [task for task in self.plan.tasks if self.folder.result(task.key)]
-        for task in ended:
-            (task.folder / CHECKPOINT).unlink(missing_ok=True)
-        keys = {task.key for task in ended}
-        return [task for task in self.plan.tasks if task.key not in keys]
+            set_rules(self.folder, tasks, plan.cohort)
 
     def record_run(self, device: str) -> None:
         installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
@@ -101,7 +96,7 @@ class Store:
             validation = self._predictions(task, split.validation, outcome.validation)
             write_csv(validation, folder / names.VALIDATION_PREDICTIONS)
         if task.key.is_final:
-            self._write_splits([Partition(split)], folder / "splits.csv")
+            self._write_splits([Partition(split)], folder / names.SPLITS)
         if outcome.gabor_filters:
             with atomic(folder / names.GABOR_FILTERS) as partial:
                 np.savez(partial, before=outcome.gabor_filters[0], after=outcome.gabor_filters[1])
@@ -110,22 +105,18 @@ class Store:
         result = _result(task, outcome, history)
         write_text(folder / names.RESULT, result.model_dump_json(indent=1))
         (folder / CHECKPOINT).unlink(missing_ok=True)
-        settle(self.folder, self._repeats[_repeat_of(task)], self.plan.cohort.labels)
+        set_rules(self.folder, self._repeats[_repeat_of(task)], self.plan.cohort)
         return result
 
     def write_tables(self) -> None:
         """Put the fits' own files together."""
-        folder, record = self.folder, self.folder.record
-        fits = folder.fits()
-        write_csv(fits, self.out / "fits.csv")
+        folder = self.folder
+        write_csv(folder.fits(), self.out / "fits.csv")
         done = [folder.fit_folder(result) for result in folder.results() if result.status == "done"]
         if not done:
             return
-        history = folder.history()
-        write_csv(
-            history if record.design == "external" else history.drop(columns="train_set"),
-            self.out / "history.csv",
-        )
+        unused = [] if folder.record.design == "external" else ["train_set"]
+        write_csv(folder.history().drop(columns=unused), self.out / names.HISTORY)
         header = (
             pd.DataFrame(columns=folder.prediction_columns).to_csv(index=False, lineterminator="\n").encode()
         )
@@ -149,29 +140,26 @@ class Store:
         self.folder = StudyFolder(self.out)
 
     def _write_splits(self, partitions: Iterable[Partition], path: Path) -> None:
-        external = self.plan.record.design == "external"
+        examples, external = self.plan.cohort.examples, self.plan.record.design == "external"
         columns = ["repeat", "fold", "path", "group", "role", *(["train_set"] if external else [])]
         with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             file.write(",".join(columns) + "\n")
             for partition in partitions:
-                split, role = partition.split, np.full(len(self.images), "train", object)
-                role[split.validation], role[split.test], role[partition.shared] = (
-                    "validation",
-                    "test",
-                    "shared",
-                )
-                rows = self.images[["path", "group"]].assign(
+                split, role = partition.split, np.full(len(examples), "train", object)
+                for name, positions in partition.roles.items():
+                    role[positions] = name
+                rows = examples[["path", "group"]].assign(
                     repeat=split.repeat, fold=split.fold, role=role, train_set=partition.train_set
                 )
                 rows[columns].to_csv(file, header=False, index=False, lineterminator="\n")
 
     def _predictions(self, task: Task, rows: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
-        record, images = self.folder.record, self.images.iloc[rows]
-        table = images[["path", "group", "label"]].assign(
+        record, examples = self.folder.record, self.plan.cohort.examples.iloc[rows]
+        table = examples[["path", "group", "label"]].assign(
             **task.key.model_dump(),
-            **{f"p_{name}": scores for name, scores in zip(record.classes, probabilities.T, strict=True)},
+            **dict(zip(record.probability_columns, probabilities.T, strict=True)),
             prediction=np.array(record.classes)[probabilities.argmax(axis=1)],
-            test_set=images.get("dataset", ""),
+            test_set=examples.get("dataset", ""),
         )
         return table[self.folder.prediction_columns]
 
@@ -181,27 +169,17 @@ def _repeat_of(task: Task) -> tuple[str, str, int]:
 
 
 def _result(task: Task, outcome: Outcome, history: pd.DataFrame) -> FitResult:
-    fields = task.key.model_dump() | {
-        "epochs": len(history),
-        "seconds": round(outcome.seconds, 2),
-        "precision": outcome.precision,
-    }
+    fields = task.key.model_dump()
+    fields |= {"epochs": len(history), "seconds": round(outcome.seconds, 2), "precision": outcome.precision}
     if outcome.error:
-        return FitResult.model_validate(fields | {"status": "failed", "error": outcome.error})
+        return FitResult(status="failed", error=outcome.error, **fields)
     kept, accuracy = outcome.history[outcome.kept_epoch - 1], history["validation_accuracy"].dropna()
-    fields |= {
-        name: kept.get(name)
-        for name in ("train_loss", "train_accuracy", "validation_loss", "validation_accuracy")
-    }
+    fields |= {name: value for name, value in kept.items() if name.endswith(("_loss", "_accuracy"))}
     if len(accuracy):
-        fields |= {
-            "best_validation_accuracy": accuracy.max(),
-            "best_validation_epoch": int(accuracy.argmax()) + 1,
-        }
+        fields["best_validation_accuracy"] = accuracy.max()
+        fields["best_validation_epoch"] = int(accuracy.argmax()) + 1
     # The first epoch may include the tracing, which says nothing about the arm.
     seconds = history["seconds"].iloc[1:] if len(history) > 1 else history["seconds"]
-    fields |= {
-        "best_epoch": outcome.kept_epoch,
-        "seconds_per_epoch": seconds.median(),
-    }
-    return FitResult.model_validate(fields | {"status": "done"})
+    return FitResult(
+        status="done", best_epoch=outcome.kept_epoch, seconds_per_epoch=seconds.median(), **fields
+    )

@@ -4,7 +4,6 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest import mock
 
 
 def keep_ray_on_this_machine() -> None:
@@ -25,5 +24,8 @@ def without_api_server() -> Iterator[None]:
     """
     from ray._private.node import Node
 
-    with mock.patch.object(Node, "start_api_server"):
+    start, Node.start_api_server = Node.start_api_server, lambda *_, **__: None
+    try:
         yield
+    finally:
+        Node.start_api_server = start

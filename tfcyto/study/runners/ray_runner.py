@@ -5,7 +5,8 @@ import math
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Self
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -15,7 +16,7 @@ from tfcyto.device import backend_name, start_keras, unused_gpu_warning
 from tfcyto.errors import UserError, count
 from tfcyto.parallel import usable_cores
 from tfcyto.progress import note, warn
-from tfcyto.study.private_ray import without_api_server
+from tfcyto.study.runners.private_ray import without_api_server
 from tfcyto.study.task import Outcome, StudyData, Task
 
 MAX_LOSSES = 3
@@ -58,22 +59,20 @@ class RayRunner:
         self._data, self._address, self._asked = data, address, workers
         self._actors: list[Any] = []
 
-    def __enter__(self) -> "RayRunner":
-        self._owns_connection = not ray.is_initialized()
+    @contextmanager
+    def started(self) -> Iterator[Self]:
+        """Ray is left running if the caller had started it."""
+        owns_connection = not ray.is_initialized()
         try:
-            if self._owns_connection:
+            if owns_connection:
                 self._connect()
             self._start_workers()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for actor in self._actors:
-            ray.kill(actor)
-        if self._owns_connection:
-            ray.shutdown()
+            yield self
+        finally:
+            for actor in self._actors:
+                ray.kill(actor)
+            if owns_connection:
+                ray.shutdown()
 
     def run(self, tasks: list[Task], on_step: Callable[[Task, int], None]) -> Iterator[tuple[Task, Outcome]]:
         waiting, losses = deque(tasks), Counter[object]()

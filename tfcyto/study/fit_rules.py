@@ -1,0 +1,164 @@
+"""Once a repeat's folds have ended: calibrating each on the others, and giving its model its rules.
+
+It starts from the networks' own outputs each time, so a crash part of the way through loses nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.analysis.calibration import Calibration
+from tfcyto.analysis.cross_fitting import CrossFitted
+from tfcyto.analysis.evidence import Fit, Tested, class_indices
+from tfcyto.analysis.rule import Rules
+from tfcyto.analysis.scoring import Cases
+from tfcyto.analysis.study_fits import study_grades
+from tfcyto.analysis.study_rules import StudyRules
+from tfcyto.files import write_text
+from tfcyto.folder import study_folder as names
+from tfcyto.folder.record import FitKey, StudyRecord
+from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.models.card import read_card, replace_card
+from tfcyto.study.cohort import Cohort
+from tfcyto.study.task import Task
+from tfcyto.tables import write_csv
+
+PARTS = {"test": names.PREDICTIONS, "validation": names.VALIDATION_PREDICTIONS}
+
+
+def set_rules(folder: StudyFolder, tasks: Sequence[Task], cohort: Cohort) -> None:
+    """`tasks` are one arm's folds of one repeat and training set. Nothing is done until all have ended."""
+    results = {task.key: result for task in tasks if (result := folder.result(task.key))}
+    if len(results) < len(tasks):
+        return
+    done = [task for task in tasks if results[task.key].status == "done"]
+    # Fits stored in format 1 have no outputs file, and stay as they are.
+    own = [task for task in done if (task.folder / names.NETWORK_OUTPUTS).is_file()]
+    if all((task.folder / names.CALIBRATION).is_file() for task in own):
+        return
+    first, record = own[0].key, folder.record
+    outputs = _network_outputs(folder, first, cohort.examples) if record.calibrated else None
+    calibrations = {task.key: calibrate(task, cohort.labels, outputs) if outputs else Rules() for task in own}
+    tables = {
+        key: {
+            folder.fit_folder(key) / name: _calibrated(folder, key, part, rules)
+            for part, name in PARTS.items()
+        }
+        for key, rules in calibrations.items()
+    }
+    spelt = {file: _as_spelt(table) for each in tables.values() for file, table in each.items()}
+    study = StudyRules(
+        folder.with_predictions(spelt), first.arm, first.train_set, repeat=first.repeat or None
+    )
+    for key, calibration in calibrations.items():
+        rules = study.of(key).of_network(calibration)
+        elsewhere = study.of(None).of_network(calibration) if rules.target and key.train_set else None
+        for file, table in tables[key].items():
+            # Thresholds are set on the probabilities as the file spells them, so they are applied to the same.
+            decisions = _decisions(record, spelt[file] if rules.target else table, rules, elsewhere)
+            write_csv(table.assign(prediction=decisions), file)
+        if rules.target:
+            result = results[key].model_copy(update={"threshold": rules.image_threshold()})
+            write_text(folder.fit_folder(key) / names.RESULT, result.model_dump_json(indent=1))
+        _update_card(folder, key, rules)
+    for key, rules in calibrations.items():
+        write_text(folder.fit_folder(key) / names.CALIBRATION, rules.model_dump_json(exclude_none=True))
+
+
+def update_cards(folder: StudyFolder) -> None:
+    """At a study's end: the rules for whole slides, and any change of data.aggregate or data.grades."""
+    studies: dict[tuple[str, str], StudyRules] = {}
+    for key in folder.models() | folder.models(final=True):
+        if (file := folder.fit_folder(key) / names.CALIBRATION).is_file():
+            study = studies.setdefault((key.arm, key.train_set), StudyRules(folder, key.arm, key.train_set))
+            rules = study.with_slides(key).of_network(Rules.model_validate_json(file.read_bytes()))
+            used = study.slides.table["fingerprint"][~study.slides.tested_by(key)] if rules.slide else []
+            _update_card(folder, key, rules, threshold_slides=sorted(used))
+
+
+def card_facts(record: StudyRecord, dataset: str) -> dict[str, Any]:
+    """What a saved model must know of its study, to read labels and judge patients as the study did."""
+    return {
+        "grades": study_grades(record),
+        "merged_labels": record.data_of(dataset).classes,
+        "aggregate": record.settings.data.aggregate,
+    }
+
+
+def _update_card(folder: StudyFolder, key: FitKey, rules: Rules, **more: object) -> None:
+    if (file := folder.fit_folder(key) / names.MODEL).is_file():
+        card = read_card(file)
+        changes = {"rules": rules, "threshold": rules.image_threshold(), **more}
+        if (updated := card.model_copy(update=card_facts(folder.record, key.train_set) | changes)) != card:
+            replace_card(file, updated)
+
+
+def calibrate(task: Task, labels: np.ndarray, outputs: CrossFitted) -> Rules:
+    classes, weights = labels.max() + 1, None
+    calibration = Calibration(shifts=(0,) * classes)
+    if task.arm.train.balance != "none":
+        # Balancing taught the network that the classes are equally common. Their real shares undo that.
+        trained_on = labels[task.split.train]
+        shares = np.maximum(np.bincount(trained_on, minlength=classes), 1) / len(trained_on)
+        calibration, weights = Calibration(shifts=tuple(np.log(shares))), tuple(1 / shares)
+    place = (task.key.repeat, task.key.fold)
+    own = next((fit for fit in outputs.tested.fits if (fit.repeat, fit.fold) == place), None)
+    if held_out := outputs.held_out(None if task.key.is_final else own):
+        columns = zip(*((f.cases.probabilities, f.cases.labels, f.blocks) for f in held_out), strict=True)
+        calibration = calibration.refitted(*map(np.concatenate, columns))
+    return Rules(calibration=calibration, class_weights=weights)
+
+
+def _network_outputs(folder: StudyFolder, key: FitKey, examples: pd.DataFrame) -> CrossFitted:
+    """The uncalibrated answers of the key's repeat. For the final model: of every repeat, or else its own."""
+    keys = [
+        each.key
+        for each in folder.results()
+        if (each.arm, each.train_set, each.status) == (key.arm, key.train_set, "done")
+        and key.repeat in (0, each.repeat)
+    ]
+    blocks = pd.Series(pd.factorize(examples["block"])[0], examples["path"])
+
+    def read(fit: FitKey, part: str) -> Fit | None:
+        table, chances = _stored(folder, fit, part)
+        labels, own = class_indices(table["label"], folder.record.classes), blocks[table["path"]].to_numpy()
+        cases = Cases(labels, chances, labels, None)
+        return Fit(fit.repeat, fit.fold, cases, own, own, own) if len(table) else None
+
+    fits = [
+        replace(test, validation=read(each, "validation")) for each in keys if (test := read(each, "test"))
+    ]
+    return CrossFitted(
+        Tested(fits or list(filter(None, [read(key, "validation")])), folds=folder.record.folds)
+    )
+
+
+def _stored(folder: StudyFolder, key: FitKey, part: str) -> tuple[pd.DataFrame, np.ndarray]:
+    with np.load(folder.fit_folder(key) / names.NETWORK_OUTPUTS) as outputs:
+        return folder.fit_predictions(key, validation=part == "validation"), outputs[part]
+
+
+def _calibrated(folder: StudyFolder, key: FitKey, part: str, rules: Rules) -> pd.DataFrame:
+    table, chances = _stored(folder, key, part)
+    chances = rules.calibration(chances) if rules.calibration else chances
+    table[folder.record.probability_columns] = chances.astype(np.float32)
+    return table
+
+
+def _as_spelt(table: pd.DataFrame) -> pd.DataFrame:
+    """With each probability as it will be read from a file, which holds the fewest digits that it needs."""
+    short = table.select_dtypes(np.float32)
+    return table.assign(**{name: short[name].to_numpy().astype(str).astype(float) for name in short})
+
+
+def _decisions(record: StudyRecord, table: pd.DataFrame, rules: Rules, elsewhere: Rules | None) -> np.ndarray:
+    """`elsewhere` decides the examples of an external study's other data sets."""
+    chances, positive = table[record.probability_columns].to_numpy(), record.positive_index
+    decided = rules.decide_images(chances, positive)
+    if elsewhere:
+        at_home = table["test_set"] == table["train_set"]
+        decided = np.where(at_home, decided, elsewhere.decide_images(chances, positive))
+    return np.array(record.classes)[decided]
