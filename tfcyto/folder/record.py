@@ -1,4 +1,4 @@
-"""What a study folder stores about the study and about each fit. docs/studies.md is the reference."""
+"""What a study folder stores about the study and about each fit. docs/files.md is the reference."""
 
 from typing import Any, Literal
 
