@@ -7,9 +7,9 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
-# Set before any test module imports Keras, as `start_keras` does for the commands.
+import tfcyto as _  # noqa: F401  (before any test imports TensorFlow, which reads a switch that this sets)
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

@@ -1,4 +1,4 @@
-"""What the install files promise, and the precision that Keras is started with."""
+"""What the install files promise."""
 
 import configparser
 from collections import Counter
@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-
-from tfcyto.device import start_keras
 
 ROOT = Path(__file__).parents[1]
 
@@ -32,9 +30,8 @@ def test_every_system_has_one_pin_for_each_dependency(python, system):
         assert versions[canonicalize_name(needed.name)] in needed.specifier
 
 
-def test_float32_is_not_tensor_float_32():
-    if start_keras().backend != "tensorflow":
-        pytest.skip("this asks TensorFlow")
-    import tensorflow as tf
-
-    assert not tf.config.experimental.tensor_float_32_execution_enabled()
+def test_every_package_is_installed():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    found = {".".join(file.parent.relative_to(ROOT).parts) for file in ROOT.glob("tfcyto/**/__init__.py")}
+    assert set(setup["options"]["packages"].split()) == found | {"tfcyto.cli", "tfcyto.configs"}

@@ -1,4 +1,4 @@
-"""Starting Keras quietly, on the best device and with the right switches for it."""
+"""Starting Keras quietly, and finding the device that it will use."""
 
 import functools
 import os
@@ -32,7 +32,9 @@ class Device:
 
 
 def backend_name() -> str:
-    name = os.environ.get("KERAS_BACKEND") or "tensorflow"
+    """The back end that Keras already runs on, or else the one that it will."""
+    keras = sys.modules.get("keras")
+    name = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND") or "tensorflow"
     if name not in BACKENDS:
         raise UserError(f"KERAS_BACKEND is '{name}'. Set it to tensorflow or jax, or unset it.")
     return name
@@ -40,10 +42,9 @@ def backend_name() -> str:
 
 @functools.cache
 def start_keras() -> Device:
-    """Call this before importing any module that imports Keras: the switches are read at import."""
+    """The device that Keras uses. If nothing has imported Keras yet, this does so without its log lines."""
     backend = os.environ["KERAS_BACKEND"] = backend_name()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1" if backend == "tensorflow" else "0")
     # Take GPU memory as it is needed, so that several workers can share a card.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -90,12 +91,8 @@ def _tensorflow_device() -> Device:
     import tensorflow as tf
 
     tf.get_logger().setLevel("ERROR")
-    # Otherwise a recent GPU multiplies float32 numbers with only ten bits of their precision.
-    tf.config.experimental.enable_tensor_float_32_execution(False)
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
-        # Not on a GPU, where XLA has no deterministic gradient for max pooling.
-        tf.config.experimental.enable_op_determinism()
         return _cpu("tensorflow")
     details = tf.config.experimental.get_device_details(gpus[0])
     recent = details.get("compute_capability", (0, 0)) >= (8, 0)
@@ -105,7 +102,6 @@ def _tensorflow_device() -> Device:
 def _jax_device() -> Device:
     import jax
 
-    jax.config.update("jax_default_matmul_precision", "float32")  # and not TensorFloat-32
     first = jax.devices()[0]
     if first.platform == "cpu":
         return _cpu("jax")

@@ -2,19 +2,15 @@
 
 import sys
 
+import keras
 import numpy as np
 
-from tfcyto.device import start_keras
-
-start_keras()
-
-import keras  # noqa: E402
-
-from tfcyto.config.schema import ModelSettings, TrainSettings  # noqa: E402
-from tfcyto.models.network import build_network  # noqa: E402
-from tfcyto.runtime import backend  # noqa: E402
-from tfcyto.training.epochs import draw_transforms  # noqa: E402
-from tfcyto.training.step import Batch, PureModel, StepSettings, Trainer  # noqa: E402
+from tfcyto.config.schema import ModelSettings, TrainSettings
+from tfcyto.models.network import build_network
+from tfcyto.runtime import backend
+from tfcyto.runtime.model import PureModel
+from tfcyto.training.epochs import draw_transforms
+from tfcyto.training.step import Batch, StepSettings, Trainer
 
 RNG = np.random.default_rng(0)
 INPUTS = RNG.normal(size=(8, 5)).astype(np.float32)

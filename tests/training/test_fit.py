@@ -4,12 +4,14 @@ import pytest
 from tests.training.steps import keras, small_model
 from tfcyto.config.schema import Augment, Schedule, TrainSettings
 from tfcyto.runtime import backend
+from tfcyto.runtime.model import PureModel
 from tfcyto.training import fit as fitting
 from tfcyto.training.augment import warp_on_device, warp_on_host
 from tfcyto.training.epochs import draw_transforms, plan_epoch
-from tfcyto.training.fit import Fit, log_probabilities
+from tfcyto.training.examples import SingleExamples
+from tfcyto.training.fit import Fit
 from tfcyto.training.schedule import learning_rate
-from tfcyto.training.step import PureModel, StepSettings, Trainer
+from tfcyto.training.step import StepSettings, Trainer
 
 RNG = np.random.default_rng(1)
 FEATURES, LABELS = RNG.normal(size=(90, 5)).astype(np.float32), RNG.integers(0, 3, 90)
@@ -23,7 +25,15 @@ def make_fit(inputs=FEATURES, **settings):
     )
     model = small_model(keras.layers.Dense(32, "relu"), keras.layers.Dropout(0.2, seed=1))
     trainer = Trainer(PureModel(model, xla=False), StepSettings.of(train))
-    return Fit(trainer, train, inputs, LABELS, np.arange(50), np.arange(50, 90), [0, 1, 1])
+    return Fit(
+        trainer=trainer,
+        settings=train,
+        examples=SingleExamples(inputs),
+        labels=LABELS,
+        train=np.arange(50),
+        validation=np.arange(50, 90),
+        seed=[0, 1, 1],
+    )
 
 
 def test_the_schedules_follow_their_formulas():
@@ -92,7 +102,7 @@ def test_early_stopping_restores_the_best_epoch(tmp_path):
     trained = fit.run(tmp_path / "checkpoint.npz")
     losses = [row["validation_loss"] for row in trained.history]
     assert trained.kept_epoch == np.argmin(losses) + 1 == len(losses) - 3
-    scores = log_probabilities(fit.trainer.model, trained.weights, FEATURES, fit.validation)
+    scores = fit.log_probabilities(trained.weights, fit.validation)
     assert -scores[np.arange(40), LABELS[50:]].mean() == pytest.approx(min(losses))
     assert fit.trainer.traces == 1
 
@@ -129,3 +139,30 @@ def test_a_failure_to_read_is_not_taken_for_the_end_of_an_epoch(tmp_path):
 
     with pytest.raises(FileNotFoundError):
         make_fit(Failing()).run(tmp_path / "checkpoint.npz")
+
+
+def test_an_example_may_be_a_bag_of_any_size(tmp_path):
+    labels = np.arange(60) % 2
+    rng = np.random.default_rng(0)
+    bags = [rng.normal(label, 1, (rng.integers(3, 40), 5)).astype(np.float32) for label in labels]
+
+    def padded(some, size):
+        features = np.stack([np.pad(bag, [(0, size - len(bag)), (0, 0)]) for bag in some])
+        return features, np.stack([np.arange(size) < len(bag) for bag in some])
+
+    class Bags:
+        def training_inputs(self, indices, transforms, seed):
+            return padded([np.random.default_rng(seed).permutation(bags[at])[:8] for at in indices], 8)
+
+        def logits(self, model, weights, indices):
+            return model.predict(weights, [padded([bags[at] for at in indices], 40)])
+
+    features, mask = keras.Input((None, 5)), keras.Input((None,))
+    mean = keras.ops.sum(features * mask[..., None], axis=1) / keras.ops.sum(mask, axis=1, keepdims=True)
+    model = keras.Model((features, mask), keras.layers.Dense(2)(mean))
+    train = TrainSettings(batch_size=8, learning_rate=0.1, augment="none", epochs=15, sam_rho=0.05)
+    trainer = Trainer(PureModel(model, xla=False), StepSettings.of(train))
+    parts = {"train": np.arange(40), "validation": np.arange(40, 60)}
+    fit = Fit(trainer=trainer, settings=train, examples=Bags(), labels=labels, seed=[0], **parts)
+    assert fit.run(tmp_path / "checkpoint.npz").history[-1]["validation_accuracy"] >= 0.95
+    assert trainer.traces == 1

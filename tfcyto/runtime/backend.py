@@ -1,7 +1,7 @@
 """The little that differs between TensorFlow and JAX: gradients, compiling, and moving arrays."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import keras
@@ -28,19 +28,54 @@ def compiled(function: Callable[..., Any], xla: bool, consumes_first: bool = Fal
     if IS_JAX:
         import jax
 
-        return jax.jit(function, donate_argnums=(0,) if consumes_first else ())
+        return exact_arithmetic()(jax.jit(function, donate_argnums=(0,) if consumes_first else ()))
     import tensorflow as tf
 
-    return tf.function(function, jit_compile=xla, autograph=False)
+    return exact_arithmetic()(tf.function(function, jit_compile=xla, autograph=False))
 
 
-def fastest_kernels(model: keras.Model, xla: bool) -> AbstractContextManager[None]:
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """Full float32, and on a CPU the same result every time. A user's own Keras code keeps its settings.
+
+    Otherwise a recent GPU multiplies float32 numbers with only ten bits of their precision.
+    """
+    if IS_JAX:
+        import jax
+
+        with jax.default_matmul_precision("float32"):
+            yield
+        return
+    from tensorflow.python.framework import config  # the public API cannot turn determinism off again
+
+    with ExitStack() as stack:
+        stack.callback(config.enable_tensor_float_32_execution, config.tensor_float_32_execution_enabled())
+        config.enable_tensor_float_32_execution(False)
+        # Not on a GPU, where XLA has no deterministic gradient for max pooling.
+        if not config.is_op_determinism_enabled() and not config.list_physical_devices("GPU"):
+            config.enable_op_determinism()
+            stack.callback(config.disable_op_determinism)
+        yield
+
+
+def trace(function: Callable[[Any], Any], shape: tuple[int, ...]) -> None:
+    """Run through `function` on float32 inputs of this shape, in the back end's quickest way."""
+    if IS_JAX:
+        import jax
+
+        with keras.StatelessScope():
+            jax.eval_shape(function, jax.ShapeDtypeStruct(shape, "float32"))
+    else:
+        function(keras.ops.zeros(shape, "float32"))
+
+
+def with_fastest_kernels(model: keras.Model, xla: bool) -> keras.Model:
     """XLA fuses and chooses kernels itself."""
     if xla or IS_JAX:
-        return nullcontext()
-    from tfcyto.runtime.cpu_kernels import standing_in
+        return model
+    from tfcyto.runtime.cpu_kernels import with_cpu_kernels
 
-    return standing_in(model)
+    return with_cpu_kernels(model)
 
 
 def to_device(arrays: Any) -> Any:

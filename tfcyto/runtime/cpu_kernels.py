@@ -1,17 +1,15 @@
 """Faster ways for TensorFlow to compute some of Keras's layers on a CPU. Only their rounding differs.
 
-They stand in for the layers' own only while a step is traced, so models stay plain Keras.
+They run in a copy of the model's graph that shares its variables, so the model itself stays plain Keras.
 """
 
-import functools
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import keras
 import tensorflow as tf
+from keras import layers
 
 from tfcyto.runtime import winograd
 
@@ -19,35 +17,48 @@ from tfcyto.runtime import winograd
 WINOGRAD_CHANNELS, WINOGRAD_VALUES = 64, 2**25
 
 
-@contextmanager
-def standing_in(model: keras.Model) -> Iterator[None]:
-    with ExitStack() as stack:
-        for layer in model.layers:
-            if layer.compute_dtype == "float32" and (kernel := _kernel_for(layer)):
-                stack.enter_context(mock.patch.dict(vars(layer), call=functools.partial(kernel, layer)))
-        yield
+def with_cpu_kernels(model: keras.Model) -> keras.Model:
+    def swap(layer: keras.Layer) -> keras.Layer:
+        is_known = type(layer) in (layers.BatchNormalization, layers.Conv2D, layers.DepthwiseConv2D)
+        is_plain = is_known and layer.compute_dtype == "float32" and not layer.activity_regularizer
+        return _FastLayer(layer) if is_plain else layer
+
+    return keras.models.clone_model(model, clone_function=swap, recursive=True)
 
 
-def _kernel_for(layer: keras.Layer) -> Callable[..., Any] | None:
-    kind, layers = type(layer), keras.layers
-    if kind is layers.BatchNormalization and len(layer.input.shape) == 4 and layer.axis in (-1, 3):
-        return _batch_norm if layer.center and layer.scale else None
-    if kind is layers.Conv2D and layer.kernel_size == layer.strides == (1, 1) and layer.groups == 1:
+class _FastLayer(keras.Layer):
+    def __init__(self, layer: keras.Layer) -> None:
+        super().__init__(name=layer.name, dtype="float32")
+        self.layer, self.built = layer, True
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return self.layer.compute_output_shape(input_shape)
+
+    def call(self, x: Any, training: bool | None = None) -> Any:
+        layer = self.layer
+        if isinstance(layer, layers.BatchNormalization):
+            fuses = len(x.shape) == 4 and layer.axis in (-1, 3) and layer.center and layer.scale
+            return _batch_norm(layer, x, training) if fuses and not layer.renorm else layer.call(x, training)
+        return convolve(layer, x) if (convolve := _convolution_for(layer, x.shape)) else layer.call(x)
+
+
+def _convolution_for(layer: keras.Layer, shape: tuple[int, ...]) -> Callable[..., Any] | None:
+    _, height, width, channels = shape
+    if layer.data_format != "channels_last" or not layer.strides == layer.dilation_rate == (1, 1):
+        return None
+    if isinstance(layer, layers.DepthwiseConv2D):
+        is_small = min(height, width) < max(layer.kernel_size)
+        return _small_depthwise if is_small and layer.padding == "same" else None
+    if layer.groups > 1:
+        return None
+    if layer.kernel_size == (1, 1):
         return _pointwise
-    if kind is layers.Conv2D and (layer.kernel_size, layer.padding, layer.groups) == ((3, 3), "same", 1):
-        _, height, width, channels = layer.input.shape
-        plain = layer.strides == layer.dilation_rate == (1, 1) and height == width > 1
-        return _winograd if plain and min(channels, layer.filters) >= WINOGRAD_CHANNELS else None
-    if (
-        kind is layers.DepthwiseConv2D
-        and layer.strides == layer.dilation_rate == (1, 1)
-        and layer.padding == "same"
-    ):
-        return _small_depthwise if min(layer.input.shape[1:3]) < max(layer.kernel_size) else None
-    return None
+    suits = (layer.kernel_size, layer.padding) == ((3, 3), "same") and height == width > 1
+    pays = min(channels, layer.filters) >= WINOGRAD_CHANNELS and math.prod(shape) <= WINOGRAD_VALUES
+    return _winograd if suits and pays else None
 
 
-def _batch_norm(layer: keras.Layer, x: Any, training: bool | None = None, mask: None = None) -> Any:
+def _batch_norm(layer: keras.Layer, x: Any, training: bool | None) -> Any:
     """One fused operation in place of some twenty, which also shortens tracing."""
     learns = bool(training and layer.trainable)
     stored = () if learns else (layer.moving_mean.value, layer.moving_variance.value)
@@ -66,23 +77,23 @@ def _batch_norm(layer: keras.Layer, x: Any, training: bool | None = None, mask: 
 
 def _pointwise(layer: keras.Layer, x: Any) -> Any:
     """oneDNN's matrix product has a faster gradient than its 1 × 1 convolution."""
-    y = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), tf.reshape(layer.kernel.value, layer.kernel.shape[2:]))
+    y = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), tf.reshape(_kernel(layer), layer.kernel.shape[2:]))
     return _finish(layer, tf.reshape(y, (*x.shape[:3], layer.filters)))
 
 
 def _winograd(layer: keras.Layer, x: Any) -> Any:
-    if math.prod(x.shape) > WINOGRAD_VALUES:
-        return keras.layers.Conv2D.call(layer, x)
-    return _finish(layer, winograd.convolve(x, layer.kernel.value))
+    return _finish(layer, winograd.convolve(x, _kernel(layer)))
 
 
 def _small_depthwise(layer: keras.Layer, x: Any) -> Any:
     """On a map smaller than its kernel, oneDNN falls back to code several times slower unless we pad."""
     padding = [(0, 0), *(((size - 1) // 2, size // 2) for size in layer.kernel_size), (0, 0)]
-    return _finish(
-        layer, tf.nn.depthwise_conv2d(tf.pad(x, padding), layer.kernel.value, [1, 1, 1, 1], "VALID")
-    )
+    return _finish(layer, tf.nn.depthwise_conv2d(tf.pad(x, padding), _kernel(layer), [1, 1, 1, 1], "VALID"))
 
 
 def _finish(layer: keras.Layer, y: Any) -> Any:
     return layer.activation(tf.nn.bias_add(y, layer.bias.value) if layer.use_bias else y)
+
+
+def _kernel(layer: keras.Layer) -> Any:
+    return keras.ops.convert_to_tensor(layer.kernel)

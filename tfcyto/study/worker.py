@@ -19,13 +19,17 @@ from tfcyto.models.gabor import gabor_filters
 from tfcyto.models.network import Network, build_network
 from tfcyto.models.saved import save_model
 from tfcyto.runtime import backend
+from tfcyto.runtime.model import PureModel
 from tfcyto.study.task import CHECKPOINT, Outcome, StudyData, Task
-from tfcyto.training.fit import Fit, Inputs, OnStep, log_probabilities, outputs
+from tfcyto.training import timing
+from tfcyto.training.examples import Rows, SingleExamples
+from tfcyto.training.fit import Fit, OnStep
 from tfcyto.training.pipeline import Pipeline
-from tfcyto.training.step import PureModel, StepSettings, Trainer
+from tfcyto.training.step import StepSettings, Trainer
 
 # Fits go round the arms in turn, so a smaller store than there are arms would never be hit.
 KEPT_TRACES = 32
+HEAD_STEP_SECONDS = 0.001
 
 
 class Worker:
@@ -49,24 +53,46 @@ class Worker:
                 "study with a smaller train.batch_size or data.image_size."
             ) from None
 
-    def prepare(self, task: Task, inputs: Inputs | None = None) -> tuple[Network, Fit]:
-        """The network, reset for this fit, and the fit. `inputs` stand in for the cache when timing."""
+    def estimate_seconds(self, tasks: list[Task], sample: np.ndarray) -> float:
+        """How long these fits of one arm would take, from a few steps on some preprocessed images."""
+        began, arm = time.monotonic(), tasks[0].arm
+        _, fit = self.prepare(tasks[0], timing.Sample(sample))
+        per_image = timing.seconds_to_score_an_image(fit)
+        if _trains_on_features(arm):
+            per_step, scored = HEAD_STEP_SECONDS, len(fit.labels)
+        else:
+            per_step = timing.seconds_for_a_step(fit)
+            scored = sum(
+                arm.train.epochs * len(task.split.validation) + len(task.split.test) for task in tasks
+            )
+        return time.monotonic() - began + per_step * sum(task.steps for task in tasks) + per_image * scored
+
+    def prepare(self, task: Task, images: Rows | None = None) -> tuple[Network, Fit]:
+        """The network, reset for this fit, and the fit. `images` stand in for the cache when timing."""
         arm, seed = task.arm, [task.seed, task.key.repeat, task.key.fold]
         precision = self.precision(arm)
         network = self.network(arm.model, arm.data, precision)
         network.reset(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        if network.head is not None and not arm.train.augment.active and inputs is None:
-            model, pipeline = self._pure(network.head), None
-            inputs = self._features(arm.model.model_copy(update={"dropout": 0.0}), arm.data, precision)
+        warp_in_step = arm.train.augment.active and self.device.is_gpu
+        if _trains_on_features(arm) and images is None:
+            features = self._features(arm.model.model_copy(update={"dropout": 0.0}), arm.data, precision)
+            model, examples, pipeline = network.head, SingleExamples(features), None
         else:
-            model = self._pure(network.model)
+            rows = self.data.pixels[arm.data] if images is None else images
+            model, examples = (
+                network.model,
+                SingleExamples(rows, arm.train.augment.active and not warp_in_step),
+            )
             pipeline = self._pipeline((arm.train.batch_size, arm.data.image_size))
-        warp = self.device.is_gpu and arm.train.augment.active
-        trainer = self._trainer(model, StepSettings.of(arm.train, warp, precision))
-        inputs = self.data.pixels[arm.data] if inputs is None else inputs
-        split = task.split
         return network, Fit(
-            trainer, arm.train, inputs, self.data.labels, split.train, split.validation, seed, pipeline
+            trainer=self._trainer(self._pure(model), StepSettings.of(arm.train, warp_in_step, precision)),
+            settings=arm.train,
+            examples=examples,
+            labels=self.data.labels,
+            train=task.split.train,
+            validation=task.split.validation,
+            seed=seed,
+            pipeline=pipeline,
         )
 
     def network(self, model: ModelSettings, preprocessing: Preprocessing, precision: str) -> Network:
@@ -91,7 +117,7 @@ class Worker:
 
         model, split = fit.trainer.model, task.split
         test, validation = (
-            np.exp(log_probabilities(model, trained.weights, fit.inputs, part))
+            np.exp(fit.log_probabilities(trained.weights, part))
             if len(part)
             else np.zeros((0, len(self.data.classes)))
             for part in (split.test, split.validation)
@@ -133,8 +159,11 @@ class Worker:
         backbone = self._pure(self.network(model, preprocessing, precision).features)
         images, weights = self.data.pixels[preprocessing], backend.to_device(backbone.read())
         with tempfile.TemporaryFile(dir=cache_root()) as file:
-            batches = outputs(backbone, weights, images, np.arange(len(images)))
-            for batch in batches:
+            for batch in SingleExamples(images).logits(backbone, weights, np.arange(len(images))):
                 file.write(batch.astype(np.float32).tobytes())
             file.flush()
             return np.memmap(file, np.float32, "r", shape=(len(images), batch.shape[1]))
+
+
+def _trains_on_features(arm: Arm) -> bool:
+    return arm.model.freeze == "backbone" and not arm.train.augment.active

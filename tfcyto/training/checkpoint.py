@@ -11,24 +11,25 @@ import numpy as np
 
 from tfcyto.files import atomic
 from tfcyto.runtime import backend
-from tfcyto.training.step import State, Weights
+from tfcyto.runtime.model import Weights
+from tfcyto.training.step import State
 
 
 @dataclass
-class Progress:
+class Checkpoint:
     state: State
     best: Weights | None = None  # with early stopping: those of the lowest validation loss
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def save(progress: Progress, path: Path) -> None:
-    arrays = keras.tree.flatten(backend.to_host([progress.state, progress.best or []]))
+def save(reached: Checkpoint, path: Path) -> None:
+    arrays = keras.tree.flatten(backend.to_host([reached.state, reached.best or []]))
     with atomic(path) as partial:
-        np.savez(partial, *arrays, history=np.array(json.dumps(progress.history)))
+        np.savez(partial, *arrays, history=np.array(json.dumps(reached.history)))
 
 
-def restore(path: Path, fresh: State, keeps_best: bool) -> Progress:
-    """The checkpoint's progress. Without one that fits, the fit begins again, which gives the same result."""
+def restore(path: Path, fresh: State, keeps_best: bool) -> Checkpoint:
+    """Without a checkpoint that fits, the fit begins again, which gives the same result."""
     like: list[Any] = [fresh, fresh.weights if keeps_best else []]
     shapes = [tuple(tensor.shape) for tensor in keras.tree.flatten(like)]
     try:
@@ -36,8 +37,8 @@ def restore(path: Path, fresh: State, keeps_best: bool) -> Progress:
             arrays = [stored[f"arr_{position}"] for position in range(len(stored) - 1)]
             history = json.loads(str(stored["history"]))
     except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
-        return Progress(fresh)
+        return Checkpoint(fresh)
     if [array.shape for array in arrays] != shapes:
-        return Progress(fresh)
+        return Checkpoint(fresh)
     state, best = keras.tree.pack_sequence_as(like, arrays)
-    return Progress(backend.to_device(state), best or None, history)
+    return Checkpoint(backend.to_device(state), best or None, history)

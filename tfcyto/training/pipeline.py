@@ -1,12 +1,11 @@
-"""Making the next batches while the present one trains: with tf.data, or on JAX with a thread."""
+"""Making the next batches while the present one trains: with tf.data, or on JAX with threads."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
 
+from tfcyto.parallel import in_parallel
 from tfcyto.runtime import backend
 
 AHEAD = 3
@@ -22,7 +21,9 @@ class Pipeline:
 
     def batches(self, make: Callable[[int], Any], steps: int) -> Iterator[Any]:
         """`make(0)` to `make(steps - 1)`, on the device."""
-        return _threaded(make, steps) if backend.IS_JAX else self._with_tf_data(make, steps)
+        if backend.IS_JAX:
+            return in_parallel(lambda step: backend.to_device(make(step)), range(steps), AHEAD)
+        return self._with_tf_data(make, steps)
 
     def _with_tf_data(self, make: Callable[[int], Any], steps: int) -> Iterator[Any]:
         import tensorflow as tf
@@ -46,13 +47,3 @@ class Pipeline:
             yield from map(self._make, range(self._steps))
         except Exception as error:  # tf.data would bury it in one of its own
             self._failure = error
-
-
-def _threaded(make: Callable[[int], Any], steps: int) -> Iterator[Any]:
-    with ThreadPoolExecutor(AHEAD) as pool:
-        waiting: deque[Any] = deque()
-        for step in range(steps + AHEAD):
-            if step < steps:
-                waiting.append(pool.submit(lambda at: backend.to_device(make(at)), step))
-            if step >= AHEAD:
-                yield waiting.popleft().result()

@@ -1,10 +1,8 @@
 """The training step, as a pure function from one state to the next.
 
-All that a fit changes is in `State`, so one trace serves every fit and nothing passes between them. The
-trainable weights travel as one vector: the optimizer and SAM are then a few operations, not thousands.
+All that a fit changes is in `State`, so one trace serves every fit and nothing passes between them.
 """
 
-import itertools
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,15 +13,9 @@ from keras import ops
 
 from tfcyto.config.schema import TrainSettings
 from tfcyto.runtime import backend
+from tfcyto.runtime.model import PureModel, Weights
 from tfcyto.training import optimizers, sam
 from tfcyto.training.augment import warp_on_device
-
-PREDICTION_BATCH = 32
-
-
-class Weights(NamedTuple):
-    trainable: Any  # one float32 vector
-    others: list[Any]  # frozen weights, batch-norm statistics and dropout's seed state
 
 
 class State(NamedTuple):
@@ -59,76 +51,16 @@ class StepSettings:
 
     @classmethod
     def of(cls, train: TrainSettings, warp: bool = False, precision: str = "float32") -> "StepSettings":
-        uses_sam = train.sam_rho > 0
-        look_sam = uses_sam and train.sam_every > 1
-        scale_loss = precision == "mixed_float16"
         return cls(
-            train.optimizer,
-            train.momentum,
-            train.decay,
-            uses_sam,
-            look_sam,
-            train.batch_size,
-            warp,
-            scale_loss,
+            optimizer=train.optimizer,
+            momentum=train.momentum,
+            decay=train.decay,
+            sam=train.sam_rho > 0,
+            look_sam=train.sam_rho > 0 and train.sam_every > 1,
+            batch_size=train.batch_size,
+            warp=warp,
+            scale_loss=precision == "mixed_float16",
         )
-
-
-class PureModel:
-    """A Keras model called with its weights as an argument."""
-
-    def __init__(self, model: keras.Model, xla: bool) -> None:
-        self.model, self.xla = model, xla
-        # Kernels come first, so that weight decay, which spares biases and norms, covers one stretch.
-        self._in_vector = sorted(model.trainable_variables, key=lambda variable: not _decays(variable))
-        self._sizes = [int(np.prod(variable.shape)) for variable in self._in_vector]
-        self.size = sum(self._sizes)
-        self.decayed = sum(itertools.compress(self._sizes, map(_decays, self._in_vector)))
-        self._logits = backend.compiled(lambda weights, inputs: self(weights, inputs, False)[0], xla)
-        self._finite = backend.compiled(_all_finite, xla)
-
-    def __call__(self, weights: Weights, inputs: Any, training: bool) -> tuple[Any, list[Any], list[Any]]:
-        """The logits, `others` as the call leaves them, and the layers' regularisation losses."""
-        part_of = dict(zip(map(id, self._in_vector), self._parts(weights.trainable), strict=True))
-        trainable = [part_of[id(variable)] for variable in self.model.trainable_variables]
-        inputs = ops.cast(inputs, "float32")
-        with backend.fastest_kernels(self.model, self.xla):
-            return self.model.stateless_call(
-                trainable, weights.others, inputs, training=training, return_losses=True
-            )
-
-    def read(self) -> Weights:
-        """What the Keras model holds now."""
-        vector = np.concatenate(
-            [np.zeros(0, np.float32), *(each.numpy().ravel() for each in self._in_vector)]
-        )
-        return Weights(vector, [variable.numpy() for variable in self.model.non_trainable_variables])
-
-    def write(self, weights: Weights) -> None:
-        weights = backend.to_host(weights)
-        for variable, part in zip(self._in_vector, np.split(weights.trainable, self._ends), strict=True):
-            variable.assign(part.reshape(variable.shape))
-        for variable, value in zip(self.model.non_trainable_variables, weights.others, strict=True):
-            variable.assign(value)
-
-    def logits(self, weights: Weights, inputs: np.ndarray) -> Any:
-        """For up to PREDICTION_BATCH inputs, padded to that many: outside training, rows do not mix."""
-        padding = [(0, PREDICTION_BATCH - len(inputs))] + [(0, 0)] * (inputs.ndim - 1)
-        return self._logits(weights, backend.to_device(np.pad(inputs, padding)))
-
-    def is_finite(self, weights: Weights) -> bool:
-        """The loss alone may not show divergence: oneDNN's ReLU turns NaN into 0."""
-        return bool(backend.to_host(self._finite(weights)))
-
-    @property
-    def _ends(self) -> list[int]:
-        return list(itertools.accumulate(self._sizes))[:-1]
-
-    def _parts(self, vector: Any) -> list[Any]:
-        parts = ops.split(vector, self._ends) if self._ends else [vector][: len(self._sizes)]
-        return [
-            ops.reshape(part, variable.shape) for part, variable in zip(parts, self._in_vector, strict=True)
-        ]
 
 
 class Trainer:
@@ -211,12 +143,4 @@ class Trainer:
         return ops.pad(weights[: self.model.decayed] * rate, [(0, self.model.size - self.model.decayed)])
 
 
-def _all_finite(weights: Weights) -> Any:
-    floats = [
-        each for each in (weights.trainable, *weights.others) if keras.backend.is_float_dtype(each.dtype)
-    ]
-    return ops.all(ops.isfinite(ops.concatenate([ops.reshape(each, (-1,)) for each in floats])))
-
-
-def _decays(variable: keras.Variable) -> bool:
-    return "kernel" in variable.name
+PREDICTION_BATCH = 32

@@ -1,11 +1,9 @@
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 
 from tests.training.steps import keras, take_steps
-from tfcyto.runtime import backend, cpu_kernels
-from tfcyto.training.step import PureModel
+from tfcyto.runtime import backend
+from tfcyto.runtime.model import PureModel
 
 LAYERS = keras.layers
 
@@ -13,15 +11,14 @@ LAYERS = keras.layers
 def model_of(side):
     keras.utils.set_random_seed(0)
     layers = [
-        LAYERS.Conv2D(64, 1, activation="tanh"),
+        LAYERS.Conv2D(64, 1, activation="tanh", kernel_regularizer="l2"),
         LAYERS.Conv2D(64, 3, padding="same", activation="tanh"),
         LAYERS.BatchNormalization(momentum=0.5),
         LAYERS.DepthwiseConv2D(9, padding="same"),
         LAYERS.BatchNormalization(trainable=False),
     ]
-    model = keras.Sequential([keras.Input((side, side, 3)), *layers, LAYERS.Flatten(), LAYERS.Dense(3)])
-    assert all(map(cpu_kernels._kernel_for, layers))
-    return model
+    backbone = keras.Sequential([keras.Input((None, None, 3)), *layers])
+    return keras.Sequential([keras.Input((side, side, 3)), backbone, LAYERS.Flatten(), LAYERS.Dense(3)])
 
 
 @pytest.mark.parametrize("side", [2, 6, 7])
@@ -30,9 +27,21 @@ def test_the_fast_kernels_train_and_predict_as_keras_layers_do(side, monkeypatch
     fast, stock = model_of(side), model_of(side)
     take_steps(fast, 2, images, learning_rate=0.01)
     pure = PureModel(fast, xla=False)
-    logits = backend.to_host(pure.logits(backend.to_device(pure.read()), images))[:8]
-    monkeypatch.setattr(backend, "fastest_kernels", lambda *_: nullcontext())
+    (logits,) = pure.predict(backend.to_device(pure.read()), [images])
+    monkeypatch.setattr(backend, "with_fastest_kernels", lambda model, _: model)
     take_steps(stock, 2, images, learning_rate=0.01)
     for ours, theirs in zip(fast.get_weights(), stock.get_weights(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-6)
     np.testing.assert_allclose(logits, stock(images), atol=1e-4)
+
+
+def test_the_fast_kernels_reach_into_a_nested_model():
+    import tensorflow as tf
+
+    pure = PureModel(model_of(6), xla=False)
+    weights = backend.to_device(pure.read())
+    traced = tf.function(lambda images: pure(weights, images, False)[0])
+    operations = {
+        op.type for op in traced.get_concrete_function(tf.zeros((2, 6, 6, 3))).graph.get_operations()
+    }
+    assert "FusedBatchNormV3" in operations and "Conv2D" not in operations
