@@ -12,14 +12,14 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, ndtr
 
-from tfcyto.analysis.evidence import Fit, Tested
 from tfcyto.analysis.intervals import ALPHA, estimate, paired_difference
-from tfcyto.analysis.scoring import Cases, score
+from tfcyto.analysis.predictions import ArmPredictions, Predictions
+from tfcyto.analysis.scoring import score
 from tfcyto.data.splits import Groups, Split, holdout_splits, kfold_splits
 
 FEATURES, TILES, PATIENT_SD, TILE_SD, PENALTY = 8, 20, 0.6, 0.8, 1.0
@@ -34,7 +34,7 @@ ERROR_HEADINGS = ("Patients", "Repeats", "Answered", "False winners", "Coverage"
 
 Rates = dict[str, dict[str, float]]  # by metric and outcome
 Arms = tuple[
-    list[Fit], list[Fit], dict[str, np.ndarray]
+    list[Predictions], list[Predictions], dict[str, np.ndarray]
 ]  # two arms, and the true score of each fit of the first
 Learners = Callable[[np.random.Generator, "Study", float, float], Arms]
 Model = Callable[[np.ndarray], np.ndarray]  # from features to logits
@@ -91,16 +91,24 @@ class Study:
     splits: list[Split]
     prevalence: float  # of tiles, among new patients
 
-    def fit(self, split: Split, logits: np.ndarray) -> Fit:
-        tested = self.groups[split.test]
-        return Fit(
-            split.repeat, split.fold, cases(self.labels[split.test], logits), split.test, tested, tested
-        )
+    def fit(self, split: Split, logits: np.ndarray) -> Predictions:
+        found = predictions(self.labels[split.test], logits, split.test, self.groups[split.test])
+        return replace(found, repeat=split.repeat, fold=split.fold)
 
 
-def cases(labels: np.ndarray, logits: np.ndarray) -> Cases:
+def predictions(
+    labels: np.ndarray, logits: np.ndarray, images: np.ndarray, groups: np.ndarray
+) -> Predictions:
     chance = expit(logits)
-    return Cases(labels, np.array([1 - chance, chance]).T, (chance > 0.5).astype(int), 1)
+    return Predictions(
+        labels=labels,
+        probabilities=np.array([1 - chance, chance]).T,
+        predicted=(chance > 0.5).astype(int),
+        images=images,
+        groups=groups,
+        blocks=groups,
+        positive=1,
+    )
 
 
 def noise(rng: np.random.Generator, groups: np.ndarray) -> np.ndarray:
@@ -112,7 +120,9 @@ def signal(shift: float, labels: np.ndarray) -> np.ndarray:
     return shift / np.sqrt(FEATURES) * labels[:, None]
 
 
-def learn(rng: np.random.Generator, shift: float, study: Study) -> tuple[list[Fit], dict[str, np.ndarray]]:
+def learn(
+    rng: np.random.Generator, shift: float, study: Study
+) -> tuple[list[Predictions], dict[str, np.ndarray]]:
     """One arm's ridge classifiers, and their scores on endless new patients, which have a closed form."""
     labels, splits, step = study.labels, study.splits, shift / np.sqrt(FEATURES)
     features = noise(rng, study.groups) + signal(shift, labels)
@@ -142,7 +152,8 @@ def untuned(train: Callable[..., Model], shared: float) -> Learners:
     def learners(rng: np.random.Generator, study: Study, shift: float, second_shift: float) -> Arms:
         common, seeds = noise(rng, study.groups), rng.integers(2**32, size=2)
         unseen = (np.arange(NEW_PATIENTS) < study.prevalence * NEW_PATIENTS).astype(int)
-        new = noise(rng, np.arange(NEW_PATIENTS)) + signal(shift, unseen)
+        patients = np.arange(NEW_PATIENTS)
+        new = noise(rng, patients) + signal(shift, unseen)
         arms, scores = [], []
         for each, seed in zip((shift, second_shift), seeds[[0, 0]] if shared else seeds, strict=True):
             features = np.sqrt(shared) * common + np.sqrt(1 - shared) * noise(rng, study.groups)
@@ -154,7 +165,7 @@ def untuned(train: Callable[..., Model], shared: float) -> Learners:
             ]
             tested = zip(study.splits, models, strict=True)
             arms.append([study.fit(split, model(features[split.test])) for split, model in tested])
-            scores = scores or [cases(unseen, model(new)) for model in models]
+            scores = scores or [predictions(unseen, model(new), patients, patients) for model in models]
         return arms[0], arms[1], {name: np.array([score(each, name) for each in scores]) for name in METRICS}
 
     return learners
@@ -216,7 +227,7 @@ def simulate_repeats(
         for metric, done in itertools.product(METRICS, repeats):
             sizes = [len(split.test) for split in study.splits if split.repeat <= done]
             share = 1.0 if design == "fixed" else np.mean(sizes) / len(study.labels)
-            a, b = (Tested(fits[: len(sizes)], share) for fits in (first, second))
+            a, b = (ArmPredictions(fits[: len(sizes)], share) for fits in (first, second))
             difference, outcomes = paired_difference(a, b, metric), seen[done, metric]
             outcomes["answered"].append(not difference.reason)
             outcomes["winner"].append(difference.p < ALPHA)

@@ -6,12 +6,14 @@ from PIL import Image
 from ruamel.yaml import YAML
 from scipy.special import softmax
 
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.config.schema import Arm, Preprocessing, Settings
 from tfcyto.data.splits import kfold_splits
 from tfcyto.folder.record import DatasetRecord, FitResult, Run, StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
 
 TWO = ("normal", "abnormal")
+SCHEME = ClassScheme(list(TWO), "abnormal")
 
 
 def cohort(patients=40, images=5, classes=TWO):

@@ -19,8 +19,8 @@ from benchmarks.error_rates import (
     simulate,
     simulate_repeats,
 )
-from tests.studies import TWO, cohort, predictions
-from tfcyto.analysis import evidence, jackknife
+from tests.studies import SCHEME, TWO, cohort, predictions
+from tfcyto.analysis import jackknife
 from tfcyto.analysis.intervals import (
     estimate,
     estimate_from_table,
@@ -28,15 +28,15 @@ from tfcyto.analysis.intervals import (
     paired_difference,
     unpaired_difference,
 )
-from tfcyto.analysis.scoring import METRICS
+from tfcyto.analysis.predictions import ArmPredictions, Numbering, predictions_by_fit
 from tfcyto.analysis.verdict import holm
+from tfcyto.config.metrics import METRICS
 
 
 def arms_of(table, share):
-    numbering = evidence.Numbering()
+    numbering = Numbering()
     return [
-        evidence.Tested(evidence.fits_of(rows, TWO, "abnormal", numbering), share)
-        for _, rows in table.groupby("arm")
+        ArmPredictions(predictions_by_fit(rows, SCHEME, numbering), share) for _, rows in table.groupby("arm")
     ]
 
 
@@ -79,7 +79,7 @@ def widths_by_repeats(design, patients, metric, seed):
     arms = ridges(rng, study, SHIFT, SHIFT)[:2]
     share = {"k-fold": 0.25, "hold-out": 0.2, "fixed": 1.0}[design]
     for repeats in (1, 2, 3, 5):
-        a, b = (evidence.Tested([fit for fit in fits if fit.repeat <= repeats], share) for fits in arms)
+        a, b = (ArmPredictions([fit for fit in fits if fit.repeat <= repeats], share) for fits in arms)
         found = estimate(a, metric), paired_difference(a, b, metric), unpaired_difference(a, b, metric)
         yield [each.high - each.low for each in found]
 

@@ -5,8 +5,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from tfcyto.analysis.scoring import METRICS, Cases, leave_one_out, score, score_all
+from tfcyto.analysis.predictions import Predictions
+from tfcyto.analysis.scoring import leave_one_out, score, score_all
+from tfcyto.config.metrics import METRICS
 from tfcyto.config.schema import Metric
+
+
+def likeliest(labels, chances, positive, grades=None):
+    own = dict.fromkeys(["images", "groups", "blocks"], np.arange(len(labels)))
+    return Predictions(
+        labels=labels,
+        probabilities=chances,
+        predicted=chances.argmax(axis=1),
+        positive=positive,
+        grades=grades,
+        **own,
+    )
 
 
 @st.composite
@@ -18,9 +32,7 @@ def some_cases(draw):
     weights = rng.integers(1, draw(st.sampled_from([2, 4, 1000])), (len(labels), classes))
     probabilities = weights / weights.sum(axis=1, keepdims=True)
     positive = draw(st.integers(0, classes - 1) if classes == 2 else st.none() | st.integers(0, classes - 1))
-    return Cases(
-        labels, probabilities, probabilities.argmax(axis=1), positive, tuple(rng.permutation(classes))
-    )
+    return likeliest(labels, probabilities, positive, tuple(rng.permutation(classes)))
 
 
 def from_scikit_learn(cases):
@@ -72,6 +84,6 @@ def test_leaving_groups_out_at_once_equals_doing_it_one_by_one(cases, most):
 
 def test_what_needs_a_missing_class_is_undefined():
     chances = np.array([[0.9, 0.1], [0.2, 0.8]])
-    scores = score_all(Cases(np.array([0, 0]), chances, np.array([0, 1]), 1))
+    scores = score_all(likeliest(np.array([0, 0]), chances, 1))
     defined = {name: value for name, value in scores.items() if not np.isnan(value)}
     assert defined == pytest.approx({"accuracy": 0.5, "specificity": 0.5, "brier": 0.325, "ppv": 0, "npv": 1})

@@ -15,6 +15,7 @@ from tests.studies import cohort, write_study
 from tfcyto.analysis.compare import compare
 from tfcyto.analysis.pooling import UNKNOWN, pool, pool_classes, tiers_of, worst_labels
 from tfcyto.analysis.rule import Rule, Scored
+from tfcyto.analysis.scoring import score
 from tfcyto.analysis.study_rules import StudyRules
 from tfcyto.analysis.study_tables import groups_table
 from tfcyto.data.grades import grades_of
@@ -46,7 +47,7 @@ def compared(tmp_path, table, **options):
 
 def by_patient(comparison, *metrics):
     fits = comparison.panels[0].evidence.at("group")["a"].fits
-    return [np.mean([fit.score(metric) for fit in fits]) for metric in metrics]
+    return [np.mean([score(fit, metric) for fit in fits]) for metric in metrics]
 
 
 def slide(rng, size, abnormal, gap=4.0, patient_sd=0.3):
@@ -81,10 +82,9 @@ def test_a_patients_scores_sum_to_one_and_the_mean_is_the_mean(seed, aggregate):
     rng = np.random.default_rng(seed)
     chances, groups = rng.dirichlet([0.3] * 4, 30), np.arange(30) % 4
     tiers = tiers_of(4, [None, 1][seed % 2], [None, (2, 0, 3, 1)][seed // 2 % 2])
-    assert pool_classes(chances, groups, tiers, aggregate).sum(axis=1) == pytest.approx(1)
-    np.testing.assert_allclose(
-        pool_classes(chances, groups, tiers, "mean"), pd.DataFrame(chances).groupby(groups).mean()
-    )
+    scores = pool_classes(chances, groups, tiers, [aggregate, "mean"])
+    assert scores[aggregate].sum(axis=1) == pytest.approx(1)
+    np.testing.assert_allclose(scores["mean"], pd.DataFrame(chances).groupby(groups).mean())
 
 
 @pytest.mark.parametrize(
@@ -212,7 +212,7 @@ def test_another_hospital_is_judged_by_the_training_hospitals_threshold(tmp_path
         panel.evidence.at("group")["a"].fits[0]
         for panel in compared(tmp_path, pd.concat([home, away])).panels
     ]
-    assert [fit.score("specificity") for fit in fits] == [1, 0]
+    assert [score(fit, "specificity") for fit in fits] == [1, 0]
 
 
 def test_the_rules_for_new_patients_rest_on_every_held_out_patient(tmp_path):

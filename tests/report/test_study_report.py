@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from tests.studies import TWO, cohort, predictions, write_images, write_study
-from tfcyto.analysis import evidence
+from tests.studies import SCHEME, TWO, cohort, predictions, write_images, write_study
 from tfcyto.analysis.compare import compare
 from tfcyto.analysis.operating_points import GRID, curve_bands, mean_curves
+from tfcyto.analysis.predictions import ArmPredictions, predictions_by_fit
 from tfcyto.folder.record import FitKey
 from tfcyto.report.gallery import choose_examples
 from tfcyto.report.methods import methods_paragraph
@@ -232,8 +232,8 @@ def test_the_methods_say_what_was_run(tmp_path):
 
 def test_the_curves_enclose_the_reported_areas():
     table = predictions(cohort(60), {"a": 1}, repeats=1).assign(fold=1)
-    fits = evidence.fits_of(table, TWO, "abnormal", evidence.Numbering())
-    areas = np.trapezoid(mean_curves(evidence.Tested(fits), [1]), GRID)
+    fits = predictions_by_fit(table, SCHEME)
+    areas = np.trapezoid(mean_curves(ArmPredictions(fits), [1]), GRID)
     truth, chances = table["label"] == "abnormal", table["p_abnormal"]
     assert areas == pytest.approx(
         [roc_auc_score(truth, chances), average_precision_score(truth, chances)], abs=0.005
@@ -246,9 +246,7 @@ def test_a_band_is_as_wide_as_the_binomial_error_of_a_sensitivity():
     table = pd.DataFrame(
         {"group": range(400), "label": np.repeat(TWO[::-1], 200), "p_abnormal": found, "p_normal": 1 - found}
     )
-    low, high = curve_bands(
-        evidence.Tested(evidence.fits_of(table, TWO, "abnormal", evidence.Numbering())), [1]
-    )
+    low, high = curve_bands(ArmPredictions(predictions_by_fit(table, SCHEME)), [1])
     assert (high - low)[0, 100] == pytest.approx(2 * 1.96 * np.sqrt(0.7 * 0.3 / 200), rel=0.2)
 
 

@@ -1,7 +1,6 @@
 """Figures for clinicians, each with an interval over patients: by arm, by class, by subgroup, and calibration."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,9 +8,9 @@ import pandas as pd
 from tfcyto.analysis.comparison import Comparison, Panel
 from tfcyto.analysis.cross_fitting import GROUP, IMAGE, NOUNS
 from tfcyto.analysis.display import Listing, estimate_row, figure, heading
-from tfcyto.analysis.evidence import Fit, Tested
 from tfcyto.analysis.intervals import LEAST_GROUPS, estimate
-from tfcyto.analysis.scoring import METRICS, Cases
+from tfcyto.analysis.predictions import ArmPredictions, Predictions
+from tfcyto.config.metrics import METRICS
 from tfcyto.data.grades import known_order
 from tfcyto.data.labels import natural_order
 from tfcyto.errors import UserError
@@ -37,7 +36,7 @@ def levels_of(comparison: Comparison, panel: Panel) -> list[str]:
 
 
 def listing(
-    name: str, caption: str, keys: list[str], rows: Mapping[tuple, Tested], metrics: Sequence[str]
+    name: str, caption: str, keys: list[str], rows: Mapping[tuple, ArmPredictions], metrics: Sequence[str]
 ) -> Listing:
     """A row for each key of `rows`, and a column for each metric."""
     exact, shown = [], []
@@ -71,7 +70,7 @@ def clinical(comparison: Comparison, panel: Panel) -> Iterator[Listing]:
 
 def main_results(comparison: Comparison) -> Listing | None:
     """What a reader looks for first: the leading arms by patient and by image."""
-    rows: dict[tuple, Tested] = {}
+    rows: dict[tuple, ArmPredictions] = {}
 
     def shown(panel: Panel) -> list[str]:
         # An external study has a row for each pair of data sets already.
@@ -148,11 +147,11 @@ def subgroups(comparison: Comparison, panel: Panel, column: str) -> Listing:
     return listing("subgroups", caption, ["subgroup", "arm", "images"], rows, metrics)
 
 
-def _having(arm: Tested, chosen: np.ndarray, numbers: str) -> Tested:
-    return arm.changed(lambda fit: fit.take(chosen[getattr(fit, numbers)]))
+def _having(arm: ArmPredictions, chosen: np.ndarray, numbers: str) -> ArmPredictions:
+    return arm.map(lambda fit: fit.take(chosen[getattr(fit, numbers)]))
 
 
-def forecast(cases: Cases) -> tuple[np.ndarray, np.ndarray]:
+def forecast(cases: Predictions) -> tuple[np.ndarray, np.ndarray]:
     """The probability of the positive class or, with none, of the likeliest; and whether it came true."""
     named = cases.probabilities.argmax(axis=1) if cases.positive is None else cases.positive
     return cases.probabilities[np.arange(len(cases.labels)), named], cases.labels == named
@@ -161,13 +160,10 @@ def forecast(cases: Cases) -> tuple[np.ndarray, np.ndarray]:
 def calibration(comparison: Comparison, panel: Panel, level: str = IMAGE) -> Listing:
     assert panel.evidence
 
-    def in_band(fit: Fit, band: int) -> Fit:
+    def in_band(fit: Predictions, band: int) -> Predictions:
         """The cases in the band, scored so that accuracy is the share that came true."""
-        chance, happened = forecast(fit.cases)
-        cases = Cases(
-            happened.astype(int), np.column_stack([1 - chance, chance]), np.ones(len(chance), int), 1
-        )
-        return replace(fit, cases=cases).take(
+        chance, happened = forecast(fit)
+        return fit.as_binary(happened, chance, np.ones(len(chance), int)).take(
             np.minimum(chance * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int) == band
         )
 
@@ -175,13 +171,13 @@ def calibration(comparison: Comparison, panel: Panel, level: str = IMAGE) -> Lis
     for name, arm in panel.evidence.at(level).items():
         for band in range(CALIBRATION_BINS):
             if (
-                part := arm.having([each for fit in arm.fits if len((each := in_band(fit, band)).images)])
+                part := arm.with_fits([each for fit in arm.fits if len((each := in_band(fit, band)).images)])
             ).fits:
                 found, bounds = (
                     estimate(part, "accuracy"),
                     f"{band / CALIBRATION_BINS:g} to {(band + 1) / CALIBRATION_BINS:g}",
                 )
-                predicted = float(np.mean([fit.cases.probabilities[:, 1].mean() for fit in part.fits]))
+                predicted = float(np.mean([fit.probabilities[:, 1].mean() for fit in part.fits]))
                 share = sum(len(fit.images) for fit in part.fits) / sum(len(fit.images) for fit in arm.fits)
                 exact.append(
                     {

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcyto.analysis.evidence import Fit
+from tfcyto.analysis.predictions import Predictions
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class CohortSize:
     effective: float  # Kish's effective number on the thinnest side, times the number of sides
 
 
-def cohort_size(fits: list[Fit], metric: str, difference: bool) -> CohortSize:
+def cohort_size(fits: list[Predictions], metric: str, difference: bool) -> CohortSize:
     """`fits` have one test part each."""
     blocks, block_of = np.unique(np.concatenate([fit.blocks for fit in fits]), return_inverse=True)
     part_of = np.repeat(np.arange(len(fits)), [len(fit.blocks) for fit in fits])
@@ -30,7 +30,7 @@ def cohort_size(fits: list[Fit], metric: str, difference: bool) -> CohortSize:
     return CohortSize(blocks, float(support), int(min(counts)), float(len(counts) * min(effective)))
 
 
-def peers(fit: Fit, metric: str, units: np.ndarray) -> np.ndarray:
+def peers(fit: Predictions, metric: str, units: np.ndarray) -> np.ndarray:
     """For each unit, how many units are on its scarcest side of the metric. `units` numbers the cases' from 0."""
     fewest = np.full(units.max() + 1, units.max() + 1)
     for side in _sides([fit], metric, difference=False):
@@ -39,9 +39,9 @@ def peers(fit: Fit, metric: str, units: np.ndarray) -> np.ndarray:
     return fewest
 
 
-def _sides(fits: list[Fit], metric: str, difference: bool) -> list[np.ndarray]:
+def _sides(fits: list[Predictions], metric: str, difference: bool) -> list[np.ndarray]:
     """The sets of cases that the metric needs enough of."""
-    labels, positive = np.concatenate([fit.cases.labels for fit in fits]), fits[0].cases.positive
+    labels, positive = np.concatenate([fit.labels for fit in fits]), fits[0].positive
     if metric in ("accuracy", "brier"):
         # With one class common, two models differ mostly on the others.
         commonest = labels == np.bincount(labels).argmax()
@@ -49,6 +49,6 @@ def _sides(fits: list[Fit], metric: str, difference: bool) -> list[np.ndarray]:
     if positive is not None and metric in ("sensitivity", "specificity"):
         return [(labels == positive) == (metric == "sensitivity")]
     if positive is not None and metric in ("ppv", "npv"):
-        called = np.concatenate([fit.cases.predicted for fit in fits])
+        called = np.concatenate([fit.predicted for fit in fits])
         return [(called == positive) == (metric == "ppv")]
-    return [labels == index for index in range(fits[0].cases.classes)]
+    return [labels == index for index in range(fits[0].classes)]

@@ -7,11 +7,11 @@ import pandas as pd
 
 from tfcyto.analysis.comparison import Comparison, Panel
 from tfcyto.analysis.cross_fitting import CrossFitted
-from tfcyto.analysis.evidence import Tested
-from tfcyto.analysis.foreign import SETS, Scores, read_results
+from tfcyto.analysis.foreign import SETS, ScoreTable, read_results
+from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.analysis.rule_words import ask_for_grades
-from tfcyto.analysis.scoring import METRICS
 from tfcyto.analysis.sources import Results, arm_factors, arm_names, gather
+from tfcyto.config.metrics import METRICS
 from tfcyto.config.schema import CompareSettings
 from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.folder.study_folder import StudyFolder
@@ -33,8 +33,8 @@ def compare(
     if len({path.resolve() for path in paths}) < len(paths):
         raise UserError(f"One of {some_of(paths)} is given twice.")
     read = {path: StudyFolder(path) if path.is_dir() else read_results(path) for path in paths}
-    scores = {path: source for path, source in read.items() if isinstance(source, Scores)}
-    others = {path: source for path, source in read.items() if not isinstance(source, Scores)}
+    scores = {path: source for path, source in read.items() if isinstance(source, ScoreTable)}
+    others = {path: source for path, source in read.items() if not isinstance(source, ScoreTable)}
     if scores and others:
         raise UserError(
             f"{some_of(scores)} has scores alone, and cannot be mixed with predictions. Give a study's metrics.csv "
@@ -72,7 +72,9 @@ def compare_results(
         baseline = results.names.get(chosen.baseline)
     panels = [Panel(metric, level, evidence.sets, evidence) for evidence in results.evidence.values()]
     for evidence in results.evidence.values():
-        evidence.arms = {arm: evidence.arms.get(arm) or CrossFitted(Tested([])) for arm in arms}
+        evidence.arms = {
+            arm: evidence.arms.get(arm) or CrossFitted(ArmPredictions([]), results.scheme) for arm in arms
+        }
     return Comparison(results, metric, level, baseline, panels)
 
 
@@ -85,7 +87,7 @@ def choose(option: str, given: str, choices: Sequence[str]) -> str:
 
 
 def _compare_scores(
-    sources: dict[Path, Scores], metric: str | None, level: str | None, baseline: str | None
+    sources: dict[Path, ScoreTable], metric: str | None, level: str | None, baseline: str | None
 ) -> Comparison:
     results, tables = Results([], None), []
     spelling: dict[str, str] = {}

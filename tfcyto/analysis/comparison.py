@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.evidence import Fit, Tested
 from tfcyto.analysis.intervals import JACKKNIFE, Estimate, estimate
+from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.analysis.rule_words import rule_cautions
-from tfcyto.analysis.scoring import LOWER_IS_BETTER, METRICS
+from tfcyto.analysis.scoring import score
 from tfcyto.analysis.sources import Evidence, Results
 from tfcyto.analysis.verdict import UNGROUPED, Pair, adjust, arm_pairs, compare_pair, named
+from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
 from tfcyto.errors import count, some_of
 
 MOST_SENTENCES, MOST_LEADING_ARMS = 6, 4
@@ -57,7 +58,7 @@ class Panel:
         return "patients" if all(arm.grouped for arm in self.arms.values()) else "images"
 
     @functools.cached_property
-    def arms(self) -> dict[str, Tested]:
+    def arms(self) -> dict[str, ArmPredictions]:
         """At the level of the headline."""
         return self.evidence.at(self.level) if self.evidence else {}
 
@@ -67,7 +68,7 @@ class Panel:
             return {arm: Estimate(runs.mean(), reason=SCORES_ALONE) for arm, runs in self.by_repeat().items()}
         found = {name: estimate(arm, self.metric) for name, arm in self.arms.items()}
         for name, arm in self.evidence.arms.items() if self.evidence else ():
-            if arm.tested.fits and not self.arms[name].fits:
+            if arm.predictions.fits and not self.arms[name].fits:
                 found[name] = Estimate(reason=NO_ORDER)
         return found
 
@@ -80,7 +81,7 @@ class Panel:
         return list(values.sort_values(ascending=lower_is_better(self.metric), kind="stable").index)
 
     @functools.cached_property
-    def whole_repeats(self) -> dict[str, dict[int, list[Fit]]]:
+    def whole_repeats(self) -> dict[str, dict[int, list[Predictions]]]:
         return {name: arm.whole_repeats() for name, arm in self.arms.items()}
 
     def by_repeat(self, metric: str | None = None) -> pd.DataFrame:
@@ -91,7 +92,7 @@ class Panel:
                 self.scores["arm"].unique()
             ]
         means = {
-            name: {repeat: _mean([fit.score(metric) for fit in fits]) for repeat, fits in repeats.items()}
+            name: {repeat: _mean([score(fit, metric) for fit in fits]) for repeat, fits in repeats.items()}
             for name, repeats in self.whole_repeats.items()
         }
         return pd.DataFrame(means, dtype=float).sort_index()
@@ -100,22 +101,22 @@ class Panel:
     def picked(self) -> Picked | None:
         """None unless the arms share their splits and have validation parts. Ties go to the lower Brier score."""
         arms = {name: arm for name, arm in self.arms.items() if arm.fits}
-        rivals: dict[tuple, dict[str, Fit]] = {}
+        rivals: dict[tuple, dict[str, Predictions]] = {}
         for name, arm in arms.items():
             for fit in arm.fits:
-                if fit.validation and not np.isnan(fit.validation.score(self.metric)):
+                if fit.validation and not np.isnan(score(fit.validation, self.metric)):
                     rivals.setdefault((fit.repeat, fit.fold, fit.part, fit.validation.part), {})[name] = fit
         contests = [fits for fits in rivals.values() if len(fits) == len(arms) > 1]
         if not contests:
             return None
         sign = 1 if lower_is_better(self.metric) else -1
 
-        def merit(fit: Fit) -> tuple[float, float]:
+        def merit(fit: Predictions) -> tuple[float, float]:
             assert fit.validation
-            return sign * round(fit.validation.score(self.metric), 10), fit.validation.score("brier")
+            return sign * round(score(fit.validation, self.metric), 10), score(fit.validation, "brier")
 
         winners = [min(fits.items(), key=lambda item: merit(item[1])) for fits in contests]
-        tested = next(iter(arms.values())).having([fit for _, fit in winners])
+        tested = next(iter(arms.values())).with_fits([fit for _, fit in winners])
         return Picked(
             estimate(tested, self.metric), pd.Series([name for name, _ in winners]).value_counts().to_dict()
         )

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from tfcyto import console
-from tfcyto.analysis.evidence import Tested
 from tfcyto.analysis.intervals import Estimate, estimate, unpaired_difference
-from tfcyto.analysis.scoring import LOWER_IS_BETTER, METRICS
+from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.analysis.sources import Results, gather
+from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
 from tfcyto.errors import count
 from tfcyto.folder.study_folder import StudyFolder
 
@@ -121,9 +121,9 @@ def external_matrix(folder: StudyFolder, results: Results | None = None) -> Matr
     metric, level = record.settings.compare.metric, record.settings.compare.level
     shared = _shared_images(folder)
 
-    def tested(arm: str, train_set: str, test_set: str) -> Tested:
+    def tested(arm: str, train_set: str, test_set: str) -> ArmPredictions:
         evidence = results.evidence.get((train_set, test_set))
-        return evidence.arms[arm].at(level) if evidence and arm in evidence.arms else Tested([])
+        return evidence.arms[arm].at(level) if evidence and arm in evidence.arms else ArmPredictions([])
 
     cells = []
     for arm in results.factors:

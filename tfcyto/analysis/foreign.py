@@ -20,20 +20,20 @@ ROUNDING = 0.006
 
 
 @dataclass(frozen=True)
-class Predictions:
+class PredictionTable:
     table: pd.DataFrame  # arm, repeat, fold, path, group, label, p_<class>; perhaps prediction and SETS
     classes: list[str]
     others: pd.DataFrame  # the remaining columns, row for row
 
 
 @dataclass(frozen=True)
-class Scores:
+class ScoreTable:
     table: pd.DataFrame  # arm, repeat, fold; perhaps level and SETS; then a column of numbers for each metric
     metrics: list[str]
     others: pd.DataFrame  # every column but the keys, as text: a number may be a setting too
 
 
-def read_results(path: Path) -> Predictions | Scores:
+def read_results(path: Path) -> PredictionTable | ScoreTable:
     table = read_table(path, HEADINGS)
     if table.empty:
         raise UserError(f"{path} has a header and no rows.")
@@ -101,7 +101,7 @@ def _patients(cells: pd.Series, images: pd.Series, path: Path) -> pd.Series:
     return ids
 
 
-def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
+def _predictions(table: pd.DataFrame, path: Path) -> PredictionTable:
     found = _keys(table, path, SETS)
     # A `group` beside a patient column may be the slide, or the arm of a trial.
     if not (group := find_patient_column(table) or find_column(table, "group")):
@@ -148,10 +148,10 @@ def _predictions(table: pd.DataFrame, path: Path) -> Predictions:
     _refuse_rows((total - 1).abs() > ROUNDING * len(classes), total, path, "not 1. Give one for every class.")
     if len(classes) < 2:
         raise UserError(f"{path} has only the class '{classes[0]}', and scoring needs two or more.")
-    return Predictions(found.join(chances.add_prefix("p_")), classes, table.drop(columns=used))
+    return PredictionTable(found.join(chances.add_prefix("p_")), classes, table.drop(columns=used))
 
 
-def _scores(table: pd.DataFrame, path: Path) -> Scores:
+def _scores(table: pd.DataFrame, path: Path) -> ScoreTable:
     for name in ("arm", "repeat"):
         require_column(table, name, path)
     for heading in filter(None, (find_column(table, name) for name in ("arm", "repeat", "fold"))):
@@ -174,4 +174,4 @@ def _scores(table: pd.DataFrame, path: Path) -> Scores:
             f"{path} has {count(len(table), 'row')} and no column of scores. A table of scores has arm, repeat "
             "and a column for each metric; one of predictions has arm, repeat, fold, path, group, label, p_<class>."
         )
-    return Scores(found.assign(**metrics), list(metrics), table)
+    return ScoreTable(found.assign(**metrics), list(metrics), table)

@@ -1,28 +1,19 @@
 """A study's slides with a known diagnosis, each scored whole by models that did not learn from it."""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.evidence import Fit, Tested, class_indices
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN, tier_of
+from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.analysis.rule import Rule, Scored
-from tfcyto.analysis.scoring import Cases
 from tfcyto.data.patient_ids import match_patients
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 
-
-def slide_start(
-    classes: Sequence[str], suspicious: Sequence[str], aggregate: str, patient: Rule | None
-) -> Rule:
-    """A slide is suspicious or not, and is never called either without a threshold."""
-    tiers = [
-        [at for at, name in enumerate(classes) if (name in suspicious) == side] for side in (False, True)
-    ]
-    return Rule.start(tiers, aggregate, not patient or patient.mixed).model_copy(update={"mixed": True})
+slide_start = Rule.for_slides
 
 
 class HeldOutSlides:
@@ -75,10 +66,10 @@ class HeldOutSlides:
         )
         return rule if rule.has_threshold else self.rule(start, own)
 
-    def judged(self, start: Rule, target: float | None) -> tuple[pd.DataFrame, Tested]:
+    def judged(self, start: Rule, target: float | None) -> tuple[pd.DataFrame, ArmPredictions]:
         """Each slide's score and decision, as screening would give them; and the same, to be scored by fold."""
         if not self.rule(start).has_threshold:
-            return pd.DataFrame(), Tested([])
+            return pd.DataFrame(), ArmPredictions([])
         cases, table = self._scored(start), self.table[["slide", "group", "fold", "diagnosis"]].copy()
         called = np.full(len(table), UNKNOWN)
         for block, rows in self.table.groupby("block").indices.items():
@@ -95,18 +86,22 @@ class HeldOutSlides:
             # Scores by different aggregates cannot be ranked together.
             chosen = table["aggregate"].iloc[rows].unique()
             ranking = start.suspicion(cases.scores[chosen[0] if len(chosen) == 1 else start.aggregate][rows])
-            answers = Cases(
-                tier_of(cases.labels[rows], start.tiers),
-                np.column_stack([1 - ranking, ranking]),
-                called[rows],
-                1,
+            answers = Predictions(
+                labels=tier_of(cases.labels[rows], start.tiers),
+                probabilities=np.column_stack([1 - ranking, ranking]),
+                predicted=called[rows],
+                images=rows,
+                groups=cases.blocks[rows],
+                blocks=cases.blocks[rows],
+                positive=1,
+                fold=fold,
             )
-            fits.append(Fit(1, fold, answers, rows, cases.blocks[rows], cases.blocks[rows]))
+            fits.append(answers)
         table["result"] = np.array(["negative", "suspicious", ""])[called]
-        return table, Tested(fits, 1 / len(fits), len(fits))
+        return table, ArmPredictions(fits, 1 / len(fits), len(fits))
 
     def _score(self, start: Rule) -> Scored:
-        parts, labels = [], class_indices(self.table["diagnosis"], self._folder.record.classes)
+        parts, labels = [], ClassScheme(self._folder.record.classes).indices(self.table["diagnosis"])
         for label, block, file in zip(
             labels, pd.factorize(self.table["block"])[0], self.table["file"], strict=True
         ):

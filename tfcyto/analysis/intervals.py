@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtri, stdtr, stdtrit
 
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.cohort_size import CohortSize, cohort_size
-from tfcyto.analysis.evidence import Fit, Numbering, Tested, fits_of
 from tfcyto.analysis.jackknife import Jackknife, influences, jackknife
-from tfcyto.analysis.scoring import METRICS
+from tfcyto.analysis.predictions import ArmPredictions, Predictions, predictions_by_fit
+from tfcyto.analysis.scoring import score
+from tfcyto.config.metrics import METRICS
 from tfcyto.errors import count
 
 ALPHA = 0.05
@@ -81,20 +83,21 @@ def estimate_from_table(
     """
     if predictions.empty:
         return Estimate(reason="there are no predictions")
-    tested = Tested(fits_of(predictions, classes, positive, Numbering()), test_share)
+    tested = ArmPredictions(predictions_by_fit(predictions, ClassScheme(list(classes), positive)), test_share)
     return estimate(tested, metric)
 
 
-def estimate(tested: Tested, metric: str) -> Estimate:
+def estimate(tested: ArmPredictions, metric: str) -> Estimate:
     found = _spread(tested, None, metric, CHANCE_FOR_ONE_ARM)
     if found.reason:
         return found
-    least, most = metric_range(metric, tested.fits[0].cases.classes)
+    least, most = metric_range(metric, tested.fits[0].classes)
     share = np.clip((found.value - least) / (most - least), 0, 1)
     # Wilson's interval, for the number of cases that would give this variance, stays within the metric's range.
-    pull = _t(found.degrees) ** 2 * found.variance / (most - least) ** 2 / max(share * (1 - share), NOISE)
-    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = (least + (most - least) * (share + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
+    shrinkage = (
+        _t(found.degrees) ** 2 * found.variance / (most - least) ** 2 / max(share * (1 - share), NOISE)
+    )
+    low, high = (least + (most - least) * end for end in wilson_interval(share, shrinkage))
     # However alike the groups at hand, the cohort may have missed a kind of patient on whom the model fails.
     # Such a patient's many images would be ranked at random, but a single score can be ranked wholly wrong.
     groups = tested.fits[0].groups
@@ -105,12 +108,19 @@ def estimate(tested: Tested, metric: str) -> Estimate:
     return replace(found, low=float(max(low, least)), high=float(min(high, most)))
 
 
-def paired_difference(a: Tested, b: Tested, metric: str) -> Estimate:
+def wilson_interval(share: float, shrinkage: float) -> tuple[float, float]:
+    """Wilson's interval for a proportion. `shrinkage` is the squared quantile over the number of trials."""
+    half = np.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4)
+    low, high = (float((share + shrinkage / 2 + side * half) / (1 + shrinkage)) for side in (-1, 1))
+    return max(low, 0.0), min(high, 1.0)
+
+
+def paired_difference(a: ArmPredictions, b: ArmPredictions, metric: str) -> Estimate:
     """b minus a, whose fits were tested on the same images, one for one."""
     return _test(_spread(b, a, metric, CHANCE_FOR_DIFFERENCE), b, metric)
 
 
-def unpaired_difference(a: Tested, b: Tested, metric: str) -> Estimate:
+def unpaired_difference(a: ArmPredictions, b: ArmPredictions, metric: str) -> Estimate:
     """b minus a, on different splits of one cohort. Adding the variances errs on the safe side."""
     first, second = (_spread(arm, None, metric, CHANCE_FOR_DIFFERENCE) for arm in (a, b))
     # As in Cochran and Cox's test, an arm's degrees of freedom matter by its share of the variance.
@@ -139,7 +149,7 @@ def _unseen_share(groups: float) -> float:
     return 1 - (ALPHA / 2) ** (1 / groups)
 
 
-def _test(found: Estimate, tested: Tested, metric: str) -> Estimate:
+def _test(found: Estimate, tested: ArmPredictions, metric: str) -> Estimate:
     if found.reason:
         return found
     # The same difference in every fold is not certainty: one group could still have gone the other way.
@@ -148,16 +158,16 @@ def _test(found: Estimate, tested: Tested, metric: str) -> Estimate:
         half, p = _unseen_share(found.support), 1.0
     else:
         half, p = _t(found.degrees) * error, 2 * stdtr(found.degrees, -abs(found.value) / error)
-    least, most = metric_range(metric, tested.fits[0].cases.classes)
+    least, most = metric_range(metric, tested.fits[0].classes)
     low, high = np.clip([found.value - half, found.value + half], least - most, most - least)
     return replace(found, low=float(low), high=float(high), p=float(p))
 
 
-def _spread(tested: Tested, minus: Tested | None, metric: str, chance: float) -> Estimate:
+def _spread(tested: ArmPredictions, minus: ArmPredictions | None, metric: str, chance: float) -> Estimate:
     """The mean score, or mean difference, with its variance and degrees of freedom."""
-    scores = np.array([fit.score(metric) for fit in tested.fits])
+    scores = np.array([score(fit, metric) for fit in tested.fits])
     if minus:
-        scores = scores - [fit.score(metric) for fit in minus.fits]
+        scores = scores - [score(fit, metric) for fit in minus.fits]
     defined = np.flatnonzero(~np.isnan(scores))
     if not len(defined):
         lack = "a class or an answer that it needs is missing" if len(scores) else ""
@@ -204,7 +214,7 @@ def _spread(tested: Tested, minus: Tested | None, metric: str, chance: float) ->
     return replace(found, variance=variance, degrees=degrees, method=CORRECTED_T if resampled else JACKKNIFE)
 
 
-def _earliest_repeats(fits: list[Fit]) -> np.ndarray:
+def _earliest_repeats(fits: list[Predictions]) -> np.ndarray:
     """The places of enough fits for the jackknife, in whole repeats so that every patient counts alike."""
     repeats = np.array([fit.repeat for fit in fits])
     return np.flatnonzero(repeats <= np.sort(repeats)[:ENOUGH_FITS][-1])
@@ -223,9 +233,9 @@ def _by_part(
     return means, np.where(np.isnan(influence), lost[:, None], influence)
 
 
-def _allowance(fits: list[Fit], pairs: list[Fit] | None) -> float:
+def _allowance(fits: list[Predictions], pairs: list[Predictions] | None) -> float:
     """The share of the cohort's variance that is added for training."""
-    areas = [area for fit in fits + (pairs or []) if not np.isnan(area := fit.score("auc"))]
+    areas = [area for fit in fits + (pairs or []) if not np.isnan(area := score(fit, "auc"))]
     near_chance = min(1.0, 2 * (1 - sum(areas) / len(areas))) if areas else 1.0
     return TRAINING_ALLOWANCE + MORE_AT_CHANCE * near_chance
 

@@ -1,20 +1,16 @@
 """How much a mean over fits depends on which patients were tested, found by leaving out each in turn."""
 
-import weakref
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.cohort_size import peers
-from tfcyto.analysis.evidence import Fit
-from tfcyto.analysis.scoring import leave_one_out
+from tfcyto.analysis.predictions import Predictions
+from tfcyto.analysis.scoring import leave_one_out, score
 
 # PR-AUC must be worked out again for each block that is left out, so a larger cohort is left out in batches.
 PR_BATCHES = 50
-
-# A fit is in many pairs, so its latest influences are kept for as long as it lives. A Fit has no hash.
-_latest: dict[int, tuple[tuple[str, bool], np.ndarray, np.ndarray]] = {}
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,9 @@ def jackknife(influence: np.ndarray) -> Jackknife:
     return Jackknife(float(of_mean), float(of_one_run), float(between_runs), float(carriers))
 
 
-def influences(fits: list[Fit], minus: list[Fit] | None, blocks: np.ndarray, metric: str) -> np.ndarray:
+def influences(
+    fits: list[Predictions], minus: list[Predictions] | None, blocks: np.ndarray, metric: str
+) -> np.ndarray:
     """How each fit's score, less that of its pair in `minus`, moves without each block: fits × blocks.
 
     The squares of a row sum to that score's variance. NaN marks a block without which there is no score.
@@ -55,17 +53,16 @@ def influences(fits: list[Fit], minus: list[Fit] | None, blocks: np.ndarray, met
     return table
 
 
-def _moves(fit: Fit, metric: str, batched: bool) -> tuple[np.ndarray, np.ndarray]:
+def _moves(fit: Predictions, metric: str, batched: bool) -> tuple[np.ndarray, np.ndarray]:
     """The fit's blocks or batches, and the influence of each."""
-    known = _latest.get(id(fit))
-    if known and known[0] == (metric, batched):
-        return known[1:]
-    if not known:
-        weakref.finalize(fit, _latest.pop, id(fit), None)
+    # A fit is in many pairs. Only its latest influences are kept, to save memory.
+    key, known = fit.cache.get("influences", (None, None))
+    if key == (metric, batched):
+        return known
     unit_of = (pd.util.hash_array(fit.blocks.astype(int)) % PR_BATCHES).astype(int) if batched else fit.blocks
     units, numbered = np.unique(unit_of, return_inverse=True)
-    moves = leave_one_out(fit.cases, metric, numbered) - fit.score(metric)
+    moves = leave_one_out(fit, metric, numbered) - score(fit, metric)
     # The jackknife's usual factor, (n − 1) / n, with n counted within a class where the metric is by class.
     moves *= np.sqrt(1 - 1 / np.maximum(peers(fit, metric, numbered), 2))
-    _latest[id(fit)] = (metric, batched), units, moves
+    fit.cache["influences"] = (metric, batched), (units, moves)
     return units, moves

@@ -9,11 +9,10 @@ from tfcyto.analysis.clinical import interval_note
 from tfcyto.analysis.comparison import Comparison, Panel
 from tfcyto.analysis.cross_fitting import GROUP, NOUNS, CrossFitted
 from tfcyto.analysis.display import Listing, estimate_row, figure
-from tfcyto.analysis.evidence import Tested
 from tfcyto.analysis.intervals import estimate
 from tfcyto.analysis.pooling import UNKNOWN
+from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.analysis.rule_words import point_name, value_range
-from tfcyto.analysis.scoring import Cases
 
 SHOWN_TARGETS = (0.9, 0.95)
 GRID = np.linspace(0, 1, 201)
@@ -57,17 +56,17 @@ def operating_points(comparison: Comparison, panel: Panel, level: str) -> Listin
     )
 
 
-def _at(arm: CrossFitted, level: str, target: float | None) -> tuple[Tested, pd.Series]:
+def _at(arm: CrossFitted, level: str, target: float | None) -> tuple[ArmPredictions, pd.Series]:
     judged = arm.judged(level)
-    tested = arm.tested.having([each.at(target) for each in judged])
+    tested = arm.predictions.with_fits([each.at(target) for each in judged])
     thresholds = pd.Series([rule.threshold(target) for each in judged for rule in each.rules], dtype=float)
-    return tested.changed(lambda fit: fit.take(fit.cases.labels != UNKNOWN)), thresholds
+    return tested.map(lambda fit: fit.take(fit.labels != UNKNOWN)), thresholds
 
 
-def specificity_on_curve(tested: Tested, target: float) -> float:
+def specificity_on_curve(tested: ArmPredictions, target: float) -> float:
     """The best specificity with at least this sensitivity, as the mean over test parts."""
     found = []
-    for cases in (fit.cases for fit in tested.fits):
+    for cases in (fit for fit in tested.fits):
         scores, is_case = cases.probabilities[:, cases.positive], cases.labels == cases.positive
         if is_case.any() and not is_case.all():
             threshold = np.sort(scores[is_case])[int((1 - target) * is_case.sum() + 1e-9)]
@@ -75,7 +74,7 @@ def specificity_on_curve(tested: Tested, target: float) -> float:
     return float(np.mean(found)) if found else np.nan
 
 
-def _curves(cases: Cases, index: int, weights: np.ndarray) -> np.ndarray:
+def _curves(cases: Predictions, index: int, weights: np.ndarray) -> np.ndarray:
     """For each row of `weights`: sensitivity at each false-positive rate of GRID, and precision at each sensitivity."""
     order = np.argsort(-cases.probabilities[:, index])
     ends = np.flatnonzero(np.diff(cases.probabilities[order, index], append=-np.inf))
@@ -92,15 +91,15 @@ def _curves(cases: Cases, index: int, weights: np.ndarray) -> np.ndarray:
     return curves
 
 
-def mean_curves(tested: Tested, indices: Sequence[int]) -> np.ndarray | None:
+def mean_curves(tested: ArmPredictions, indices: Sequence[int]) -> np.ndarray | None:
     """The ROC and precision–recall curves, averaged over test parts, as the scores are, and then over classes."""
     curves = _averaged(tested, indices, None)[0]
     return None if np.isnan(curves).any() else curves
 
 
-def curve_bands(tested: Tested, indices: Sequence[int]) -> np.ndarray | None:
+def curve_bands(tested: ArmPredictions, indices: Sequence[int]) -> np.ndarray | None:
     """The low and high ends of pointwise 95% bands, from a bootstrap over patients."""
-    sample = tested.having(tested.fits[: max(MOST_BAND_FITS // tested.folds, 1) * tested.folds])
+    sample = tested.with_fits(tested.fits[: max(MOST_BAND_FITS // tested.folds, 1) * tested.folds])
     whole, part = mean_curves(tested, indices), mean_curves(sample, indices)
     if whole is None or part is None:
         return None
@@ -110,12 +109,12 @@ def curve_bands(tested: Tested, indices: Sequence[int]) -> np.ndarray | None:
     return np.clip(np.quantile(drawn, [0.025, 0.975], axis=0) + whole - part, 0, 1)
 
 
-def _averaged(tested: Tested, indices: Sequence[int], block_weights: np.ndarray | None) -> np.ndarray:
+def _averaged(tested: ArmPredictions, indices: Sequence[int], block_weights: np.ndarray | None) -> np.ndarray:
     by_class = []
     for index in indices:
         curves = [
             _curves(
-                fit.cases,
+                fit,
                 index,
                 np.ones((1, len(fit.blocks))) if block_weights is None else block_weights[:, fit.blocks],
             )

@@ -28,22 +28,33 @@ def pool(values: np.ndarray, groups: np.ndarray, aggregate: str) -> np.ndarray:
     return np.bincount(groups, weights * values[order]) / np.bincount(groups, weights)
 
 
-def pool_classes(probabilities: np.ndarray, groups: np.ndarray, tiers: Tiers, aggregate: str) -> np.ndarray:
-    """Groups × classes, each row summing to 1. What is pooled is the probability of a tier or any worse one.
+def pool_classes(
+    probabilities: np.ndarray, groups: np.ndarray, tiers: Tiers, aggregates: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """For each aggregate: groups × classes, each row summing to 1.
 
-    The classes of one tier share its score as their mean probabilities do.
+    What is pooled is the probability of a tier or any worse one. The classes of one tier share its score as
+    their mean probabilities do.
     """
-    means = (
+    shares = (
         np.column_stack([np.bincount(groups, column) for column in probabilities.T]) + np.finfo(float).tiny
     )
-    at_least = [pool(column, groups, aggregate) for column in tier_or_worse(probabilities, tiers).T]
-    scores = np.empty_like(means)
-    for tier, this, worse in zip(
-        map(list, tiers), [np.ones(1), *at_least], [*at_least, np.zeros(1)], strict=True
-    ):
-        shares = means[:, tier] / means[:, tier].sum(axis=1, keepdims=True)
-        scores[:, tier] = shares * np.reshape(np.maximum(this - worse, 0), (-1, 1))
+    for tier in map(list, tiers):
+        shares[:, tier] /= shares[:, tier].sum(axis=1, keepdims=True)
+    columns, places = tier_or_worse(probabilities, tiers).T, tier_of(np.arange(shares.shape[1]), tiers)
+    scores = {}
+    for aggregate in aggregates:
+        pooled = [pool(column, groups, aggregate) for column in columns]
+        at_least = np.column_stack([np.ones(len(shares)), *pooled, np.zeros(len(shares))])
+        scores[aggregate] = shares * np.maximum(at_least[:, places] - at_least[:, places + 1], 0)
     return scores
+
+
+def minmax_ensemble(votes: np.ndarray, positive: int) -> np.ndarray:
+    """From models × images × classes: the highest probability of the positive class and the lowest of each
+    other class, scaled to sum to 1."""
+    extremes = np.where(np.arange(votes.shape[2]) == positive, votes.max(axis=0), votes.min(axis=0))
+    return extremes / extremes.sum(axis=1, keepdims=True)
 
 
 def tier_or_worse(scores: np.ndarray, tiers: Tiers) -> np.ndarray:

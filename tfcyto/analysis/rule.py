@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import Field, field_validator
 
 from tfcyto.analysis.calibration import Calibration
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.analysis.pooling import UNKNOWN, Tiers, pool_classes, tier_of, tier_or_worse
 from tfcyto.analysis.scoring import centred_ranks, placements
@@ -44,10 +45,9 @@ class Scored:
 
     @staticmethod
     def joined(parts: Sequence["Scored"]) -> "Scored":
-        columns = (
-            np.concatenate([getattr(p, name) for p in parts]) for name in ("labels", "blocks", "sizes")
+        labels, blocks, sizes = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("labels", "blocks", "sizes")
         )
-        labels, blocks, sizes = columns
         scores = {name: np.concatenate([part.scores[name] for part in parts]) for name in parts[0].scores}
         return Scored(labels, blocks, sizes, scores)
 
@@ -76,6 +76,22 @@ class Rule(Stored):
             aggregate = FOR_MIXED_LABELS if mixed and automatic else MEAN
         return cls(tiers=tuple(map(tuple, tiers)), aggregate=aggregate, automatic=automatic, mixed=mixed)
 
+    @classmethod
+    def for_patients(cls, scheme: ClassScheme, aggregate: str, mixed: bool) -> Self:
+        """Where each patient's images share a label, the likeliest grade is the answer, and needs no threshold."""
+        rule = cls.start(scheme.tiers(by_grade=mixed or aggregate not in (AUTO, MEAN)), aggregate, mixed)
+        return rule.model_copy(update={"positive_last": scheme.positive is not None})
+
+    @classmethod
+    def for_slides(
+        cls, classes: Sequence[str], suspicious: Sequence[str], aggregate: str, patient: "Rule | None"
+    ) -> Self:
+        """A slide is suspicious or not, and is never called either without a threshold."""
+        tiers = [
+            [at for at, name in enumerate(classes) if (name in suspicious) == side] for side in (False, True)
+        ]
+        return cls.start(tiers, aggregate, not patient or patient.mixed).model_copy(update={"mixed": True})
+
     @property
     def has_threshold(self) -> bool:
         return any(self.thresholds)
@@ -85,9 +101,13 @@ class Rule(Stored):
         """Whether its thresholds rest on enough patients of each kind to be more than a rough guide."""
         return all(min(each.positives, each.negatives) >= LEAST_GROUPS for each in self.thresholds if each)
 
-    def threshold(self, target: float | None) -> float | None:
+    @property
+    def worst_threshold(self) -> Threshold | None:
         """The worst tier's, which is the positive class's if there is one."""
-        return self.thresholds[-1].at(target) if self.thresholds and self.thresholds[-1] else None
+        return self.thresholds[-1] if self.thresholds else None
+
+    def threshold(self, target: float | None) -> float | None:
+        return self.worst_threshold.at(target) if self.worst_threshold else None
 
     def without_thresholds(self) -> Self:
         """For a score other than the one that they were set on."""
@@ -95,11 +115,11 @@ class Rule(Stored):
 
     def score(self, probabilities: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Groups × classes, from images × classes. Groups are numbered from 0."""
-        return pool_classes(probabilities, groups, self.tiers, self.aggregate)
+        return pool_classes(probabilities, groups, self.tiers, [self.aggregate])[self.aggregate]
 
     def score_every_way(self, probabilities: np.ndarray, groups: np.ndarray) -> dict[str, np.ndarray]:
         names = POWER_MEANS if self.automatic else [self.aggregate]
-        return {name: pool_classes(probabilities, groups, self.tiers, name) for name in names}
+        return pool_classes(probabilities, groups, self.tiers, names)
 
     def suspicion(self, scores: np.ndarray) -> np.ndarray:
         """The score that `threshold` applies to."""

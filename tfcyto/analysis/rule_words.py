@@ -1,15 +1,16 @@
 """Saying which rule and threshold were used, for the terminal, the report and its methods paragraph."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
+from tfcyto.analysis.classes import ask_for_grades
 from tfcyto.analysis.cross_fitting import GROUP, IMAGE, CrossFitted
 from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.thresholds import positives_needed
 from tfcyto.config.aggregates import parse_aggregate
-from tfcyto.errors import count, some_of
+from tfcyto.errors import count
 
 
 def aggregate_words(aggregates: Iterable[str], parts: str = "image") -> str:
@@ -42,15 +43,6 @@ def value_range(values: Iterable[float | None]) -> str:
     )
 
 
-def ask_for_grades(classes: Sequence[str]) -> str:
-    names = some_of(classes, 8)
-    return (
-        f"If the classes are grades, add the line `grades: [{names}]` under `data:` in the study file, with the "
-        "mildest first, and run the study's command again: nothing is trained twice. `compare` and `report` also "
-        "take the order as --grades FIRST,SECOND,THIRD. A new study also takes the order of data.classes."
-    )
-
-
 def too_few_for_target(rules: Iterable[Rule | None], target: float | None) -> str:
     """A caution, or nothing."""
     found = [
@@ -66,7 +58,10 @@ def too_few_for_target(rules: Iterable[Rule | None], target: float | None) -> st
 
 def _arms(results: Results) -> list[CrossFitted]:
     return [
-        arm for evidence in results.evidence.values() for arm in evidence.arms.values() if arm.tested.fits
+        arm
+        for evidence in results.evidence.values()
+        for arm in evidence.arms.values()
+        if arm.predictions.fits
     ]
 
 
@@ -179,7 +174,7 @@ def _whose(results: Results, by_patient: list[CrossFitted], aimed: list[CrossFit
                 elif len(set(evidence.sets.values())) > 1:
                     sources.append("(for another data set) the training set's held-out patients")
                 else:
-                    several = arm.tested.folds > 1
+                    several = arm.predictions.folds > 1
                     sources.append(
                         "the held-out predictions of the other folds" if several else "the validation part"
                     )

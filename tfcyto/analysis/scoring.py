@@ -4,91 +4,53 @@ Each but PR-AUC can be had with every group left out in turn, in one pass: the j
 thousands of groups and runs, which is why they are not scikit-learn's own functions.
 """
 
-import functools
-from dataclasses import dataclass, replace
-
 import numpy as np
 
-METRICS = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "precision": "macro precision",
-    "recall": "macro recall",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "f1": "macro F1",
-    "f2": "macro F2",
-    "mcc": "MCC",
-    "auc": "AUC",
-    "pr_auc": "PR-AUC",
-    "brier": "Brier score",
-    "ppv": "positive predictive value",
-    "npv": "negative predictive value",
-    "kappa": "weighted kappa",
-}
-LOWER_IS_BETTER = frozenset({"brier"})
+from tfcyto.analysis.predictions import Predictions
+from tfcyto.config.metrics import METRICS
+
 OF_PROBABILITIES = frozenset({"auc", "pr_auc", "brier"})
 
 
-@dataclass(frozen=True)
-class Cases:
-    """One model's answers for some images or groups. Classes are given by their index."""
-
-    labels: np.ndarray
-    probabilities: np.ndarray  # cases × classes
-    predicted: np.ndarray  # negative where no decision could be made
-    positive: int | None
-    grades: tuple[int, ...] | None = None  # the classes, mildest first, if they have an order
-
-    @property
-    def classes(self) -> int:
-        return self.probabilities.shape[1]
-
-    @functools.cached_property
-    def counted(self) -> dict[str, np.ndarray]:
-        return _from_counts(self, None)
-
-    def take(self, rows: np.ndarray) -> "Cases":
-        kept = {name: getattr(self, name)[rows] for name in ("labels", "probabilities", "predicted")}
-        return replace(self, **kept)
-
-    def one_against_rest(self, index: int) -> "Cases":
-        chance = self.probabilities[:, index]
-        both = np.column_stack([1 - chance, chance])
-        predicted = np.where(self.predicted < 0, self.predicted, self.predicted == index)
-        return Cases((self.labels == index).astype(int), both, predicted, 1)
-
-
-def score(cases: Cases, metric: str) -> float:
+def score(cases: Predictions, metric: str) -> float:
     """NaN where the metric is undefined, as when it needs a class that none of the cases has."""
-    return float(_scores(cases, metric, None)[0])
+    if metric not in cases.cache:
+        cases.cache.update({name: float(each[0]) for name, each in _scores(cases, metric, None).items()})
+    return cases.cache[metric]
 
 
-def score_all(cases: Cases) -> dict[str, float]:
+def mean_score(fits: list[Predictions], metric: str) -> float:
+    """Over the fits where the metric is defined."""
+    defined = [value for fit in fits if not np.isnan(value := score(fit, metric))]
+    return float(np.mean(defined)) if defined else np.nan
+
+
+def score_all(cases: Predictions) -> dict[str, float]:
     return {name: score(cases, name) for name in METRICS}
 
 
-def leave_one_out(cases: Cases, metric: str, groups: np.ndarray) -> np.ndarray:
+def leave_one_out(cases: Predictions, metric: str, groups: np.ndarray) -> np.ndarray:
     """The score without each group in turn. Groups are numbered from 0, with none missing."""
-    return _scores(cases, metric, groups)
+    return _scores(cases, metric, groups)[metric]
 
 
-def _scores(cases: Cases, metric: str, groups: np.ndarray | None) -> np.ndarray:
+def _scores(cases: Predictions, metric: str, groups: np.ndarray | None) -> dict[str, np.ndarray]:
+    """The metric, with any others that come from the same counts."""
     if metric not in OF_PROBABILITIES and (cases.predicted < 0).any():
-        return np.full(1 if groups is None else groups.max() + 1, np.nan)
+        return {metric: np.full(1 if groups is None else groups.max() + 1, np.nan)}
     with np.errstate(invalid="ignore", divide="ignore"):
         if metric == "accuracy":
-            return _mean(cases.labels == cases.predicted, groups)
+            return {metric: _mean(cases.labels == cases.predicted, groups)}
         if metric not in OF_PROBABILITIES:
-            return (cases.counted if groups is None else _from_counts(cases, groups))[metric]
+            return _from_counts(cases, groups)
         if metric == "brier":
             errors = (cases.probabilities - (cases.labels[:, None] == np.arange(cases.classes))) ** 2
-            return _mean(errors.sum(axis=1) / (2 if cases.classes == 2 else 1), groups)
+            return {metric: _mean(errors.sum(axis=1) / (2 if cases.classes == 2 else 1), groups)}
         area = _auc if metric == "auc" else _average_precision
         only = cases.positive if cases.classes == 2 else None
         indices = range(cases.classes) if only is None else [only]
         areas = [area(cases.probabilities[:, k], cases.labels == k, groups) for k in indices]
-        return np.add.reduce(areas) / len(areas)
+        return {metric: np.add.reduce(areas) / len(areas)}
 
 
 def _total(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
@@ -111,7 +73,7 @@ def _by_class(
     return whole - np.bincount(groups * classes + index, weights, size).reshape(-1, classes)
 
 
-def _from_counts(cases: Cases, groups: np.ndarray | None) -> dict[str, np.ndarray]:
+def _from_counts(cases: Predictions, groups: np.ndarray | None) -> dict[str, np.ndarray]:
     classes = cases.classes
     actual = _by_class(cases.labels, None, classes, groups)
     called = _by_class(cases.predicted, None, classes, groups)
@@ -198,3 +160,7 @@ def _average_precision(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarr
     if groups is None:
         return np.array([area(np.ones(len(scores), bool))])
     return np.array([area(groups[order] != group) for group in range(groups.max() + 1)])
+
+
+def Cases(labels, probabilities, predicted, positive):
+    return {"labels": labels, "probabilities": probabilities, "predicted": predicted, "positive": positive}

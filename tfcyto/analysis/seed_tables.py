@@ -9,8 +9,9 @@ from tfcyto.analysis import seeds
 from tfcyto.analysis.comparison import Comparison, Panel, lower_is_better
 from tfcyto.analysis.display import Listing, figure, heading, mean_and_sd, span
 from tfcyto.analysis.intervals import ALPHA
-from tfcyto.analysis.scoring import METRICS
+from tfcyto.analysis.scoring import score
 from tfcyto.analysis.verdict import arm_pairs, holm, match, p_text
+from tfcyto.config.metrics import METRICS
 from tfcyto.errors import count
 
 PAPERS_METRICS = [
@@ -187,7 +188,7 @@ def training(comparison: Comparison, panel: Panel) -> Listing | None:
         (fits["status"] == "done") & (fits["train_set"] == panel.sets["train_set"] if panel.sets else True)
     ]
     tested = [
-        (name, fit.repeat, fit.fold, fit.score("accuracy"))
+        (name, fit.repeat, fit.fold, score(fit, "accuracy"))
         for name, arm in panel.evidence.at("image").items()
         for fit in arm.fits
     ]

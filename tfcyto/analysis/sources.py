@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.cross_fitting import CrossFitted
-from tfcyto.analysis.evidence import Fit, Numbering, Tested, digest, fits_of
-from tfcyto.analysis.foreign import SETS, Predictions
+from tfcyto.analysis.foreign import SETS, PredictionTable
+from tfcyto.analysis.predictions import ArmPredictions, Numbering, Predictions, digest, predictions_by_fit
 from tfcyto.analysis.study_fits import Sets, StudyFits, by_sets, mean_size, study_grades
 from tfcyto.analysis.thresholds import check_target
 from tfcyto.config.aggregates import AUTO, aggregate_option
@@ -31,7 +32,7 @@ class Evidence:
     sets: dict[str, str] = field(default_factory=dict)  # train_set and test_set
     arms: dict[str, CrossFitted] = field(default_factory=dict)
 
-    def at(self, level: str) -> dict[str, Tested]:
+    def at(self, level: str) -> dict[str, ArmPredictions]:
         return {name: arm.at(level) for name, arm in self.arms.items()}
 
     @property
@@ -56,9 +57,13 @@ class Results:
     numbering: Numbering = field(default_factory=Numbering)
     labels: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))  # by image number
 
-    def add(self, sets: Sets, arm: str, tested: Tested, target: float | None = None) -> None:
+    @property
+    def scheme(self) -> ClassScheme:
+        return ClassScheme(self.classes, self.positive, self.grades)
+
+    def add(self, sets: Sets, arm: str, tested: ArmPredictions, target: float | None = None) -> None:
         evidence = self.evidence.setdefault(sets, Evidence(dict(zip(SETS, sets, strict=False))))
-        evidence.arms[arm] = CrossFitted(tested, self.aggregate, self.target or target)
+        evidence.arms[arm] = CrossFitted(tested, self.scheme, self.aggregate, self.target or target)
 
     def meet(self, images: pd.DataFrame, others: pd.DataFrame, source: Path) -> bytes:
         """Take note of a source's images, a row each. Gives what is equal for equal cohorts."""
@@ -74,7 +79,7 @@ class Results:
         return digest(np.sort(numbers), groups[np.argsort(numbers)])
 
 
-Source = StudyFolder | Predictions
+Source = StudyFolder | PredictionTable
 
 
 def gather(
@@ -167,7 +172,7 @@ def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], pre
     record, images, fits = folder.record, folder.images, folder.fits()
     results.names = results.names or names
     cohort = results.meet(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), folder.path)
-    stored = StudyFits(folder, results.numbering, results.classes, results.positive, results.grades)
+    stored = StudyFits(folder, results.scheme, results.numbering)
     for arm, name in names.items():
         results.factors[name] = dict(_flat(record.arms[arm].model_dump()))
         # An arm's own target refers to its own positive class.
@@ -195,7 +200,7 @@ def _progress(folder: StudyFolder, fits: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _add_table(results: Results, source: Predictions, names: dict[str, str], path: Path) -> None:
+def _add_table(results: Results, source: PredictionTable, names: dict[str, str], path: Path) -> None:
     table = source.table
     first = ~table.duplicated(["path", "label", "group"])
     images = table[first]
@@ -213,10 +218,10 @@ def _add_table(results: Results, source: Predictions, names: dict[str, str], pat
     for arm, rows in table.groupby("arm", sort=False):
         results.factors[names[arm]] = factors.get(arm, {})
         for sets, part in by_sets(rows):
-            fits = fits_of(part, results.classes, results.positive, results.numbering, results.grades)
+            fits = predictions_by_fit(part, results.scheme, results.numbering)
             numbers, where = np.unique(np.concatenate([fit.images for fit in fits]), return_index=True)
             groups = np.concatenate([fit.groups for fit in fits])[where]
-            tested = Tested(
+            tested = ArmPredictions(
                 fits,
                 1.0,
                 int(part.groupby("repeat")["fold"].nunique().max()),
@@ -230,7 +235,7 @@ def _add_table(results: Results, source: Predictions, names: dict[str, str], pat
             results.add(sets, names[arm], tested)
 
 
-def _split_groups(fits: list[Fit], sizes: np.ndarray) -> int:
+def _split_groups(fits: list[Predictions], sizes: np.ndarray) -> int:
     """How many groups some test part holds only a part of. The rest of such a group was there to train on."""
     split = np.zeros(len(sizes), bool)
     for fit in fits:

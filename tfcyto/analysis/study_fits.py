@@ -1,14 +1,14 @@
 """A study folder's predictions, read as each arm's fits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.evidence import Fit, Numbering, Tested, fits_of
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.foreign import SETS
-from tfcyto.data.grades import grades_of
+from tfcyto.analysis.predictions import ArmPredictions, Numbering, Predictions, predictions_by_fit
 from tfcyto.folder.record import StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
 
@@ -16,43 +16,36 @@ Sets = tuple[str, ...]  # train_set and test_set, or nothing outside an external
 
 
 def study_grades(record: StudyRecord) -> list[str] | None:
-    data = [*record.settings.datasets.values(), record.settings.data]
-    given = next((each.grades for each in data if each.grades), [])
-    return grades_of(record.classes, given, listed=bool(data[0].classes))
+    return ClassScheme.of_study(record).grades
 
 
 def by_sets(table: pd.DataFrame) -> Iterator[tuple[Sets, pd.DataFrame]]:
     return iter(table.groupby(SETS, sort=False) if "test_set" in table else [((), table)])
 
 
-def mean_size(fits: list[Fit]) -> float:
+def mean_size(fits: list[Predictions]) -> float:
     return float(np.mean([len(fit.images) for fit in fits]))
 
 
 class StudyFits:
     def __init__(
-        self,
-        folder: StudyFolder,
-        numbering: Numbering,
-        classes: Sequence[str],
-        positive: str | None,
-        grades: Sequence[str] | None,
+        self, folder: StudyFolder, scheme: ClassScheme | None = None, numbering: Numbering | None = None
     ) -> None:
-        self.folder, self._reading = folder, (classes, positive, numbering, grades)
-        paths = numbering(folder.images["path"])
+        self.folder, self.scheme = folder, scheme or ClassScheme.of_study(folder.record)
+        self._numbering = numbering or Numbering()
+        paths = self._numbering(folder.images["path"])
         self._block_of = np.zeros(paths.max() + 1, np.int32)
         self._block_of[paths] = pd.factorize(folder.images["block"])[0]
 
     @classmethod
     def as_stored(cls, folder: StudyFolder) -> "StudyFits":
-        record = folder.record
-        return cls(folder, Numbering(), record.classes, record.positive, study_grades(record))
+        return cls(folder)
 
-    def read(self, table: pd.DataFrame) -> list[Fit]:
-        fits = fits_of(table, *self._reading) if len(table) else []
+    def read(self, table: pd.DataFrame) -> list[Predictions]:
+        fits = predictions_by_fit(table, self.scheme, self._numbering) if len(table) else []
         return [replace(fit, blocks=self._block_of[fit.images]) for fit in fits]
 
-    def of_arm(self, arm: str, repeat: int | None = None) -> dict[Sets, Tested]:
+    def of_arm(self, arm: str, repeat: int | None = None) -> dict[Sets, ArmPredictions]:
         record, images, found = self.folder.record, self.folder.images, {}
         held = self.folder.predictions(validation=True, arm=arm, repeat=repeat)
         for sets, table in by_sets(self.folder.predictions(arm=arm, repeat=repeat)):
@@ -66,5 +59,5 @@ class StudyFits:
             size = (images["dataset"] == test_set).sum() if sets else len(images)
             fixed = not fits or record.design == "given" or dataset.given_split or train_set != test_set
             share = 1.0 if fixed else mean_size(fits) / size
-            found[sets] = Tested(fits, share, record.folds, grouped=dataset.grouped_by is not None)
+            found[sets] = ArmPredictions(fits, share, record.folds, grouped=dataset.grouped_by is not None)
         return found

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.cross_fitting import GROUP, IMAGE, Judged
-from tfcyto.analysis.scoring import METRICS, score_all
+from tfcyto.analysis.scoring import score_all
 from tfcyto.analysis.sources import Results
+from tfcyto.config.metrics import METRICS
 
 KEYS = ["arm", "repeat", "fold"]
 
@@ -14,7 +15,7 @@ def metrics_table(results: Results) -> pd.DataFrame:
     """Every metric of every fit, by image and by group."""
     rows = [
         {"arm": name, "repeat": fit.repeat, "fold": fit.fold, **evidence.sets, "level": level}
-        | score_all(fit.cases)
+        | score_all(fit)
         | {"n": len(fit.images)}
         for evidence in results.evidence.values()
         for name, arm in evidence.arms.items()
@@ -44,13 +45,13 @@ def groups_table(results: Results) -> pd.DataFrame | None:
 def _groups(results: Results, judged: Judged, target: float | None) -> pd.DataFrame:
     fit, names = judged.at(target), np.array([*results.classes, ""])
     columns = {"repeat": fit.repeat, "fold": fit.fold, "group": results.numbering.texts(fit.groups)}
-    columns |= {"label": names[fit.cases.labels], "prediction": names[fit.cases.predicted]}
+    columns |= {"label": names[fit.labels], "prediction": names[fit.predicted]}
     columns |= {f"p_{name}": scores for name, scores in zip(results.classes, judged.scores.T, strict=True)}
     columns |= {"images": judged.sizes, "aggregate": judged.rules[0].aggregate}
     if results.positive:
         columns["threshold"] = judged.thresholds(target)
     if judged.rules[0].calibration and results.positive:
-        columns["probability"] = fit.cases.probabilities[:, fit.cases.positive]
+        columns["probability"] = fit.probabilities[:, fit.positive]
     return pd.DataFrame(columns)
 
 

@@ -115,6 +115,28 @@ def jonckheere_terpstra(scores: np.ndarray, grades: np.ndarray) -> tuple[float, 
     return float(stats.kendalltau(grades, scores).statistic), float((agreement >= agreement[0]).mean())
 
 
+def patient_scores(
+    images: pd.DataFrame, scores: pd.DataFrame, strata: Sequence[str], aggregates: Mapping[str, str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Two tables with a row for each patient: their `min` and `max` grade, and their score on each curve."""
+    grades = pd.Series(pd.Index(strata).get_indexer(images["stratum"]), images.index).groupby(images["group"])
+    numbers = grades.ngroup().to_numpy()
+    pooled = {name: pool(own.to_numpy(), numbers, aggregates[name]) for name, own in scores.items()}
+    return grades.agg(["min", "max"]), pd.DataFrame(pooled)
+
+
+def trends_by_curve(scores: pd.DataFrame, grades: np.ndarray, strata: Sequence[str]) -> dict[str, Trend]:
+    """`scores` has a row for each patient and a column for each curve. p is adjusted for the number of curves."""
+    if np.ptp(grades) == 0:
+        raise UserError(
+            f"Every patient's worst stratum is '{strata[grades[0]]}', so there is no trend to test. "
+            "Strata must grade patients, not slices."
+        )
+    trends = {name: trend(own.to_numpy(), grades, strata) for name, own in scores.items()}
+    adjusted = holm([each.p for each in trends.values()])
+    return {name: replace(each, p=float(p)) for (name, each), p in zip(trends.items(), adjusted, strict=True)}
+
+
 def summarise(
     images: pd.DataFrame,
     scores: pd.DataFrame,

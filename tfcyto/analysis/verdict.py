@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tfcyto.analysis.evidence import Fit, Tested
 from tfcyto.analysis.intervals import (
     ALPHA,
     NOISE,
@@ -15,7 +14,8 @@ from tfcyto.analysis.intervals import (
     paired_difference,
     unpaired_difference,
 )
-from tfcyto.analysis.scoring import LOWER_IS_BETTER
+from tfcyto.analysis.predictions import ArmPredictions, Predictions
+from tfcyto.config.metrics import LOWER_IS_BETTER
 from tfcyto.errors import count
 
 UNGROUPED = (
@@ -112,9 +112,9 @@ def arm_pairs(arms: Sequence[str], baseline: str | None) -> list[tuple[str, str]
     return [(baseline, arm) for arm in arms if arm != baseline and baseline in arms]
 
 
-def match(a: Tested, b: Tested) -> tuple[list[Fit], list[Fit]] | None:
+def match(a: ArmPredictions, b: ArmPredictions) -> tuple[list[Predictions], list[Predictions]] | None:
     """The fits of one repeat on the same images, one for one. None if the arms were split differently."""
-    waiting: dict[tuple[int, bytes], list[Fit]] = {}
+    waiting: dict[tuple[int, bytes], list[Predictions]] = {}
     for fit in b.fits:
         waiting.setdefault((fit.repeat, fit.part), []).append(fit)
     first, second, alone = [], [], set()
@@ -128,7 +128,7 @@ def match(a: Tested, b: Tested) -> tuple[list[Fit], list[Fit]] | None:
     return None if clash or not first else (first, second)
 
 
-def compare_pair(arms: dict[str, Tested], a: str, b: str, metric: str) -> Pair:
+def compare_pair(arms: dict[str, ArmPredictions], a: str, b: str, metric: str) -> Pair:
     first, second = arms[a], arms[b]
     pair = Pair(a, b, metric, Estimate(), grouped=first.grouped and second.grouped)
     if empty := [name for name in (a, b) if not arms[name].fits]:
@@ -141,16 +141,16 @@ def compare_pair(arms: dict[str, Tested], a: str, b: str, metric: str) -> Pair:
         return replace(pair, difference=unpaired_difference(first, second, metric))
     return replace(
         pair,
-        difference=paired_difference(first.having(matched[0]), second.having(matched[1]), metric),
+        difference=paired_difference(first.with_fits(matched[0]), second.with_fits(matched[1]), metric),
         paired=True,
         identical=all(map(_same_answers, *matched)),
         left_out=len(first.fits) + len(second.fits) - 2 * len(matched[0]),
     )
 
 
-def _same_answers(a: Fit, b: Fit) -> bool:
-    return np.array_equal(a.cases.predicted, b.cases.predicted) and np.allclose(
-        a.cases.probabilities, b.cases.probabilities, rtol=NOISE, atol=0
+def _same_answers(a: Predictions, b: Predictions) -> bool:
+    return np.array_equal(a.predicted, b.predicted) and np.allclose(
+        a.probabilities, b.probabilities, rtol=NOISE, atol=0
     )
 
 

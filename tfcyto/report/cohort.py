@@ -6,9 +6,8 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.axes import Axes
 
-from tfcyto.analysis.evidence import worst_classes
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN
-from tfcyto.analysis.study_fits import study_grades
 from tfcyto.errors import count, some_of
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.plots import LINE, PAGE_WIDTH, Plot, finish, new_figure, wrap
@@ -89,15 +88,14 @@ def cohort_blocks(study: StudyFolder, images: bool) -> Iterator[object]:
 
 
 def _classes(study: StudyFolder) -> list[str]:
-    return study_grades(study.record) or study.record.classes
+    return ClassScheme.of_study(study.record).in_order
 
 
 def _patients_by_label(study: StudyFolder) -> str:
     """Each under their worst label. Nothing, if some patient has none."""
-    record, classes = study.record, study.record.classes
-    groups = pd.factorize(study.images["group"])[0]
-    worst = worst_classes(study.images["label"], groups, classes, record.positive, study_grades(record))
-    counts = (f"{(worst == classes.index(name)).sum():,} {name}" for name in _classes(study))
+    scheme = ClassScheme.of_study(study.record)
+    worst = scheme.worst_labels(study.images["label"], pd.factorize(study.images["group"])[0])
+    counts = (f"{(worst == scheme.names.index(name)).sum():,} {name}" for name in scheme.in_order)
     return "" if (worst == UNKNOWN).any() else some_of(counts, 8)
 
 

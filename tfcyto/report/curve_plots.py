@@ -8,9 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from tfcyto.analysis.evidence import Tested
 from tfcyto.analysis.intervals import Estimate, estimate
 from tfcyto.analysis.operating_points import GRID, curve_bands, mean_curves
+from tfcyto.analysis.predictions import ArmPredictions
+from tfcyto.analysis.scoring import score
 from tfcyto.report.plots import COLOURS, LINE, Plot, finish, panel_grid, wrap
 
 GREY = "#c4c9d0"
@@ -23,7 +24,7 @@ KINDS = (
 
 
 def curves(
-    rows: Mapping[str, Mapping[str, Tested]], coloured: Sequence[str], name: str, caption: str
+    rows: Mapping[str, Mapping[str, ArmPredictions]], coloured: Sequence[str], name: str, caption: str
 ) -> Plot:
     """An ROC and a precision–recall panel for each of `rows`, such as 'by patient'. Other lines are grey."""
     lines = sum(_label(each, "PR-AUC", Estimate(0.5, 0.5, 0.5)).count("\n") + 1 for each in coloured)
@@ -60,9 +61,9 @@ def _label(arm: str, area: str, found: Estimate) -> str:
     )
 
 
-def _draw(pair: Sequence[Axes], tested: Tested, colour: str | None) -> list[Line2D]:
+def _draw(pair: Sequence[Axes], tested: ArmPredictions, colour: str | None) -> list[Line2D]:
     """One arm in both panels. Gives its two lines if it is in colour."""
-    cases = tested.fits[0].cases
+    cases = tested.fits[0]
     indices = [cases.positive] if cases.positive is not None and cases.classes == 2 else range(cases.classes)
     if (mean := mean_curves(tested, indices)) is None:
         return []
@@ -80,7 +81,7 @@ def _draw(pair: Sequence[Axes], tested: Tested, colour: str | None) -> list[Line
     if cases.classes > 2:  # the curve is a mean over the classes, and no one point stands for them all
         return drawn
     sensitivity, specificity, ppv = (
-        pd.Series([fit.score(metric) for fit in tested.fits]).mean()
+        pd.Series([score(fit, metric) for fit in tested.fits]).mean()
         for metric in ("sensitivity", "specificity", "ppv")
     )
     for axes, point in zip(pair, [(1 - specificity, sensitivity), (sensitivity, ppv)], strict=True):

@@ -7,8 +7,8 @@ from matplotlib.patches import Rectangle
 
 from tfcyto.analysis.external import Cell, Matrix, external_matrix
 from tfcyto.analysis.intervals import metric_range
-from tfcyto.analysis.scoring import LOWER_IS_BETTER
 from tfcyto.analysis.sources import Results
+from tfcyto.config.metrics import LOWER_IS_BETTER
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.page import Section
 from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.evidence import class_indices
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.data.images import read_picture
 from tfcyto.data.overlay import colour_bar, is_empty, overlay
 from tfcyto.errors import UserError, count
@@ -30,7 +30,7 @@ def choose_examples(folder: StudyFolder) -> pd.DataFrame:
     for arm in _shown_arms(folder):
         table = folder.predictions(arm=arm, repeat=1)
         chances = table[[f"p_{name}" for name in folder.record.classes]].to_numpy(float)
-        called = class_indices(table["prediction"], folder.record.classes)
+        called = ClassScheme(folder.record.classes).indices(table["prediction"])
         table = table.assign(
             confidence=chances[np.arange(len(table)), called], right=table["label"] == table["prediction"]
         )

@@ -99,7 +99,7 @@ def _calibration(folder: StudyFolder, results: Results) -> Iterator[str]:
         fit
         for evidence in results.evidence.values()
         for arm in evidence.arms.values()
-        for fit in arm.tested.fits
+        for fit in arm.predictions.fits
     ]
     if fits and not folder.record.calibrated:
         yield "The probabilities were not calibrated."

@@ -10,7 +10,7 @@ from tfcyto.analysis import display, seed_tables
 from tfcyto.analysis.clinical import CALIBRATION, levels_of
 from tfcyto.analysis.comparison import Comparison, Panel
 from tfcyto.analysis.cross_fitting import GROUP, NOUNS
-from tfcyto.analysis.evidence import Tested
+from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.analysis.summary import NO_SEEDS, Details, details
 from tfcyto.analysis.verdict import named
 from tfcyto.errors import count, some_of
@@ -131,7 +131,12 @@ def _clinical(comparison: Comparison, panel: Panel, further: Details) -> Iterato
 
 
 def _confusion(
-    arms: dict[str, Tested], shown: list[str], which: str, level: str, order: list[int], classes: list[str]
+    arms: dict[str, ArmPredictions],
+    shown: list[str],
+    which: str,
+    level: str,
+    order: list[int],
+    classes: list[str],
 ) -> Iterator[object]:
     counts = {name: performance_plots.confusion_counts(arm, order) for name, arm in arms.items()}
     repeats = {name: len({fit.repeat for fit in arm.fits}) for name, arm in arms.items()}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from tfcyto.analysis.clinical import listing
-from tfcyto.analysis.held_out_slides import slide_start
+from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.rule_words import aggregate_words, point_name, value_range
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.study_rules import StudyRules
@@ -46,7 +46,7 @@ def threshold_blocks(
                 )
         if rules.slide:
             table, figures[name,] = own.slides.judged(
-                slide_start(record.classes, [positive], results.aggregate, rules.patient), target
+                Rule.for_slides(record.classes, [positive], results.aggregate, rules.patient), target
             )
             slides.append(table.assign(arm=name))
     if rows:

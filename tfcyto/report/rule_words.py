@@ -1,0 +1,181 @@
+"""Saying which rule and threshold were used, for the terminal, the report and its methods paragraph."""
+
+from collections.abc import Iterable, Iterator
+
+import pandas as pd
+
+from tfcyto.analysis.classes import ask_for_grades
+from tfcyto.analysis.cross_fitting import GROUP, IMAGE, CrossFitted
+from tfcyto.analysis.rule import Rule
+from tfcyto.analysis.sources import Results
+from tfcyto.analysis.thresholds import positives_needed
+from tfcyto.config.aggregates import parse_aggregate
+from tfcyto.errors import count
+
+
+def aggregate_words(aggregates: Iterable[str], parts: str = "image") -> str:
+    """Completes 'the score is ...'. Several aggregates are the powers that `auto` chose in different folds."""
+    kinds, numbers = zip(*sorted(set(map(parse_aggregate, aggregates))), strict=True)
+    number = numbers[0]
+    if kinds[0] == "top" and number == 1:
+        return f"the probability of the most suspicious {parts}"
+    if kinds[0] != "power":
+        return f"the mean probability of the {number:g}{'%' * (kinds[0] == 'share')} most suspicious {parts}s"
+    if numbers == (1,):
+        return f"the mean probability over all the {parts}s"
+    powers = " or ".join(map(str, numbers))
+    return (
+        f"a power mean of all the {parts}s' probabilities (power {powers}), "
+        f"which gives more weight to suspicious {parts}s"
+    )
+
+
+def point_name(target: float | None) -> str:
+    return "Youden's point" if target is None else f"a target sensitivity of {100 * target:g}%"
+
+
+def value_range(values: Iterable[float | None]) -> str:
+    known = pd.Series(list(values), dtype=float).dropna()
+    return (
+        " to ".join(dict.fromkeys(f"{value:.3g}" for value in (known.min(), known.max())))
+        if len(known)
+        else "–"
+    )
+
+
+def too_few_for_target(rules: Iterable[Rule | None], target: float | None) -> str:
+    """A caution, or nothing."""
+    found = [
+        rule.thresholds[-1].positives for rule in rules if rule and rule.thresholds and rule.thresholds[-1]
+    ]
+    if target is None or not found or min(found) >= positives_needed(target):
+        return ""
+    return (
+        f"A threshold for a sensitivity of {100 * target:g}% needs at least {positives_needed(target)} positive "
+        f"patients to be set on, and there were {min(found)}. Expect about {min(found) / (min(found) + 1):.0%}."
+    )
+
+
+def _arms(results: Results) -> list[CrossFitted]:
+    return [
+        arm
+        for evidence in results.evidence.values()
+        for arm in evidence.arms.values()
+        if arm.predictions.fits
+    ]
+
+
+def _rules(arms: Iterable[CrossFitted], level: str) -> list[Rule]:
+    return [rule for arm in arms for judged in arm.judged(level) for rule in judged.rules]
+
+
+def rule_cautions(results: Results) -> Iterator[str]:
+    arms = _arms(results)
+    unlabelled, patients = max((arm.unlabelled for arm in arms), default=(0, 0))
+    if unlabelled and (results.positive or len(results.classes) > 2):
+        shown = any(arm.by_patient for arm in arms)
+        yield (
+            f"{unlabelled:,} of the {count(patients, 'patient')} have images of several classes. The classes have "
+            "no known order, so such a patient has no worst class, and "
+            + ("is left out of the results by patient. " if shown else "there are no results by patient. ")
+            + ask_for_grades(results.classes)
+        )
+    elif arms and len(results.classes) > 2 and not results.grades:
+        yield f"Weighted kappa is left out, because the classes have no known order. {ask_for_grades(results.classes)}"
+    for target in {arm.target for arm in arms} - {None}:
+        if caution := too_few_for_target(
+            _rules((arm for arm in arms if arm.target == target), IMAGE), target
+        ):
+            yield caution
+
+
+def describe_decisions(results: Results) -> list[str]:
+    """Whole sentences, fit for a methods section."""
+    arms = _arms(results)
+    if not arms:
+        return []
+    by_patient = [arm for arm in arms if arm.by_patient and (results.positive or len(results.classes) > 2)]
+    aimed = [arm for arm in arms if arm.target]
+    sentences = [*_patients(results, by_patient), _images(results, arms, aimed)]
+    rules = [*_rules(by_patient, GROUP), *_rules(aimed, IMAGE)]
+    if any(rule.has_threshold for rule in rules):
+        chose = any(rule.automatic for rule in rules)
+        sentences.append(
+            f"{'The power and each threshold were' if chose else 'Each threshold was'} chosen on "
+            f"{_whose(results, by_patient, aimed)}, and never on the patient being judged."
+        )
+    return sentences
+
+
+def _points(arms: Iterable[CrossFitted]) -> str:
+    return " or ".join(dict.fromkeys(point_name(arm.target) for arm in arms))
+
+
+def _thresholds(arms: list[CrossFitted], level: str) -> str:
+    values = value_range(rule.threshold(arm.target) for arm in arms for rule in _rules([arm], level))
+    return values + " over the fits" * (" to " in values)
+
+
+def _patients(results: Results, arms: list[CrossFitted]) -> Iterator[str]:
+    if not (rules := _rules(arms, GROUP)):
+        return
+    yield f"A patient's score was {aggregate_words(rule.aggregate for rule in rules)}."
+    if any(rule.mixed for rule in rules):
+        graded = results.grades and len(results.classes) > 2
+        order = f" (in the order {', '.join(results.grades or [])})" if graded else ""
+        yield (
+            f"A patient with any image labelled '{results.positive}' counted as '{results.positive}'."
+            if results.positive
+            else f"A patient's label was the worst of their images' labels{order}."
+        )
+    if not any(rule.has_threshold for rule in rules):
+        decided = not rules[0].mixed
+        yield (
+            "A patient was given the likeliest class."
+            if decided
+            else "Too few patients had each label to set a threshold."
+        )
+    elif results.positive:
+        yield (
+            f"A patient was called '{results.positive}' if that score reached a threshold set for "
+            f"{_points(arms)} ({_thresholds(arms, GROUP)})."
+        )
+    else:
+        yield (
+            "Each grade had its own threshold, at Youden's point, on the score for that grade or a worse one. A "
+            "patient was given the worst grade up to which every threshold was reached."
+        )
+
+
+def _images(results: Results, arms: list[CrossFitted], aimed: list[CrossFitted]) -> str:
+    balanced = any(own.get("train.balance", "none") != "none" for own in results.factors.values())
+    plain = "the likeliest class" + " (with train.balance, as if all classes were equally common)" * balanced
+    if results.settings is None:
+        plain = "the class in the column `prediction`, or else the likeliest class"
+    elif len(results.classes) == 2 and not balanced:
+        plain += ", which is a threshold of 0.5"
+    if not aimed:
+        return f"An image was given {plain}."
+    return (
+        f"An image was called '{results.positive}' if its probability reached a threshold set for "
+        f"{_points(aimed)} ({_thresholds(aimed, IMAGE)})"
+    ) + (f"; arms with no target gave it {plain}." if len(aimed) < len(arms) else ".")
+
+
+def _whose(results: Results, by_patient: list[CrossFitted], aimed: list[CrossFitted]) -> str:
+    sources = []
+    for evidence in results.evidence.values():
+        for arm in evidence.arms.values():
+            for judged in (
+                arm.judged(GROUP) if arm in by_patient else arm.judged(IMAGE) if arm in aimed else []
+            ):
+                if len(judged.rules) > 1:
+                    sources.append("the other patients of the same test part")
+                elif len(set(evidence.sets.values())) > 1:
+                    sources.append("(for another data set) the training set's held-out patients")
+                else:
+                    several = arm.predictions.folds > 1
+                    sources.append(
+                        "the held-out predictions of the other folds" if several else "the validation part"
+                    )
+    return " or ".join(sorted(set(sources), reverse=True))
