@@ -19,7 +19,14 @@ from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.ingest.encoding import encode_jpeg, encode_png, resized
 from tfcyto.progress import track
-from tfcyto.tables import TABLE_SUFFIXES, find_column, read_table, require_column, spelling_key, write_csv
+from tfcyto.tables import (
+    SURE_TABLE_SUFFIXES,
+    find_column,
+    read_table,
+    require_column,
+    spelling_key,
+    write_csv,
+)
 
 UNCLASSIFIABLE = "unclassifiable"
 UNSORTED = "to-sort"
@@ -75,7 +82,7 @@ def read_packet(source: Path) -> Iterator[tuple[str, str, str]]:
         if file.suffix.lower() in IMAGE_SUFFIXES:
             if file.parent != source and file.parent.name not in (UNSORTED, IMAGES):
                 yield _id_in(file.stem), file.parent.name, str(file)
-        elif file == source or file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}:
+        elif file == source or file.suffix.lower() in SURE_TABLE_SUFFIXES:
             rows = read_table(file, ("id", "label"))
             ids = rows[require_column(rows, "id", file)]
             answers = rows[find_column(rows, "label", "answer") or require_column(rows, "label", file)]

@@ -3,7 +3,6 @@
 import hmac
 import json
 import os
-import re
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +12,7 @@ import filelock
 import pandas as pd
 import platformdirs
 
-from tfcyto.data.patient_ids import patient_key, same_patients
+from tfcyto.data.patient_ids import patient_keys, same_patients
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import atomic
 from tfcyto.output_folder import read_record
@@ -113,13 +112,13 @@ class Pseudonyms:
         if self._exact:
             return None
         asked = [("spelling", one) for one in spellings]
-        for key, unbroken in map(_keys, spellings):
+        for key, unbroken in map(patient_keys, spellings):
             asked += [("key", key), ("key", unbroken), ("unbroken", key)]
         found = (self._memory.get(self._token(kind, site, text)) for kind, text in asked)
         return next(filter(None, found), None)
 
     def _learn(self, site: str, patient: str, pseudonym: str) -> None:
-        key, unbroken = _keys(patient)
+        key, unbroken = patient_keys(patient)
         self._learned[self._token("spelling", site, patient)] = pseudonym
         for token in (self._token("key", site, key), self._token("unbroken", site, unbroken)):
             self._learned.setdefault(token, self._memory.get(token, pseudonym))
@@ -136,12 +135,6 @@ class Pseudonyms:
                 f"{self.key} is not a key file that `tfcyto slices` wrote. Give --key a new name."
             )
         return table
-
-
-def _keys(patient: str) -> tuple[str, str]:
-    """The two forms that `same_patients` compares: `123-456` is `123456`, though `1-12` is not `11-2`."""
-    key = patient_key(patient)
-    return key, patient_key(re.sub(r"[\W_]", "", patient)) if "-" in key else key
 
 
 def _write_private(path: Path, text: str) -> None:

@@ -8,7 +8,14 @@ from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 
-from tfcyto.data.patient_ids import PATIENT_HEADINGS, check_patient_ids, match_patients, patient_key
+from tfcyto.data.class_names import is_class_word
+from tfcyto.data.patient_ids import (
+    EXACT_IDS_OPTION,
+    PATIENT_HEADINGS,
+    check_patient_ids,
+    match_patients,
+    patient_key,
+)
 from tfcyto.errors import UserError, some_of
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, identifying_column, read_id_table
 from tfcyto.ingest.identifiers import FEW_PATIENTS, why_identifying
@@ -19,11 +26,6 @@ from tfcyto.tables import column_key, text_key, unify_spellings
 ID_HEADINGS = (*PATIENT_HEADINGS, "id", "case", "case id", "scan", "folder", "file", "file name", "path")
 
 _WORD = r"[^\W\d_]+"
-# A first trial often has one patient in each class. Then only the words tell classes from people.
-_CLASS_WORD = re.compile(
-    r"(ab)?normal|healthy|controls?|cases|neg(ative)?|pos(itive)?|benign|malignant|cancer|tumou?r|lung|nodules?"
-    r"|(non)?covid|pneumonia|cap|mild|moderate|severe|class|grade|stage|ct|non?|yes|other"
-)
 _NUMBERED_PATIENT = re.compile(r"(patient|pat|pt|p|case|subject|subj?)[\W_]*\d+")
 _IDENTIFYING_HEADING = re.compile(
     r"(?<![a-z])((sur|first|last|full|patient)?name|(birth)?date|birth(day)?|born|dob|(patient|u)?id|mrn|nhs|ssn"
@@ -116,7 +118,7 @@ def _read_by_person(
     table = table.set_index("")
     if set(people) - set(table.index):
         spare = table.index.difference(people)
-        check_patient_ids(spare, source.path, exact=rule.exact_ids, way_on="add --exact-ids")
+        check_patient_ids(spare, source.path, exact=rule.exact_ids, way_on=EXACT_IDS_OPTION)
     check_matches(source.path, table.index, list(dict.fromkeys(people)), "patient", required=False)
     return table
 
@@ -158,8 +160,9 @@ def _holds_name(cell: str, volume: Volume) -> bool:
 
 
 def _names_a_class(cell: str) -> bool:
+    """A first trial often has one patient in each class. Then only the words tell classes from people."""
     words = _words(cell)
-    return bool(words) and all(map(_CLASS_WORD.fullmatch, words)) and not re.search(r"\d{3}", cell)
+    return bool(words) and all(map(is_class_word, words)) and not re.search(r"\d{3}", cell)
 
 
 def _why_no_classes(classes: pd.Series, volumes: Sequence[Volume], people: pd.Series) -> str:

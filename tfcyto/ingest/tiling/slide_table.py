@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 
-from tfcyto.data.patient_ids import match_patients, read_patients
+from tfcyto.data.patient_ids import EXACT_IDS_OPTION, match_patients, read_patients
 from tfcyto.errors import UserError, some_of
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, read_id_table
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
@@ -64,7 +64,7 @@ def read_slide_table(
     check_matches(path, table.index, wanted, "slide", required or bool(misspelt))
     table = table[table.index.isin(list(names.values()))]
     if "patient" in table:
-        patients = read_patients(table["patient"], path, exact=exact_ids, way_on="add --exact-ids")
+        patients = read_patients(table["patient"], path, exact=exact_ids, way_on=EXACT_IDS_OPTION)
         if required and len(unknown := table.index[patients == ""]):
             warn(f"{path} gives no patient for {some_of(unknown)}. A study will leave their tiles out.")
     written = table.pop("slide_mpp") if "slide_mpp" in table else pd.Series(dtype=str)
