@@ -156,3 +156,12 @@ def test_kappa_equals_its_formula(pairs):
     else:
         chance = sum((both == answer).mean(axis=0).prod() for answer in "abc")
         assert kappa == pytest.approx(((both[:, 0] == both[:, 1]).mean() - chance) / (1 - chance))
+
+
+def test_a_class_merged_into_another_in_other_capitals_is_no_disagreement(tfcyto, manifest):
+    raters = hand_out(tfcyto, manifest, "folder")
+    for rater in "AB":
+        rate(raters / rater)
+    tfcyto("label", manifest, "--merge", "--class", "i=II")
+    merged = read_csv(manifest.with_name("labelled.csv"))
+    assert merged.label[:3].tolist() == ["i"] * 3 and merged.label_note[1] == "raters agree"

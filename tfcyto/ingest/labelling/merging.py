@@ -1,12 +1,13 @@
 """Bringing the raters' answers back into the manifest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from tfcyto.data.labels import class_finder
 from tfcyto.data.sources import Source
 from tfcyto.errors import UserError, count, did_you_mean, some_of
 from tfcyto.ingest.id_tables import check_known
@@ -66,8 +67,8 @@ def merge_answers(
             f"{source.path} lacks {count(len(strangers), 'image')} handed out in {out}: {some_of(strangers)}. "
             "Give the manifest that they came from."
         )
-    class_of = _class_map(key.classes, merged_classes or {})
-    merged = given.map(class_of.__getitem__)
+    class_of = _merged_class(key.classes, merged_classes or {})
+    merged = given.map(class_of)
     settled = [settle(each, key.panel, decider) for each in merged.to_dict("records")]
     rated = pd.DataFrame(settled, given.index, ["label", "label_note"])
     kappas = agreement(given[key.panel]).assign(classes="as rated")
@@ -133,21 +134,19 @@ def _read_answers(key: RatingKey, sources: Sequence[Path], out: Path) -> pd.Data
     return pd.DataFrame(columns).fillna("").sort_index().rename_axis("path")
 
 
-def _class_map(classes: Sequence[str], merged: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    members = [spelling_key(member) for each in merged.values() for member in each]
-    check_known("--class", [member for each in merged.values() for member in each], classes)
-    if len(set(members)) < len(members):
+def _merged_class(classes: Sequence[str], merged: Mapping[str, Sequence[str]]) -> Callable[[str], str]:
+    members = [member for each in merged.values() for member in each]
+    check_known("--class", members, classes)
+    if len(set(map(spelling_key, members))) < len(members):
         raise UserError("--class: a class can be merged into one other only, and one is listed twice.")
-    into = {spelling_key(member): name for name, each in merged.items() for member in each}
-    return {name: into.get(spelling_key(name), name) for name in ["", UNCLASSIFIABLE, *classes]}
+    return class_finder([*classes, *merged, UNCLASSIFIABLE], merged)
 
 
 def _relabel(
-    rows: pd.DataFrame, rated: pd.DataFrame, by_rater: pd.DataFrame, class_of: dict[str, str]
+    rows: pd.DataFrame, rated: pd.DataFrame, by_rater: pd.DataFrame, class_of: Callable[[str], str]
 ) -> pd.DataFrame:
     """An image that nobody answered keeps the label that it had, merged like the others."""
-    into = {spelling_key(name): merged for name, merged in class_of.items()}
-    rows = rows.assign(label=[into.get(spelling_key(label), label) for label in rows["label"]])
+    rows = rows.assign(label=[class_of(label) or label for label in rows["label"]])
     replaced = rows["path"].isin(by_rater.index[(by_rater != "").any(axis=1)])
     replaced |= rows["path"].isin(rated.index) & (rows["label"] == "")
     for name in rated:
