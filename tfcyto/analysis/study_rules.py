@@ -12,7 +12,7 @@ from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.analysis.rule import Rule, Rules
 from tfcyto.analysis.study_fits import StudyFits
 from tfcyto.folder.record import FitKey
-from tfcyto.folder.study_folder import VALIDATION_PREDICTIONS, StudyFolder, read_rows
+from tfcyto.folder.study_folder import VALIDATION_PREDICTIONS, StudyFolder
 
 
 class StudyRules:
@@ -59,8 +59,9 @@ class StudyRules:
         return CrossFitted(tested, self._scheme, self._aggregate)
 
     def _final_validation(self, fits: StudyFits) -> list[Predictions]:
-        file = self._folder.fit_folder(FitKey(arm=self._arm, repeat=0, fold=0)) / VALIDATION_PREDICTIONS
-        return fits.read(read_rows(file)) if file.is_file() else []
+        key = FitKey(arm=self._arm, repeat=0, fold=0)
+        stored = (self._folder.fit_folder(key) / VALIDATION_PREDICTIONS).is_file()
+        return fits.read(self._folder.fit_predictions(key, validation=True)) if stored else []
 
     @functools.cached_property
     def _start(self) -> Rule | None:
