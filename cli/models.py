@@ -21,22 +21,18 @@ def command(names: tuple[str, ...], profile: bool, size: int) -> None:
     from tfcyto.progress import note, track
 
     chosen = [describe(ModelSettings(name=name)) for name in names] or list(all_models().values())
-    header = ["model.name", "Network", "Parameters", "Weights", "Licence"]
-    rows, device = [], ""
-    for info in track(chosen, "Measuring") if profile else chosen:
-        is_known = info.from_checkpoint is None
-        parameters = f"{info.parameters / 1e6:.2f} M" if is_known else "–"
-        row = [info.name, info.summary, parameters, info.hub_id or "–", info.licence]
-        if profile and is_known:
-            note(f"Measuring {info.name}.")
-            side = info.nearest_size(size)
-            found = profile_model(info.name, side)
+    measured = track([info for info in chosen if not info.from_checkpoint], "Measuring") if profile else ()
+    profiles = {info.name: profile_model(info, size) for info in measured}
+    rows = []
+    for info in chosen:
+        parameters = "–" if info.from_checkpoint else f"{info.parameters / 1e6:.2f} M"
+        rows.append([info.name, info.summary, parameters, info.hub_id or "–", info.licence])
+        if found := profiles.get(info.name):
             memory = f"{found.peak_bytes / 1e6:,.0f} MB" if found.peak_bytes else "–"
-            row += [f"{side} px", f"{1000 * found.seconds_per_image:.1f} ms", memory]
-            device = found.device
-        rows.append(row)
+            rows[-1] += [f"{found.image_size} px", f"{1000 * found.seconds_per_image:.1f} ms", memory]
+    header = ["model.name", "Network", "Parameters", "Weights", "Licence"]
     show_table(header + ["Size", "Time an image", "Peak memory"] * profile, rows)
-    if device:
+    for device in {found.device for found in profiles.values()}:
         say(f"Measured on {device}, in float32 batches of {BATCH}. Memory is the process's, not a GPU's.")
     for info in chosen if names else ():
         say(f"Stages of {info.name}: {', '.join(info.stages)}")

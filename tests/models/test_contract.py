@@ -41,10 +41,10 @@ def test_build_step_save_load_and_explain(name, tmp_path):
     size = info.nearest_size(32 if info.patch_size else 40)
     images = np.random.default_rng(0).integers(0, 256, (3, size, size, 3), np.uint8)
     network = build_network(settings, size, 3)
-    assert list(network.builder.stage_ends) == list(info.stages)
+    assert list(network.encoder.builder.stage_ends) == list(info.stages)
 
     trainable = sum(np.prod(variable.shape) for variable in network.model.trainable_variables)
-    width = network.model.get_layer("vector").output.shape[-1]
+    width = network.encoder.width
     if info.patch_size:
         trainable += ((224 // info.patch_size) ** 2 - (size // info.patch_size) ** 2) * width
     if name != ANY_VIT:

@@ -14,9 +14,9 @@ from tests.training.steps import IMAGES, take_steps
 from tfcyto.config.schema import ModelSettings, Preprocessing
 from tfcyto.errors import UserError
 from tfcyto.models.card import CARD_FILE, ModelCard
+from tfcyto.models.encoder import Encoder, build_encoder
 from tfcyto.models.families.resnet import _shrink_kernel
-from tfcyto.models.gabor import gabor_filters
-from tfcyto.models.network import Network, build_network
+from tfcyto.models.network import build_network
 from tfcyto.models.registry import check_model, model_info
 from tfcyto.models.saved import load_model, save_model
 
@@ -91,10 +91,10 @@ def test_frozen_stages_keep_their_weights_and_statistics(pretrained):
 
 def test_a_frozen_backbones_two_halves_make_the_whole(pretrained):
     network = build_network(ModelSettings(**pretrained, freeze="backbone"), 32, 3)
-    features = np.asarray(network.features(PIXELS))
+    features = np.asarray(network.encoder.model(PIXELS))
     take_steps(network.head, 2, features)
     np.testing.assert_allclose(network.head(features), network.model(PIXELS), atol=1e-6)
-    assert not network.features.trainable_variables
+    assert not network.encoder.model.trainable_variables
 
 
 @pytest.mark.parametrize(
@@ -102,9 +102,28 @@ def test_a_frozen_backbones_two_halves_make_the_whole(pretrained):
 )
 def test_a_frozen_mobilenet_gives_features_from_three_scales(name, size, width):
     settings = ModelSettings(name=f"mobilenetv3_{name}", freeze="backbone")
-    network = Network(model_info(settings.name), settings, size, 2, "float32")
-    assert network.features.output_shape == (None, width)
-    assert network.model.get_layer("gradcam").output.shape[-1] == width
+    encoder = Encoder(model_info(settings.name), settings, size, "float32")
+    assert encoder.model.output_shape == (None, encoder.width) == (None, width)
+    assert encoder.model.get_layer("gradcam").output.shape[-1] == width
+
+
+def test_an_encoder_alone_gives_the_features_of_a_network(pretrained):
+    settings = ModelSettings(**pretrained)
+    whole = build_network(settings, 32, 3).model
+    expected = keras.Model(whole.input, whole.get_layer("vector").output)(PIXELS)
+    np.testing.assert_array_equal(build_encoder(settings, 32).model(PIXELS), expected)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_small", "vgg16"])
+def test_the_users_data_format_is_neither_used_nor_changed(name):
+    settings = ModelSettings(name=name, weights="none")
+    expected = build_network(settings, 32, 3).model(PIXELS)
+    keras.config.set_image_data_format("channels_first")
+    try:
+        np.testing.assert_array_equal(build_network(settings, 32, 3).model(PIXELS), expected)
+        assert keras.config.image_data_format() == "channels_first"
+    finally:
+        keras.config.set_image_data_format("channels_last")
 
 
 def test_resnet50r_answers_a_flat_image_as_the_7_by_7_kernel_does():
@@ -117,7 +136,7 @@ def test_resnet50r_answers_a_flat_image_as_the_7_by_7_kernel_does():
 def test_a_gabor_kernel_equals_the_formula_and_starts_on_the_papers_grid():
     network = build_network(ModelSettings(name="resnet18", weights="none", gabor=True), 32, 2)
     omega, theta, log_sigma, psi = network.model.get_layer("conv1").get_weights()
-    sigma, kernel = np.exp(log_sigma), gabor_filters(network)
+    sigma, kernel = np.exp(log_sigma), network.gabor_filters()
     assert kernel.shape == (7, 7, 3, 64)
     for y, x in np.ndindex(7, 7):
         u = (x - 3) * np.cos(theta) + (y - 3) * np.sin(theta)

@@ -16,6 +16,7 @@ from tests.models.checkpoints import reference_image, tiny_shapes, write_checkpo
 from tfcyto.config.schema import ModelSettings
 from tfcyto.errors import UserError
 from tfcyto.models import registry
+from tfcyto.models.encoder import build_encoder
 from tfcyto.models.families.cait import cait
 from tfcyto.models.network import build_network
 from tfcyto.models.weights import fetch_weights, without_downloads
@@ -56,7 +57,7 @@ def test_pretrained_networks_match_timm(name, head, reference):
     except UserError as error:
         pytest.skip(str(error))
     network = build_network(settings, 224, 2)
-    expected = reference[network.info.hub_id]
+    expected = reference[network.encoder.info.hub_id]
     features, vector = outputs(network, 224, "features.30" if name == "vgg16" else "global_pool", "vector")
     features = features.mean(axis=(0, 1)) if name == "vgg16" else features
     np.testing.assert_allclose(features, expected["features"], atol=1e-3)
@@ -83,7 +84,9 @@ def test_cait_takes_every_tensor_of_the_published_checkpoint(shared, tmp_path):
     network = build_network(
         ModelSettings(name="cait_xxs24", weights=str(tmp_path / "cait.safetensors")), 224, 3
     )
-    loaded = sorted(np.sort(value, axis=None)[:4].tolist() for value in network.pretrained.values())
+    loaded = sorted(
+        np.sort(value, axis=None)[:4].tolist() for value in network.encoder.builder.pretrained.values()
+    )
     given = (value for name, value in tensors.items() if not name.startswith("head."))
     assert loaded == sorted(np.sort(value, axis=None)[:4].tolist() for value in given)
 
@@ -174,7 +177,7 @@ def test_a_dry_run_checks_and_builds_without_downloading(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     with without_downloads():
         registry.check_model(ModelSettings(name="lab/vit"), 224)
-        assert not build_network(ModelSettings(name="resnet18", freeze="backbone"), 32, 2).pretrained
+        assert not build_encoder(ModelSettings(name="resnet18", freeze="backbone"), 32).builder.pretrained
     download.assert_not_called()
 
 

@@ -8,7 +8,7 @@ from safetensors import safe_open
 
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.models.gabor import GaborConv2D
-from tfcyto.models.layers import Builder
+from tfcyto.models.layers import BARE, Builder
 from tfcyto.models.registry import ModelInfo
 
 TORCH_NAMES = {
@@ -18,8 +18,6 @@ TORCH_NAMES = {
     "moving_mean": "running_mean",
     "moving_variance": "running_var",
 }
-# A layer that holds a bare parameter, such as `cls_token`, is named after it and calls it this.
-BARE = "value"
 
 
 def tensor_name(layer: keras.Layer, variable: keras.Variable) -> str:
@@ -28,14 +26,12 @@ def tensor_name(layer: keras.Layer, variable: keras.Variable) -> str:
     return f"{layer.name}.{TORCH_NAMES.get(variable.name, variable.name)}"
 
 
-def read_checkpoint(
-    path: Path, info: ModelInfo, builder: Builder, layers: list[keras.Layer]
-) -> dict[str, np.ndarray]:
-    """Values for all the variables of `layers` but a Gabor layer's, by "layer/variable"."""
-    replaced = tuple(f"{layer.name}." for layer in layers if isinstance(layer, GaborConv2D))
+def read_checkpoint(path: Path, info: ModelInfo, builder: Builder) -> dict[str, np.ndarray]:
+    """Values for all the builder's variables but a Gabor layer's, by "layer/variable"."""
+    replaced = tuple(f"{layer.name}." for layer in builder.layers if isinstance(layer, GaborConv2D))
     wanted = {
         tensor_name(layer, variable): (f"{layer.name}/{variable.name}", variable)
-        for layer in layers
+        for layer in builder.layers
         if not isinstance(layer, GaborConv2D)
         for variable in layer.weights
     }

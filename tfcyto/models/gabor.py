@@ -1,16 +1,11 @@
 """A first convolution whose filters are Gabor functions with learnable parameters (Alekseev and Bobe)."""
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
-from keras import ops
-
-from tfcyto.models.registry import Tensor
-
-if TYPE_CHECKING:
-    from tfcyto.models.network import Network
+from keras import KerasTensor, ops
 
 FREQUENCIES = math.pi / 2 * math.sqrt(2) ** -np.arange(5)
 ORIENTATIONS = np.arange(8) * math.pi / 8
@@ -59,7 +54,7 @@ class GaborConv2D(keras.Layer):
         if self.use_bias:
             self.bias = self.add_weight((self.filters,), "zeros", name="bias")
 
-    def make_kernel(self) -> Tensor:
+    def make_kernel(self) -> KerasTensor:
         """Rows × columns × inputs × outputs. Built on every call, so that gradients reach the parameters."""
         grid = np.arange(self.kernel_size, dtype="float32") - self.kernel_size // 2
         x = ops.convert_to_tensor(grid.reshape(1, -1, 1, 1))
@@ -70,7 +65,7 @@ class GaborConv2D(keras.Layer):
         envelope = ops.exp(-(x * x + y * y) / (2 * variance)) / (2 * math.pi * variance)
         return envelope * ops.cos(ops.add(ops.multiply(self.omega, along), self.psi))
 
-    def call(self, images: Tensor) -> Tensor:
+    def call(self, images: KerasTensor) -> KerasTensor:
         kernel = ops.cast(self.make_kernel(), self.compute_dtype)
         filtered = ops.conv(images, kernel, self.strides, self.padding, "channels_last")
         return ops.add(filtered, self.bias) if self.use_bias else filtered
@@ -85,9 +80,5 @@ class GaborConv2D(keras.Layer):
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 
-def gabor_filters(network: "Network") -> np.ndarray | None:
-    """The Gabor layer's filters as they now are (k × k × inputs × outputs), or None if there is none."""
-    for layer in network.model.layers:
-        if isinstance(layer, GaborConv2D):
-            return ops.convert_to_numpy(layer.make_kernel())
-    return None
+def gabor_filters(network: Any) -> np.ndarray | None:
+    return network.gabor_filters()

@@ -1,18 +1,24 @@
-"""The parts that every family is made of."""
+"""The parts that every family is made of. Keras is imported only once a layer is made."""
 
+import inspect
+import zlib
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
-import keras
 import numpy as np
 
-from tfcyto.config.schema import ModelSettings
-from tfcyto.models.gabor import GaborConv2D
-from tfcyto.models.registry import Tensor
+# Symbolic tensors while a network is built, and the back end's own inside a layer's `call`.
+Tensor: TypeAlias = Any
+Maps: TypeAlias = Tensor  # batch × height × width × channels, as images are too
+Tokens: TypeAlias = Tensor  # batch × tokens × width
+Vectors: TypeAlias = Tensor  # batch × width
 
 # The layer that Grad-CAM explains unless told otherwise. Saved models carry this name.
 GRADCAM_LAYER = "gradcam"
 # A transformer's first layer, whose output shows how its tokens lie on the image.
 PATCH_LAYER = "patch_embed.proj"
+# A layer that holds a bare parameter, such as `cls_token`, is named after it and calls it this.
+BARE = "value"
 
 # Draws a variable's first value, given its shape.
 Start = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
@@ -32,32 +38,53 @@ def he_normal(inputs: int) -> Start:
     return normal((2 / inputs) ** 0.5)
 
 
+_USUAL_STARTS = {"bias": 0, "beta": 0, "gamma": 1, "moving_mean": 0, "moving_variance": 1}
+
+
 class Builder:
     """Makes layers in the network's precision, and notes where each variable's first value comes from.
 
     A layer named like a timm module gets that module's weights. Keras's own initialisers only
-    write zeros: `Network.reset` draws in NumPy, so that every back end starts alike.
+    write zeros: `reset` draws in NumPy, so that every back end starts alike.
     """
 
-    def __init__(self, settings: ModelSettings, precision: str) -> None:
-        self.settings = settings
-        self.precision = precision
-        self.layers: list[keras.Layer] = []
+    def __init__(self, precision: str, *, gabor: bool = False, dropout: float = 0) -> None:
+        self.precision, self._gabor_due, self._dropout = precision, gabor, dropout
+        self.layers: list[Any] = []
         self.stage_ends: dict[str, int] = {}
         # By layer name and variable name, as in "conv1/kernel".
+        self.pretrained: dict[str, np.ndarray] = {}
         self.starts: dict[str, Start] = {}
         self.adapters: dict[str, Adapt] = {}
-        self._gabor_due = settings.gabor
 
-    def apply(self, kind: str | type[keras.Layer], x: Tensor, name: str, **options: object) -> Tensor:
+    def reset(self, seed: int) -> None:
+        for layer in self.layers:
+            for variable in layer.variables:
+                key = f"{layer.name}/{variable.name}"
+                # Seeded by the layer's name, so that arms which differ elsewhere start this layer alike.
+                random = np.random.default_rng([seed, zlib.crc32(layer.name.encode())])
+                if key in self.pretrained:
+                    value = self.pretrained[key]
+                elif variable.name == "seed_generator_state":
+                    value = np.array([random.integers(2**30), 0])
+                else:
+                    start = self.starts.get(key) or constant(_USUAL_STARTS[variable.name])
+                    value = start(random, tuple(variable.shape))
+                variable.assign(value.astype(variable.dtype, copy=False))
+
+    def apply(self, kind: str | type, x: Tensor, name: str, **options: object) -> Tensor:
         """Apply any layer: a class, or the name of one in `keras.layers`."""
-        make = getattr(keras.layers, kind) if isinstance(kind, str) else kind
+        from keras import layers
+
+        make = getattr(layers, kind) if isinstance(kind, str) else kind
+        if "data_format" in inspect.signature(make.__init__).parameters:
+            options.setdefault("data_format", "channels_last")  # the user's keras.json may say otherwise
         self.layers.append(make(name=name, **{"dtype": self.precision, **options}))
         return self.layers[-1](x)
 
     def conv(
         self,
-        x: Tensor,
+        x: Maps,
         name: str,
         filters: int,
         kernel: int = 1,
@@ -65,13 +92,15 @@ class Builder:
         *,
         bias: bool = False,
         depthwise: bool = False,
-    ) -> Tensor:
+    ) -> Maps:
         """A convolution padded as PyTorch pads; at stride 2, Keras's `same` is a pixel off."""
         if stride > 1 and kernel > 1:
             x = self.apply("ZeroPadding2D", x, f"{name}.pad", padding=kernel // 2)
         padding = "same" if stride == 1 else "valid"
         options = {"kernel_size": kernel, "strides": stride, "padding": padding, "use_bias": bias}
         if self._gabor_due:
+            from tfcyto.models.gabor import GaborConv2D
+
             self._gabor_due = False
             self.starts |= {f"{name}/{part}": start for part, start in GaborConv2D.STARTS.items()}
             return self.apply(GaborConv2D, x, name, filters=filters, **options)
@@ -97,18 +126,17 @@ class Builder:
     def activate(self, x: Tensor, name: str, activation: str = "relu") -> Tensor:
         return self.apply("Activation", x, name, activation=activation)
 
-    def max_pool(self, x: Tensor, name: str, size: int = 2) -> Tensor:
+    def max_pool(self, x: Maps, name: str, size: int = 2) -> Maps:
         """Halve the resolution. An odd window pads with zeros, so it must follow a ReLU."""
         if size % 2:
             x = self.apply("ZeroPadding2D", x, f"{name}.pad", padding=size // 2)
         return self.apply("MaxPooling2D", x, name, pool_size=size, strides=2)
 
-    def global_pool(self, x: Tensor) -> Tensor:
+    def global_pool(self, x: Maps) -> Vectors:
         return self.apply("GlobalAveragePooling2D", x, "global_pool")
 
     def dropout(self, x: Tensor, name: str, **options: object) -> Tensor:
-        rate = self.settings.dropout
-        return self.apply("Dropout", x, name, rate=rate, **options) if rate else x
+        return self.apply("Dropout", x, name, rate=self._dropout, **options) if self._dropout else x
 
     def end_stage(self, x: Tensor, name: str) -> Tensor:
         """`model.freeze: NAME` freezes every layer up to here, and `gradcam --layer NAME` looks here."""

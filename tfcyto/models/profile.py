@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.device import start_keras
+from tfcyto.models.registry import ModelInfo
+from tfcyto.progress import note
 
 BATCH = 8
 SECONDS = 2.0
@@ -16,14 +18,16 @@ SECONDS = 2.0
 @dataclass(frozen=True)
 class Profile:
     device: str
+    image_size: int
     seconds_per_image: float
     peak_bytes: int | None  # of the whole process, Keras included; unknown on Windows
 
 
-def profile_model(name: str, image_size: int) -> Profile:
+def profile_model(info: ModelInfo, image_size: int) -> Profile:
     """Measured in a process of its own, so that one network's memory does not count towards the next's."""
+    note(f"Measuring {info.name}.")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, name, image_size).result()
+        return pool.submit(_measure, info.name, info.nearest_size(image_size)).result()
 
 
 def _measure(name: str, image_size: int) -> Profile:
@@ -42,7 +46,7 @@ def _measure(name: str, image_size: int) -> Profile:
         started = time.perf_counter()
         model.predict_on_batch(images)
         times.append(time.perf_counter() - started)
-    return Profile(str(device), float(np.median(times)) / BATCH, _peak_bytes())
+    return Profile(str(device), image_size, float(np.median(times)) / BATCH, _peak_bytes())
 
 
 def _peak_bytes() -> int | None:

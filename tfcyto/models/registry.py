@@ -6,17 +6,17 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.errors import UserError, did_you_mean
 from tfcyto.models import families
 
 if TYPE_CHECKING:
-    from tfcyto.models.layers import Builder
+    from tfcyto.models.layers import Builder, Maps, Vectors
 
-# A symbolic Keras tensor; the class itself cannot be named without importing Keras.
-Tensor = Any
+# From normalised images to one vector an image. Layers take the names of timm's modules.
+Build = Callable[["Builder", "Maps"], "Vectors"]
 
 # The family member that takes its shape from a checkpoint, and so serves every hub name.
 ANY_VIT = "vit"
@@ -30,8 +30,7 @@ class NotDownloadedError(UserError):
 class ModelInfo:
     name: str
     summary: str
-    # From normalised images to one vector an image. Layers take the names of timm's modules.
-    build: Callable[["Builder", Tensor], Tensor]
+    build: Build
     parameters: int  # without the last, classifying layer
     stages: tuple[str, ...]
     licence: str  # of the pretrained weights
@@ -43,8 +42,19 @@ class ModelInfo:
     smallest_size: int = 32
     patch_size: int | None = None  # transformers only
     classic_head_parameters: int = 0
+    build_classic: Build | None = None  # ends in the dense layers that the network was published with
+    build_multiscale: Build | None = None  # gives features from earlier maps too
     # For a network whose shape is read from its checkpoint: gives the full description.
     from_checkpoint: Callable[["ModelInfo", ModelSettings], "ModelInfo"] | None = None
+
+    def variant_for(self, settings: ModelSettings) -> Build:
+        """The one place where settings choose which features an encoder gives."""
+        if settings.head == "classic" and self.build_classic:
+            return self.build_classic
+        # Untuned, the last layers suit ImageNet's objects, and the earlier maps still show texture.
+        if settings.freeze == "backbone" and self.build_multiscale:
+            return self.build_multiscale
+        return self.build
 
     def nearest_size(self, size: int) -> int:
         step = self.patch_size or 1
@@ -110,7 +120,7 @@ def check_model(settings: ModelSettings, image_size: int) -> None:
             f"model.gabor replaces the first convolution of a CNN, and {info.name} is a transformer. "
             "Set model.gabor to false, or choose a CNN."
         )
-    if settings.head == "classic" and not info.classic_head_parameters:
+    if settings.head == "classic" and not info.build_classic:
         raise UserError(
             f"model.head is 'classic', VGG's three dense layers, which {info.name} does not have. "
             "Set model.head to pooled."

@@ -1,4 +1,4 @@
-"""The parts that transformers share. Saved models name these layers, so their configs must not change."""
+"""The parts that transformers share. Saved models name these layers, so their arguments must not change."""
 
 import math
 from functools import partial
@@ -9,9 +9,7 @@ import numpy as np
 from keras import ops
 from PIL import Image
 
-from tfcyto.models.convert import BARE
-from tfcyto.models.layers import PATCH_LAYER, Builder, Start, constant, normal
-from tfcyto.models.registry import Tensor
+from tfcyto.models.layers import BARE, PATCH_LAYER, Builder, Maps, Start, Tensor, Tokens, constant, normal
 
 SMALL_RANDOM = normal(0.02)
 
@@ -34,9 +32,6 @@ class Learned(keras.Layer):
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (input_shape[0], *self.shape[1:]) if self.use == "tokens" else input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"shape": list(self.shape), "use": self.use}
 
 
 @keras.saving.register_keras_serializable("tfcyto")
@@ -86,9 +81,6 @@ class Attention(keras.Layer):
             return tuple(input_shape[0])
         return (*input_shape[:2], input_shape[2] // 3)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"heads": self.heads, "talking": self.talking}
-
 
 @keras.saving.register_keras_serializable("tfcyto")
 class MlpActivation(keras.Layer):
@@ -108,11 +100,8 @@ class MlpActivation(keras.Layer):
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*input_shape[:-1], input_shape[-1] // 2) if self.gated else input_shape
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"gated": self.gated}
 
-
-def patches(net: Builder, images: Tensor, width: int, size: int) -> Tensor:
+def patches(net: Builder, images: Maps, width: int, size: int) -> Tokens:
     """Patches do not overlap, so timm's convolution is a dense layer on each."""
     side = images.shape[1] // size
     x = net.apply("Reshape", images, "patch_embed.cut", target_shape=(side, size, side, 3 * size))
@@ -128,11 +117,11 @@ def learned(net: Builder, x: Tensor, name: str, shape: tuple[int, ...], use: str
     return net.apply(Learned, x, name, shape=shape, use=use)
 
 
-def tokens(net: Builder, x: Tensor, name: str, number: int = 1) -> Tensor:
+def tokens(net: Builder, x: Tokens, name: str, number: int = 1) -> Tokens:
     return learned(net, x, name, (1, number, x.shape[-1]), "tokens", SMALL_RANDOM)
 
 
-def add_positions(net: Builder, x: Tensor, prefix: int = 0) -> Tensor:
+def add_positions(net: Builder, x: Tokens, prefix: int = 0) -> Tokens:
     """`prefix` tokens come before the patches."""
     net.adapters[f"pos_embed/{BARE}"] = partial(resample_positions, prefix=prefix)
     return learned(net, x, "pos_embed", (1, *x.shape[1:]), "add", SMALL_RANDOM)
@@ -161,7 +150,7 @@ def linear(net: Builder, x: Tensor, name: str, width: int) -> Tensor:
     return net.dense(x, name, width, SMALL_RANDOM)
 
 
-def self_attention(net: Builder, x: Tensor, block: str, heads: int, talking: bool = False) -> Tensor:
+def self_attention(net: Builder, x: Tokens, block: str, heads: int, talking: bool = False) -> Tokens:
     width = x.shape[-1]
     x = linear(net, layer_norm(net, x, f"{block}.norm1"), f"{block}.attn.qkv", 3 * width)
     for mixer in Attention.MIXERS if talking else ():
@@ -186,5 +175,5 @@ def residual(net: Builder, x: Tensor, change: Tensor, name: str, layer_scale: st
     return net.apply("Add", [x, change], name)
 
 
-def first_token(net: Builder, x: Tensor, name: str) -> Tensor:
+def first_token(net: Builder, x: Tokens, name: str) -> Tokens:
     return net.apply("Cropping1D", x, name, cropping=(0, x.shape[1] - 1))

@@ -1,20 +1,17 @@
 """CaiT (Touvron et al.): talking-heads attention among patches, then class attention, with LayerScale."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
-from tfcyto.models.registry import ModelInfo, Tensor, register
-
-if TYPE_CHECKING:
-    from tfcyto.models.layers import Builder
+from tfcyto.models.layers import Builder, Maps, Tokens, Vectors
+from tfcyto.models.registry import ModelInfo, register
 
 CLASS_BLOCKS = 2
 
 
-def cait(net: "Builder", x: Tensor, *, patch: int, width: int, depth: int, heads: int) -> Tensor:
+def cait(net: Builder, x: Maps, *, patch: int, width: int, depth: int, heads: int) -> Vectors:
     from tfcyto.models import transformer as parts
 
-    def finish_block(x: Tensor, attended: Tensor, name: str) -> Tensor:
+    def finish_block(x: Tokens, attended: Tokens, name: str) -> Tokens:
         x = parts.residual(net, x, attended, f"{name}.attended", f"{name}.gamma_1")
         return parts.residual(net, x, parts.mlp(net, x, name, 4 * width), name, f"{name}.gamma_2")
 

@@ -1,18 +1,13 @@
 """DenseNet-121 (Huang et al.)."""
 
-from typing import TYPE_CHECKING
-
-from tfcyto.models.registry import ModelInfo, Tensor, register
-
-if TYPE_CHECKING:
-    from tfcyto.models.layers import Builder
-
+from tfcyto.models.layers import Builder, Maps, Vectors
+from tfcyto.models.registry import ModelInfo, register
 
 DEPTHS = (6, 12, 24, 16)
 GROWTH = 32
 
 
-def densenet121(net: "Builder", x: Tensor) -> Tensor:
+def densenet121(net: Builder, x: Maps) -> Vectors:
     x = _norm_relu(net, net.conv(x, "features.conv0", 64, 7, 2), "features.norm0")
     x = net.end_stage(net.max_pool(x, "features.pool0", 3), "stem")
     for block, depth in enumerate(DEPTHS, 1):
@@ -33,7 +28,7 @@ def densenet121(net: "Builder", x: Tensor) -> Tensor:
     return net.global_pool(net.explain_here(x))
 
 
-def _norm_relu(net: "Builder", x: Tensor, name: str) -> Tensor:
+def _norm_relu(net: Builder, x: Maps, name: str) -> Maps:
     return net.activate(net.batch_norm(x, name), f"{name}.relu")
 
 

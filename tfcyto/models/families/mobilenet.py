@@ -1,13 +1,10 @@
 """MobileNetV3 (Howard et al.), large and small."""
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from tfcyto.models.registry import ModelInfo, Tensor, register
-
-if TYPE_CHECKING:
-    from tfcyto.models.layers import Builder
-
+from tfcyto.models.layers import Builder, Maps, Vectors
+from tfcyto.models.registry import ModelInfo, register
 
 RELU, SWISH = "relu", "hard_silu"
 
@@ -20,6 +17,8 @@ class Block(NamedTuple):
     activation: str
     squeezed: int = 0  # the width of its squeeze-and-excite part, if it has one
 
+
+Stages = tuple[list[Block], ...]
 
 LARGE = (
     [Block(3, 1, 16, 16, RELU)],
@@ -38,7 +37,23 @@ SMALL = (
 )
 
 
-def mobilenet(stages: tuple[list[Block], ...], head_width: int, net: "Builder", x: Tensor) -> Tensor:
+def mobilenet(stages: Stages, head_width: int, net: Builder, x: Maps) -> Vectors:
+    x, _ = _maps(stages, net, x)
+    return net.dense(net.global_pool(net.explain_here(x)), "conv_head", head_width, activation=SWISH)
+
+
+def mobilenet_multiscale(stages: Stages, net: Builder, x: Maps) -> Vectors:
+    """The maps join at the last one's resolution, so that Grad-CAM sees all that the classifier does."""
+    x, at_stride = _maps(stages, net, x)
+    earlier = [
+        net.apply("AveragePooling2D", at_stride[each], f"stride{each}", pool_size=32 // each, padding="same")
+        for each in (8, 16)
+    ]
+    return net.global_pool(net.explain_here(net.apply("Concatenate", [x, *earlier], "all_scales")))
+
+
+def _maps(stages: Stages, net: Builder, x: Maps) -> tuple[Maps, dict[int, Maps]]:
+    """The last map, and the last stage's at each stride."""
     x = net.batch_norm(net.conv(x, "conv_stem", 16, 3, 2), "bn1")
     x = net.end_stage(net.activate(x, "act1", SWISH), "stem")
     stride, last_at_stride = 2, {}
@@ -49,25 +64,10 @@ def mobilenet(stages: tuple[list[Block], ...], head_width: int, net: "Builder", 
         x = last_at_stride[stride] = net.end_stage(x, f"stage{stage + 1}")
     last = f"blocks.{len(stages)}.0"
     x = net.batch_norm(net.conv(x, f"{last}.conv", 6 * x.shape[-1]), f"{last}.bn1")
-    x = net.activate(x, f"{last}.act", SWISH)
-    if net.settings.freeze != "backbone":
-        return net.dense(net.global_pool(net.explain_here(x)), "conv_head", head_width, activation=SWISH)
-    # Untuned, the last layers suit ImageNet's objects, and the earlier maps still show texture.
-    # They join at the last map's resolution, so that Grad-CAM sees all that the classifier does.
-    earlier = [
-        net.apply(
-            "AveragePooling2D",
-            last_at_stride[each],
-            f"stride{each}",
-            pool_size=stride // each,
-            padding="same",
-        )
-        for each in (8, 16)
-    ]
-    return net.global_pool(net.explain_here(net.apply("Concatenate", [x, *earlier], "all_scales")))
+    return net.activate(x, f"{last}.act", SWISH), last_at_stride
 
 
-def _inverted_residual(net: "Builder", inputs: Tensor, name: str, block: Block) -> Tensor:
+def _inverted_residual(net: Builder, inputs: Maps, name: str, block: Block) -> Maps:
     x = inputs
     expands = block.expanded != x.shape[-1]
     # Where a block does not expand, timm names the layers that remain differently.
@@ -100,6 +100,7 @@ for size, stages, head_width, parameters, tag in (
             name=f"mobilenetv3_{size}",
             summary=f"MobileNetV3, {size}",
             build=partial(mobilenet, stages, head_width),
+            build_multiscale=partial(mobilenet_multiscale, stages),
             parameters=parameters,
             stages=("stem", *(f"stage{number + 1}" for number in range(len(stages)))),
             licence="Apache-2.0",

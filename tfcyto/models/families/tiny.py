@@ -1,18 +1,13 @@
 """A small CNN that needs no download, for the demo, for tests and for trying out a study file."""
 
-from typing import TYPE_CHECKING
-
-from tfcyto.models.registry import ModelInfo, Tensor, register
-
-if TYPE_CHECKING:
-    from tfcyto.models.layers import Builder
-
+from tfcyto.models.layers import Builder, Maps, Vectors
+from tfcyto.models.registry import ModelInfo, register
 
 # Filters, kernel size and stride.
 STAGES = {"stem": (16, 3, 2), "stage1": (32, 3, 2), "stage2": (64, 3, 2), "stage3": (96, 1, 1)}
 
 
-def tiny(net: "Builder", x: Tensor) -> Tensor:
+def tiny(net: Builder, x: Maps) -> Vectors:
     for stage, (filters, kernel, stride) in STAGES.items():
         x = net.conv(x, f"{stage}.conv", filters, kernel, stride)
         # The statistics must keep up with a fit of a few dozen steps.

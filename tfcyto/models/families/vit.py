@@ -6,15 +6,13 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.errors import UserError, some_of
-from tfcyto.models.registry import ANY_VIT, ModelInfo, Tensor, local_weights, register
+from tfcyto.models.layers import Builder, Maps, Vectors
+from tfcyto.models.registry import ANY_VIT, ModelInfo, local_weights, register
 from tfcyto.models.weights import WEIGHTS_FILE, hub_file, tensor_shapes
-
-if TYPE_CHECKING:
-    from tfcyto.models.layers import Builder
 
 CONFIG_FILE = "config.json"
 SPARE_TENSORS = ("head.", "mask_token")
@@ -42,7 +40,7 @@ class Shape:
     norm_after_pooling: bool = False
 
 
-def vit(shape: Shape, net: "Builder", x: Tensor) -> Tensor:
+def vit(shape: Shape, net: Builder, x: Maps) -> Vectors:
     from tfcyto.models import transformer as parts
 
     x = parts.patches(net, x, shape.width, shape.patch)
