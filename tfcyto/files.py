@@ -44,6 +44,11 @@ def is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.casefold() in {"thumbs.db", "desktop.ini", "__macosx"}
 
 
+def require_exists(path: Path, advice: str = "") -> None:
+    if not path.exists():
+        raise UserError(f"{path}: there is no such file or folder. {advice}".strip())
+
+
 def require_new(path: Path) -> None:
     """Refuse an output that would replace something. An empty folder counts as new."""
     if path.is_dir() and all(is_clutter(entry.name) for entry in path.iterdir()):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from tfcyto.analysis.intervals import wilson_interval
 from tfcyto.audit.appearance import Appearance
 from tfcyto.audit.findings import LEAST_FLAGGED, Probe
 from tfcyto.data.headings import site_words
@@ -34,10 +35,7 @@ class AucEstimate:
 
     def interval(self, alpha: float) -> tuple[float, float]:
         """Wilson's, which stays honest near 1, with Student's quantile for the few groups there may be."""
-        spread = stdtrit(self.degrees_of_freedom, 1 - alpha / 2) ** 2 / self.trials
-        half = np.sqrt(spread * self.auc * (1 - self.auc) + spread**2 / 4)
-        low, high = ((self.auc + spread / 2 + sign * half) / (1 + spread) for sign in (-1, 1))
-        return max(float(low), 0.0), min(float(high), 1.0)
+        return wilson_interval(self.auc, stdtrit(self.degrees_of_freedom, 1 - alpha / 2) ** 2 / self.trials)
 
 
 def run_probes(dataset: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: Appearance) -> list[Probe]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -16,21 +16,12 @@ from pydantic import (
 )
 
 from tfcyto.config.aggregates import AUTO, spell_aggregate
+from tfcyto.config.metrics import HEADLINE_METRICS
 
-Metric = Literal[
-    "auc",
-    "accuracy",
-    "balanced_accuracy",
-    "precision",
-    "recall",
-    "sensitivity",
-    "specificity",
-    "f1",
-    "f2",
-    "mcc",
-    "pr_auc",
-    "brier",
-]
+if TYPE_CHECKING:
+    Metric = str
+else:
+    Metric = Literal[HEADLINE_METRICS]
 ValueRange = tuple[int, int]  # the values of a 16-bit image that become black and white
 
 OFF = {"", "~", "null", "none", "false", "no", "off"}

@@ -14,6 +14,7 @@ from tfcyto.data.image_search import find_images
 from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, list_files
 from tfcyto.data.patient_ids import patient_columns
 from tfcyto.errors import UserError, some_of
+from tfcyto.files import require_exists
 from tfcyto.tables import (
     SURE_TABLE_SUFFIXES,
     TABLE_SUFFIXES,
@@ -78,8 +79,7 @@ class Source:
 
 def read_source(path: Path, label: str = "label") -> Source:
     """A table of images, a folder with a manifest.csv in it, or a folder of class folders."""
-    if not path.exists():
-        raise UserError(f"{path}: there is no such file or folder. Check data.path, or give --data.")
+    require_exists(path, "Check data.path, or give --data.")
     if (path / "manifest.csv").is_file():
         path = path / "manifest.csv"
     if path.is_dir():
