@@ -15,8 +15,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from tfcyto.config.schema import ValueRange
 from tfcyto.data.images import IMAGE_SUFFIXES, list_files, read_picture
 from tfcyto.data.value_range import find_value_range
-from tfcyto.errors import UserError
-from tfcyto.files import atomic
+from tfcyto.files import atomic, require_exists
 from tfcyto.ingest.encoding import encode_jpeg, encode_png, resized
 from tfcyto.progress import track
 from tfcyto.tables import (
@@ -76,8 +75,7 @@ def write_packet(folder: Path, images: dict[str, Path], answers: Sequence[str], 
 
 def read_packet(source: Path) -> Iterator[tuple[str, str, str]]:
     """Each answer in a sheet, or in a folder of sheets and sorted pictures: id, answer and where it is."""
-    if not source.exists():
-        raise UserError(f"{source}: there is no such file or folder.")
+    require_exists(source)
     for file in list_files(source) if source.is_dir() else [source]:
         if file.suffix.lower() in IMAGE_SUFFIXES:
             if file.parent != source and file.parent.name not in (UNSORTED, IMAGES):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfcyto.data.images import list_files
-from tfcyto.errors import UserError, count
+from tfcyto.errors import count
+from tfcyto.files import require_exists
 from tfcyto.ingest.slicing.dicom_files import CAPTURE, DicomVolume, Frame, NotUsedError, read_frames
 from tfcyto.ingest.slicing.stacks import Stack, sort_into_stacks
 from tfcyto.ingest.slicing.volumes import BadScanError, Volume, is_nifti, open_nifti
@@ -29,8 +30,7 @@ def find_volumes(
     source_of: dict[Path, Path] = {}
     ours = leave_out and leave_out.resolve()
     for source in sources:
-        if not source.exists():
-            raise UserError(f"{source}: there is no such file or folder.")
+        require_exists(source)
         full = source.resolve() if source.is_dir() else source.absolute()
         for file in list_files(full) if full.is_dir() else [full]:
             if not (ours and file.is_relative_to(ours)):

@@ -15,6 +15,7 @@ from shapely import affinity
 
 from tfcyto.data.images import list_files
 from tfcyto.errors import UserError, count, some_of
+from tfcyto.files import require_exists
 from tfcyto.ingest.tiling.qupath import Origin, origins, read_objects
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
 from tfcyto.ingest.tiling.slide_names import name_slides, slides_by_any_name
@@ -84,8 +85,7 @@ def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> list[
 
 def match_annotations(source: Path, slides: Sequence[Path]) -> dict[str, Path]:
     """Each slide's file, by name: a.geojson or a.svs.geojson for a.svs. One file serves one slide."""
-    if not source.exists():
-        raise UserError(f"{source}: there is no such file or folder.")
+    require_exists(source)
     wanted = [each.name for path, each in name_slides(slides).items() if may_be_read(path)]
     if source.is_file() and len(wanted) == 1:
         return {wanted[0]: source}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tfcyto.data.images import IMAGE_SUFFIXES, SLIDE_SUFFIXES, list_files
 from tfcyto.errors import UserError, count, some_of
+from tfcyto.files import require_exists
 from tfcyto.ingest.tiling.readers.dicom_slides import dicom_level, one_file_a_slide
 from tfcyto.ingest.tiling.readers.formats import (
     DOCUMENT_SUFFIXES,
@@ -40,8 +41,7 @@ def find_slides(sources: Sequence[Path]) -> list[Path]:
     found: dict[Path, Path] = {}
     others: list[Path] = []
     for source in sources:
-        if not source.exists():
-            raise UserError(f"{source}: there is no such file or folder.")
+        require_exists(source)
         slides, rest = _sort_out(source) if source.is_dir() else ([source], [])
         if not slides:
             raise UserError(f"{source} holds no slide. {_what_instead(rest)}")
