@@ -8,14 +8,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from tfcyto.analysis.scoring import score
 from tfcyto.analysis.study_fits import StudyFits
 from tfcyto.folder.study_folder import StudyFolder
 
 for path in sys.argv[1:]:
     folder = StudyFolder(Path(path))
-    reader = StudyFits.as_stored(folder)
+    reader = StudyFits(folder)
     scores = {
-        arm: {(fit.repeat, fit.fold): fit.score("auc") for fit in reader.read(rows)}
+        arm: {(fit.repeat, fit.fold): score(fit, "auc") for fit in reader.read(rows)}
         for arm, rows in folder.predictions(validation=True).groupby("arm")
     }
     by_fit = pd.DataFrame(scores).dropna()

@@ -1,11 +1,9 @@
 """Printing what a study would do."""
 
-from rich.filesize import decimal
-
 from tfcyto.config.schema import Arm
 from tfcyto.console import say, show_table
 from tfcyto.device import start_keras
-from tfcyto.errors import count, duration, some_of
+from tfcyto.errors import count, duration, file_size, some_of
 from tfcyto.files import free_bytes
 from tfcyto.progress import note
 from tfcyto.study.costs import DryRun
@@ -24,7 +22,7 @@ def show_dry_run(dry_run: DryRun, timed: bool) -> None:
             "`tfcyto models OWNER/MODEL` downloads a network."
         )
     for place, size in dry_run.disk:
-        say(f"Disk: about {decimal(size)} more in {place} ({decimal(free_bytes(place))} free).")
+        say(f"Disk: about {file_size(size)} more in {place} ({file_size(free_bytes(place))} free).")
     if timed and dry_run.costed:
         bound = "at most about" if any(task.arm.train.patience for task in dry_run.costed) else "about"
         say(f"Time: {bound} {duration(dry_run.training_seconds())} of training on {start_keras()}.")

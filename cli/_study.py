@@ -68,10 +68,10 @@ def run(
 
 
 def _show_result(result: "StudyResult", final: bool) -> None:
-    from tfcyto.analysis.external import print_matrix
-    from tfcyto.analysis.summary import print_results, print_verdict
     from tfcyto.console import say
     from tfcyto.progress import note, warn
+
+    from ._results import print_study_results
 
     folder, record, models = result.folder, result.folder.record, result.folder.models(final)
     if final:
@@ -79,12 +79,7 @@ def _show_result(result: "StudyResult", final: bool) -> None:
             say(f"{key}: {models[key]}")
     elif result.report:
         note("")
-        if record.design != "external":
-            print_results(folder)
-        else:
-            print_matrix(folder)
-            if len(record.arms) > 1:
-                print_verdict(folder)
+        print_study_results(folder)
         say(f"The report is {result.report}")
     if result.failed:
         warn(result.describe_failures())

@@ -7,7 +7,7 @@ import tempfile
 import click
 
 from tfcyto.device import backend_name, start_keras, unused_gpu_warning
-from tfcyto.errors import UserError
+from tfcyto.errors import UserError, file_size
 
 SECONDS = 300
 
@@ -72,14 +72,12 @@ def check_statistics() -> str:
 
 
 def check_cache() -> str:
-    from rich.filesize import decimal
-
     from tfcyto.data.cache import ImageCache
     from tfcyto.files import free_bytes
 
     with ImageCache() as cache, tempfile.TemporaryFile(dir=cache.root) as file:
         file.write(b"x")
-    return f"{cache.root} can be written, and has {decimal(free_bytes(cache.root))} free"
+    return f"{cache.root} can be written, and has {file_size(free_bytes(cache.root))} free"
 
 
 def _reinstall(packages: str) -> str:

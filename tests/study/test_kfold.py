@@ -13,15 +13,14 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 from tests.study.studies import sets, table
-from tfcyto.analysis import evidence
-from tfcyto.analysis.cross_fitting import CrossFitted
+from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.config.schema import Arm
 from tfcyto.data.splits import Split
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.study import store
 from tfcyto.study.fit_rules import calibrate
-from tfcyto.study.store import locked
+from tfcyto.study.store import lock_study
 from tfcyto.study.task import Task
 
 TWO_ARMS = sets("grid.train.sam_rho=[0,0.05]")
@@ -115,7 +114,7 @@ def test_class_weights_leave_probabilities_calibrated_and_decisions_balanced():
     arm = Arm(data={"image_size": 32}, model={}, train={"balance": "weights"})
     split = Split(0, 0, np.arange(1000), np.arange(0), np.arange(0))
     task = Task(FitKey(arm="a", repeat=0, fold=0), arm, split, 0, Path(), False)
-    rules = calibrate(task, labels, CrossFitted(evidence.Tested([])))
+    rules = calibrate(task, labels, ArmPredictions([]))
     # To a balanced network, an image that says nothing is 50:50.
     chances = rules.calibration(np.array([[0.5, 0.5], [0.45, 0.55], [0.55, 0.45]]))
     assert chances[0] == pytest.approx([0.9, 0.1]) and list(rules.decide_images(chances[1:], 1)) == [1, 0]
@@ -199,7 +198,7 @@ def test_data_may_move_but_not_change(copy, own_config, tfcyto, no_report):
 
 
 def test_a_second_process_and_a_users_folder_are_refused(copy, config, tfcyto):
-    with locked(copy):
+    with lock_study(copy):
         assert (
             "Another tfcyto process"
             in tfcyto("kfold", "--config", config, "--out", copy, *TWO_ARMS, status=2).stderr

@@ -54,10 +54,6 @@ class StudyRecord(Stored):
         return all(dataset.grouped_by for dataset in self.datasets.values())
 
     @property
-    def positive_index(self) -> int | None:
-        return None if self.positive is None else self.classes.index(self.positive)
-
-    @property
     def probability_columns(self) -> list[str]:
         return [f"p_{name}" for name in self.classes]
 

@@ -1,7 +1,6 @@
 """What a study would do, and what it would cost, without starting it."""
 
 import itertools
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.config.schema import Arm
-from tfcyto.data import images
 from tfcyto.data.cache import ImageCache, cache_root
+from tfcyto.data.images import preprocess, read_image
 from tfcyto.device import start_keras
 from tfcyto.models.registry import NotDownloadedError, describe, parameter_count
 from tfcyto.models.weights import without_downloads
@@ -21,7 +20,6 @@ from tfcyto.study.request import StudyRequest
 from tfcyto.study.task import Task
 
 REPORT_BYTES = 15_000_000
-TIMED_STEPS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +41,18 @@ class DryRun:
 
     def training_seconds(self) -> float:
         """Trains each arm for a few steps to find out. With early stopping, the study may take less."""
+        device = start_keras()
+        from tfcyto.study.worker import Worker
+
+        worker, seconds = Worker(self.plan.data, device), 0.0
+        sample = [read_image(file) for file in self.plan.cohort.files[:8]]
         with without_downloads():
-            return _time(self.plan, self.costed)
+            for name, arm in track(self.plan.record.arms.items(), "Timing the arms"):
+                if tasks := [task for task in self.costed if task.key.arm == name]:
+                    seconds += worker.estimate_seconds(
+                        tasks, np.stack([preprocess(each, arm.data) for each in sample])
+                    )
+        return seconds
 
 
 def estimate_costs(request: StudyRequest) -> DryRun:
@@ -78,56 +86,3 @@ def _is_known(arm: Arm) -> bool:
     except NotDownloadedError:
         return False
     return True
-
-
-@dataclass(frozen=True)
-class _Sample:
-    """Stands in for the cache, which a dry run does not fill."""
-
-    pixels: np.ndarray
-
-    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        return self.pixels[indices % len(self.pixels)]
-
-
-def _time(plan: Plan, pending: list[Task]) -> float:
-    device = start_keras()
-    from tfcyto.runtime import backend
-    from tfcyto.study.worker import Worker
-    from tfcyto.training.fit import log_probabilities
-    from tfcyto.training.step import PREDICTION_BATCH
-
-    worker, total = Worker(plan.data, device), 0.0
-    sample = [images.read_image(file) for file in plan.cohort.files[:8]]
-    for name, arm in track(plan.record.arms.items(), "Timing the arms"):
-        tasks = [task for task in pending if task.key.arm == name]
-        if not tasks:
-            continue
-        began = time.monotonic()
-        _, fit = worker.prepare(
-            tasks[0], _Sample(np.stack([images.preprocess(each, arm.data) for each in sample]))
-        )
-        state = fit.trainer.start()
-        for _ in range(2):
-            started = time.monotonic()
-            log_probabilities(fit.trainer.model, state.weights, fit.inputs, np.arange(PREDICTION_BATCH))
-            per_image = (time.monotonic() - started) / PREDICTION_BATCH
-        if arm.model.freeze == "backbone" and not arm.train.augment.active:
-            # One pass over the images, and then about a millisecond a step for the last layer.
-            total += (
-                time.monotonic()
-                - began
-                + per_image * len(fit.labels)
-                + 0.001 * sum(task.steps for task in tasks)
-            )
-            continue
-        batches = itertools.chain.from_iterable(map(fit.batches, itertools.count()))
-        for steps in (2, max(TIMED_STEPS, arm.train.sam_every)):
-            started = time.monotonic()
-            for batch in itertools.islice(batches, steps):
-                state = fit.trainer.step(state, batch)
-            backend.to_host(state.totals)
-        per_step = (time.monotonic() - started) / steps
-        scored = sum(arm.train.epochs * len(task.split.validation) + len(task.split.test) for task in tasks)
-        total += started - began + per_step * sum(task.steps for task in tasks) + per_image * scored
-    return total

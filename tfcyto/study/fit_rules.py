@@ -11,25 +11,23 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.calibration import Calibration
-from tfcyto.analysis.cross_fitting import CrossFitted
-from tfcyto.analysis.evidence import Fit, Tested, class_indices
+from tfcyto.analysis.classes import ClassScheme
+from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.analysis.rule import Rules
-from tfcyto.analysis.scoring import Cases
-from tfcyto.analysis.study_fits import study_grades
+from tfcyto.analysis.study_fits import StudyFits
 from tfcyto.analysis.study_rules import StudyRules
 from tfcyto.files import write_text
 from tfcyto.folder import study_folder as names
 from tfcyto.folder.record import FitKey, StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.models.card import read_card, replace_card
-from tfcyto.study.cohort import Cohort
 from tfcyto.study.task import Task
 from tfcyto.tables import write_csv
 
 PARTS = {"test": names.PREDICTIONS, "validation": names.VALIDATION_PREDICTIONS}
 
 
-def set_rules(folder: StudyFolder, tasks: Sequence[Task], cohort: Cohort) -> None:
+def set_rules(folder: StudyFolder, tasks: Sequence[Task], labels: np.ndarray) -> None:
     """`tasks` are one arm's folds of one repeat and training set. Nothing is done until all have ended."""
     results = {task.key: result for task in tasks if (result := folder.result(task.key))}
     if len(results) < len(tasks):
@@ -40,8 +38,8 @@ def set_rules(folder: StudyFolder, tasks: Sequence[Task], cohort: Cohort) -> Non
     if all((task.folder / names.CALIBRATION).is_file() for task in own):
         return
     first, record = own[0].key, folder.record
-    outputs = _network_outputs(folder, first, cohort.examples) if record.calibrated else None
-    calibrations = {task.key: calibrate(task, cohort.labels, outputs) if outputs else Rules() for task in own}
+    outputs = _network_outputs(folder, first) if record.calibrated else None
+    calibrations = {task.key: calibrate(task, labels, outputs) if outputs else Rules() for task in own}
     tables = {
         key: {
             folder.fit_folder(key) / name: _calibrated(folder, key, part, rules)
@@ -82,7 +80,7 @@ def update_cards(folder: StudyFolder) -> None:
 def card_facts(record: StudyRecord, dataset: str) -> dict[str, Any]:
     """What a saved model must know of its study, to read labels and judge patients as the study did."""
     return {
-        "grades": study_grades(record),
+        "grades": ClassScheme.of_study(record).grades,
         "merged_labels": record.data_of(dataset).classes,
         "aggregate": record.settings.data.aggregate,
     }
@@ -96,7 +94,7 @@ def _update_card(folder: StudyFolder, key: FitKey, rules: Rules, **more: object)
             replace_card(file, updated)
 
 
-def calibrate(task: Task, labels: np.ndarray, outputs: CrossFitted) -> Rules:
+def calibrate(task: Task, labels: np.ndarray, outputs: ArmPredictions) -> Rules:
     classes, weights = labels.max() + 1, None
     calibration = Calibration(shifts=(0,) * classes)
     if task.arm.train.balance != "none":
@@ -104,47 +102,41 @@ def calibrate(task: Task, labels: np.ndarray, outputs: CrossFitted) -> Rules:
         trained_on = labels[task.split.train]
         shares = np.maximum(np.bincount(trained_on, minlength=classes), 1) / len(trained_on)
         calibration, weights = Calibration(shifts=tuple(np.log(shares))), tuple(1 / shares)
-    place = (task.key.repeat, task.key.fold)
-    own = next((fit for fit in outputs.tested.fits if (fit.repeat, fit.fold) == place), None)
-    if held_out := outputs.held_out(None if task.key.is_final else own):
-        columns = zip(*((f.cases.probabilities, f.cases.labels, f.blocks) for f in held_out), strict=True)
+    own = None if task.key.is_final else outputs.find(task.key.repeat, task.key.fold)
+    if held_out := outputs.held_out(own):
+        columns = zip(*((fit.probabilities, fit.labels, fit.blocks) for fit in held_out), strict=True)
         calibration = calibration.refitted(*map(np.concatenate, columns))
     return Rules(calibration=calibration, class_weights=weights)
 
 
-def _network_outputs(folder: StudyFolder, key: FitKey, examples: pd.DataFrame) -> CrossFitted:
+def _network_outputs(folder: StudyFolder, key: FitKey) -> ArmPredictions:
     """The uncalibrated answers of the key's repeat. For the final model: of every repeat, or else its own."""
-    keys = [
-        each.key
-        for each in folder.results()
-        if (each.arm, each.train_set, each.status) == (key.arm, key.train_set, "done")
-        and key.repeat in (0, each.repeat)
-    ]
-    blocks = pd.Series(pd.factorize(examples["block"])[0], examples["path"])
+    reader = StudyFits(folder)
 
-    def read(fit: FitKey, part: str) -> Fit | None:
-        table, chances = _stored(folder, fit, part)
-        labels, own = class_indices(table["label"], folder.record.classes), blocks[table["path"]].to_numpy()
-        cases = Cases(labels, chances, labels, None)
-        return Fit(fit.repeat, fit.fold, cases, own, own, own) if len(table) else None
+    def read(fit: FitKey, part: str) -> Predictions | None:
+        return next(iter(reader.read(_uncalibrated(folder, fit, part))), None)
 
     fits = [
-        replace(test, validation=read(each, "validation")) for each in keys if (test := read(each, "test"))
+        replace(test, validation=read(each, "validation"))
+        for each in folder.results()
+        if (each.arm, each.train_set, each.status) == (key.arm, key.train_set, "done")
+        if key.repeat in (0, each.repeat) and (test := read(each, "test"))
     ]
-    return CrossFitted(
-        Tested(fits or list(filter(None, [read(key, "validation")])), folds=folder.record.folds)
-    )
+    fits = fits or reader.read(_uncalibrated(folder, key, "validation"))
+    return ArmPredictions(fits, folds=folder.record.folds)
 
 
-def _stored(folder: StudyFolder, key: FitKey, part: str) -> tuple[pd.DataFrame, np.ndarray]:
+def _uncalibrated(folder: StudyFolder, key: FitKey, part: str) -> pd.DataFrame:
+    table = folder.fit_predictions(key, validation=part == "validation")
     with np.load(folder.fit_folder(key) / names.NETWORK_OUTPUTS) as outputs:
-        return folder.fit_predictions(key, validation=part == "validation"), outputs[part]
+        table[folder.record.probability_columns] = outputs[part]
+    return table
 
 
 def _calibrated(folder: StudyFolder, key: FitKey, part: str, rules: Rules) -> pd.DataFrame:
-    table, chances = _stored(folder, key, part)
-    chances = rules.calibration(chances) if rules.calibration else chances
-    table[folder.record.probability_columns] = chances.astype(np.float32)
+    table, columns = _uncalibrated(folder, key, part), folder.record.probability_columns
+    chances = table[columns].to_numpy()
+    table[columns] = (rules.calibration(chances) if rules.calibration else chances).astype(np.float32)
     return table
 
 
@@ -156,7 +148,10 @@ def _as_spelt(table: pd.DataFrame) -> pd.DataFrame:
 
 def _decisions(record: StudyRecord, table: pd.DataFrame, rules: Rules, elsewhere: Rules | None) -> np.ndarray:
     """`elsewhere` decides the examples of an external study's other data sets."""
-    chances, positive = table[record.probability_columns].to_numpy(), record.positive_index
+    chances, positive = (
+        table[record.probability_columns].to_numpy(),
+        ClassScheme.of_study(record).positive_index,
+    )
     decided = rules.decide_images(chances, positive)
     if elsewhere:
         at_home = table["test_set"] == table["train_set"]

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfcyto.analysis.classes import ClassScheme, ask_for_grades
 from tfcyto.analysis.cross_fitting import MOST_UNLABELLED
-from tfcyto.analysis.rule_words import ask_for_grades
-from tfcyto.analysis.study_fits import study_grades
 from tfcyto.analysis.thresholds import positives_needed
 from tfcyto.config.schema import TrainSettings
 from tfcyto.config.study_file import Study
@@ -20,11 +19,11 @@ from tfcyto.data.manifest import Manifest
 from tfcyto.data.splits import Groups, Split
 from tfcyto.data.value_range import shared_value_range
 from tfcyto.errors import UserError, did_you_mean
-from tfcyto.files import is_clutter, require_new
 from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
 from tfcyto.folder.study_folder import RESULT, StudyFolder, fit_folder, is_study
 from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.models.weights import fetch_weights
+from tfcyto.output_folder import require_unused
 from tfcyto.study.cohort import Cohort, fingerprint, load_cohort, load_manifests
 from tfcyto.study.fit_rules import card_facts
 from tfcyto.study.partitions import Partition, describe_partitions, draw_partitions, final_split, split_column
@@ -65,7 +64,7 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
         value_range = begun.record.value_range
         study = resume_settings(begun, request.file.resolve(begun.record.defaults).with_range(value_range))
     else:
-        require_unused(request.out)
+        require_free_for_study(request.out)
         study = request.file.resolve()
     manifests = load_manifests(datasets_of(study))
     _require_outside_class_folders(request.out, manifests)
@@ -105,11 +104,9 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
     return Plan(request=request, record=record, cohort=cohort, partitions=partitions, tasks=tasks)
 
 
-def require_unused(out: Path) -> None:
+def require_free_for_study(out: Path) -> None:
     """An empty `fits` folder is all that a study leaves if it is killed before it has written its record."""
-    entries = [entry for entry in out.iterdir() if not is_clutter(entry.name)] if out.is_dir() else []
-    if not (entries == [out / "fits"] and entries[0].is_dir() and not any(entries[0].iterdir())):
-        require_new(out)
+    require_unused(out, lambda entry: entry.name == "fits" and entry.is_dir() and not any(entry.iterdir()))
 
 
 def _require_outside_class_folders(out: Path, manifests: dict[str, Manifest]) -> None:
@@ -205,7 +202,7 @@ def _check_validation(cohort: Cohort, split: Split, train: TrainSettings, design
 
 def _check_grades(record: StudyRecord, examples: pd.DataFrame) -> None:
     """A verdict by patient needs each patient's label."""
-    if study_grades(record) or record.positive or record.settings.compare.level != "group":
+    if ClassScheme.of_study(record).grades or record.positive or record.settings.compare.level != "group":
         return
     if (examples.groupby("group")["label"].nunique() > 1).mean() > MOST_UNLABELLED:
         raise UserError(

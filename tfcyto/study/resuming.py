@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.audit.duplicates import join_groups
-from tfcyto.config.schema import Arm, Settings
+from tfcyto.config.schema import Arm, ImageSettings, Settings
 from tfcyto.config.study_file import Study
 from tfcyto.data.patient_ids import EXACT_IDS_SETTING, is_no_patient
 from tfcyto.data.splits import Split
@@ -18,11 +18,12 @@ from tfcyto.study.cohort import KEPT_TOGETHER, Cohort, fingerprint, in_dataset, 
 from tfcyto.study.partitions import Partition
 
 # Arms answer for model, train and preprocessing. Files may move: their contents are compared instead.
+FREE_DATA_SETTINGS = {"path", "exact_ids", "aggregate", "grades", *ImageSettings.model_fields}
 NOT_COMPARED: dict[str, Any] = {
     "model": True,
     "train": True,
-    "data": {"path", "image_size", "equalize", "exact_ids", "aggregate", "grades"},
-    "datasets": {"__all__": {"path", "image_size", "equalize", "exact_ids", "aggregate", "grades"}},
+    "data": FREE_DATA_SETTINGS,
+    "datasets": {"__all__": FREE_DATA_SETTINGS},
     "split": {"repeats"},
 }
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from rich.filesize import decimal
 
 from tfcyto.audit.study import audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
 from tfcyto.device import start_keras
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError, count, file_size
 from tfcyto.files import free_bytes
 from tfcyto.folder.record import FitResult
 from tfcyto.folder.study_folder import StudyFolder, is_study
@@ -20,11 +19,11 @@ from tfcyto.inference.whole_slides import score_whole_slides
 from tfcyto.progress import note, warn
 from tfcyto.study.costs import study_bytes
 from tfcyto.study.fit_rules import update_cards
-from tfcyto.study.plan import Plan, make_plan, require_unused
+from tfcyto.study.plan import Plan, make_plan, require_free_for_study
 from tfcyto.study.progress import StudyProgress
 from tfcyto.study.request import StudyRequest
 from tfcyto.study.runners import start_runner
-from tfcyto.study.store import Store, locked
+from tfcyto.study.store import Store, lock_study
 from tfcyto.study.task import Task
 
 TABLES_SECONDS = 120
@@ -53,11 +52,11 @@ def run_study(request: StudyRequest, workers: int | None = None, ray: str | None
             cache = held.enter_context(ImageCache())
             # A new folder is made only once the plan has passed its checks.
             if begun := is_study(out):
-                held.enter_context(locked(out))
+                held.enter_context(lock_study(out))
             plan = make_plan(request, cache)
             if not begun:
-                held.enter_context(locked(out))
-                require_unused(out)
+                held.enter_context(lock_study(out))
+                require_free_for_study(out)
             store = Store(plan)
             _introduce(plan)
             _run_fits(store, workers, ray)
@@ -90,7 +89,7 @@ def _run_fits(store: Store, workers: int | None, ray: str | None) -> None:
     if not pending:
         return
     if (needed := study_bytes(plan, pending)) > (free := free_bytes(store.out)):
-        warn(f"The study needs about {decimal(needed)}, and its disk has {decimal(free)} free.")
+        warn(f"The study needs about {file_size(needed)}, and its disk has {file_size(free)} free.")
     try:
         with start_runner(plan.data, workers and min(workers, len(pending)), ray) as runner:
             note(f"Training {count(len(pending), 'fit')} on {runner.device}.")

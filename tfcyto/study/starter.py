@@ -19,7 +19,7 @@ from tfcyto.data.value_range import find_value_range
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import require_new, write_text
 from tfcyto.progress import note, warn
-from tfcyto.tables import TABLE_SUFFIXES, find_column
+from tfcyto.tables import SURE_TABLE_SUFFIXES, find_column
 
 # An image is grey if its colour channels differ by less than this on average, of 255.
 GREY_WITHIN = 3
@@ -134,7 +134,7 @@ def write_study_file(
 
 def _tables_in(source: Source) -> list[str]:
     files = sorted(source.path.iterdir()) if source.path.is_dir() else []
-    return [file.name for file in files if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}]
+    return [file.name for file in files if file.suffix.lower() in SURE_TABLE_SUFFIXES]
 
 
 def _group_line(source: Source, fields: Fields | None) -> tuple[str, bool]:

@@ -3,24 +3,23 @@
 import importlib.metadata
 import platform
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
 from tfcyto import __version__
 from tfcyto.analysis.sources import gather
 from tfcyto.analysis.study_tables import groups_table, metrics_table
-from tfcyto.errors import UserError
 from tfcyto.files import atomic, remove_partials, write_text
 from tfcyto.folder import study_folder as names
 from tfcyto.folder.record import FitResult, Run, StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.output_folder import locked
 from tfcyto.study.fit_rules import set_rules
 from tfcyto.study.partitions import Partition
 from tfcyto.study.plan import Plan
@@ -39,22 +38,9 @@ RECORDED_PACKAGES = (
 )
 
 
-@contextmanager
-def locked(out: Path) -> Iterator[None]:
-    """The system releases the lock when its process ends, however it ends."""
-    out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise UserError(
-            f"Another tfcyto process is working on {out}. Wait for it or stop it; `tfcyto report {out}` "
-            "shows its results so far."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def lock_study(out: Path) -> AbstractContextManager[None]:
+    advice = f"Wait for it or stop it; `tfcyto report {out}` shows its results so far."
+    return locked(out, f"Another tfcyto process is working on {out}. {advice}")
 
 
 class Store:
@@ -73,7 +59,7 @@ class Store:
             if self.folder.result(task.key):
                 (task.folder / CHECKPOINT).unlink(missing_ok=True)
         for tasks in self._repeats.values():
-            set_rules(self.folder, tasks, plan.cohort)
+            set_rules(self.folder, tasks, plan.cohort.labels)
 
     def record_run(self, device: str) -> None:
         installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
@@ -105,7 +91,7 @@ class Store:
         result = _result(task, outcome, history)
         write_text(folder / names.RESULT, result.model_dump_json(indent=1))
         (folder / CHECKPOINT).unlink(missing_ok=True)
-        set_rules(self.folder, self._repeats[_repeat_of(task)], self.plan.cohort)
+        set_rules(self.folder, self._repeats[_repeat_of(task)], self.plan.cohort.labels)
         return result
 
     def write_tables(self) -> None:
