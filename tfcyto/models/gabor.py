@@ -78,7 +78,3 @@ class GaborConv2D(keras.Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("filters", "kernel_size", "strides", "padding", "use_bias")
         return super().get_config() | {name: getattr(self, name) for name in names}
-
-
-def gabor_filters(network: Any) -> np.ndarray | None:
-    return network.gabor_filters()

@@ -15,7 +15,6 @@ from tfcyto.device import Device
 from tfcyto.errors import UserError
 from tfcyto.files import PARTIAL_PREFIX
 from tfcyto.models.card import ModelCard
-from tfcyto.models.gabor import gabor_filters
 from tfcyto.models.network import Network, build_network
 from tfcyto.models.saved import save_model
 from tfcyto.runtime import backend
@@ -108,7 +107,7 @@ class Worker:
     def _run(self, task: Task, on_step: OnStep) -> Outcome:
         started = time.monotonic()
         network, fit = self.prepare(task)
-        filters_before = gabor_filters(network)
+        filters_before = network.gabor_filters()
         trained = fit.run(task.folder / CHECKPOINT, on_step)
         outcome = Outcome(trained.history, trained.kept_epoch, network.precision, time.monotonic() - started)
         diverged = "training diverged in epoch {}. A lower train.learning_rate usually helps."
@@ -126,7 +125,7 @@ class Worker:
             return replace(outcome, error=diverged.format(trained.kept_epoch))
         if task.keep_model or filters_before is not None:
             model.write(trained.weights)
-        filters = gabor_filters(network)
+        filters = network.gabor_filters()
         return replace(
             outcome,
             test=test,
@@ -156,7 +155,7 @@ class Worker:
         self, model: ModelSettings, preprocessing: Preprocessing, precision: str
     ) -> np.ndarray:
         """A frozen backbone's output for every image, on disk. It has learnt nothing from any of them."""
-        backbone = self._pure(self.network(model, preprocessing, precision).features)
+        backbone = self._pure(self.network(model, preprocessing, precision).encoder.model)
         images, weights = self.data.pixels[preprocessing], backend.to_device(backbone.read())
         with tempfile.TemporaryFile(dir=cache_root()) as file:
             for batch in SingleExamples(images).logits(backbone, weights, np.arange(len(images))):
