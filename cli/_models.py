@@ -24,12 +24,9 @@ model_options = _all_of(
         type=click.Path(path_type=Path),
         help="A saved model or a study folder. Repeat it for an ensemble.",
     ),
-    click.option(
-        "--arm", "arms", multiple=True, metavar="ARM", help="Which arm of a study that has several."
-    ),
+    click.option("--arm", multiple=True, metavar="ARM", help="Which arm of a study that has several."),
     click.option(
         "--train-set",
-        "train_sets",
         multiple=True,
         metavar="NAME",
         help="Which training set of an external study.",

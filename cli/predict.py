@@ -1,13 +1,16 @@
 """`tfcyto predict`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ._models import model_options, reading_options
 from ._rule import rule_options
-from ._screening import screen_if_slides, slide_options
+from ._screening import print_screening, slide_options
+
+if TYPE_CHECKING:
+    from tfcyto.inference.classify import ClassificationResult
 
 
 @click.command()
@@ -36,53 +39,44 @@ from ._screening import screen_if_slides, slide_options
 )
 @reading_options
 @slide_options
-def command(
-    models: tuple[Path, ...],
-    arms: tuple[str, ...],
-    train_sets: tuple[str, ...],
-    inputs: tuple[Path, ...],
-    out: Path,
-    ensemble: str,
-    tta: bool,
-    threshold: float | None,
-    patient_threshold: float | None,
-    target_sensitivity: float | None,
-    aggregate: str | None,
-    score: str,
-    **reading: Any,
-) -> None:
+def command(**options: Any) -> None:
     """Classify images, or screen whole slides, with a saved model, a study's models or an ensemble.
 
     Each INPUT is an image, a folder of images or a manifest. Images with labels are also scored.
     Or each is a whole slide or a folder of them, and the result is a work list with a page for each.
     """
-    from tfcyto.console import say
+    from tfcyto.inference.predict import predict
+    from tfcyto.inference.screening import ScreeningResult
+
+    result = predict(**options)
+    if isinstance(result, ScreeningResult):
+        print_screening(result)
+    else:
+        _print_classification(result)
+
+
+def _print_classification(result: "ClassificationResult") -> None:
+    from tfcyto.analysis.intervals import Estimate
+    from tfcyto.config.metrics import METRICS
+    from tfcyto.console import say, show_table
     from tfcyto.errors import count, some_of
-    from tfcyto.inference.inputs import Reading
-    from tfcyto.inference.predict import output_files, predict_images, write_predictions
-    from tfcyto.inference.predictor import load_predictor
-    from tfcyto.inference.progress import Progress
-    from tfcyto.inference.scores import print_scores
+    from tfcyto.inference.scores import SHOWN
     from tfcyto.progress import note
 
-    predictor = load_predictor(
-        models, arms, ensemble, tta, train_sets, threshold, target_sensitivity, aggregate
-    )
-    if screen_if_slides(predictor, inputs, out, reading, patient_threshold):
-        return
-    progress = Progress(output_files(out)["images"], predictor)
-    predictions = predict_images(predictor, inputs, Reading(**reading), score, patient_threshold, progress)
-    files = write_predictions(predictions, out)
-    progress.finish()
-    if predictor.threshold is not None:
-        note(
-            f"A new image is called {predictor.positive} from a probability of {predictor.threshold:.4g} up."
+    if result.scores is not None:
+        sizes = result.scores.groupby("level", sort=False)["n"].first()
+        cells = {
+            (row.level, row.metric): str(Estimate(row.value, row.low, row.high)).removesuffix(
+                " (no interval)"
+            )
+            for row in result.scores.itertuples()
+        }
+        header = ["Metric", *(f"By {level} ({size:,})" for level, size in sizes.items())]
+        show_table(
+            header, [[METRICS[name], *(cells[level, name] for level in sizes.index)] for name in SHOWN]
         )
-    if predictions.rule:
-        note(" ".join(predictions.rule))
-    if predictions.scores is not None:
-        print_scores(predictions.scores, predictions.remark)
-    called = predictions.images["prediction"].value_counts()
+        say(result.remark)
+    called = result.images["prediction"].value_counts()
     totals = some_of((f"{name} {number:,}" for name, number in called.items()), 10)
-    say(f"Predicted {count(len(predictions.images), 'image')}: {totals}. Wrote {some_of(files)}")
+    say(f"Predicted {count(len(result.images), 'image')}: {totals}. Wrote {some_of(result.files)}")
     note("Next: `tfcyto gradcam` with the same model and inputs shows what the answers rest on.")

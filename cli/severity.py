@@ -47,14 +47,12 @@ def command(out: Path, order: str, **options: Any) -> None:
     """
     from tfcyto.analysis.intervals import Estimate
     from tfcyto.console import say, show_table
-    from tfcyto.files import require_new
     from tfcyto.inference.severity import score_severity
     from tfcyto.progress import note
-    from tfcyto.report.severity import write_severity
+    from tfcyto.report.severity import PAGE
 
-    require_new(out)
-    severity = score_severity(order=[name.strip() for name in order.split(",") if name.strip()], **options)
-    page = write_severity(out, severity)
+    strata = [name.strip() for name in order.split(",") if name.strip()]
+    severity = score_severity(order=strata, out=out, **options)
     for text in severity.notes:
         note(text)
     rows = severity.exact().itertuples(index=False)
@@ -62,4 +60,4 @@ def command(out: Path, order: str, **options: Any) -> None:
     show_table(["curve", "stratum", "patients", "probability"], cells, severity.caption)
     for sentence in severity.sentences():
         say(sentence)
-    note(f"Next: open {page}")
+    note(f"Next: open {out / PAGE}")

@@ -158,9 +158,9 @@ def test_a_copied_model_carries_its_rules_and_a_target_needs_no_new_fit(study, f
 def test_flips_and_ensembles_use_no_threshold_that_was_set_for_another_score(
     study, folds, new, tfcyto, tmp_path
 ):
-    assert load_predictor([study.path]).threshold is not None
+    assert load_predictor([study.path]).rules.image_threshold() is not None
     for other in (load_predictor([study.path], tta=True), load_predictor(folds)):
-        assert other.threshold is None and not other.judge.patient_rule(other.judge.new).has_threshold
+        assert other.rules.image_threshold() is None and not other.rules.for_patient().has_threshold
     command = ("predict", "--model", study.path, new, "--tta", "--out", tmp_path / "a.csv")
     assert "other scores" in tfcyto(*command, "--target-sensitivity", 0.9, status=2).stderr
 
@@ -184,16 +184,16 @@ def test_an_id_with_other_zeros_or_dashes_is_the_same_patient(study, folds, new,
 
 
 def test_it_goes_on_after_an_interruption(study, new, tfcyto, tmp_path, monkeypatch):
-    asked, ask = [], Predictor.probabilities_by_route
+    asked, ask = [], Predictor.predict
 
-    def interrupted_once(self, routes, pixels):
-        asked.append(len(routes))
+    def interrupted_once(self, batch):
+        asked.append(len(batch.selections))
         if len(asked) == 3:
             raise KeyboardInterrupt
-        return ask(self, routes, pixels)
+        return ask(self, batch)
 
-    monkeypatch.setattr("tfcyto.inference.predict.CHUNK_PIXELS", 12 * SIZE**2)
-    monkeypatch.setattr(Predictor, "probabilities_by_route", interrupted_once)
+    monkeypatch.setattr("tfcyto.inference.predictor.CHUNK_PIXELS", 12 * SIZE**2)
+    monkeypatch.setattr(Predictor, "predict", interrupted_once)
     command = ("predict", "--model", study.path, new / "labels.csv", "--out")
     tfcyto(*command, tmp_path / "a.csv", status=130)
     tfcyto(*command, tmp_path / "a.csv")
@@ -227,7 +227,7 @@ def test_ensembles_match_classes_by_name_and_keep_each_models_preprocessing(fold
     )
     minmax = load_predictor([folds[0], other], ensemble="minmax")
     np.testing.assert_allclose(minmax.probabilities(images)[:, 0], np.maximum(a, b)[:, 0], atol=1e-6)
-    assert minmax.threshold is None
+    assert minmax.rules.image_threshold() is None
 
 
 def test_averaging_over_flips_and_turns_makes_them_irrelevant(tmp_path):
@@ -350,9 +350,8 @@ def test_the_gallery_has_each_held_out_folds_map(study):
     (_, path), stored = next(iter(study.gallery_maps().items()))
     predictor = load_predictor([study.path])
     called = predictor.classes.index(study.predictions().set_index("path")["prediction"][path])
-    np.testing.assert_allclose(
-        predictor.gradcam([read_image(*study.image_files([path]))], called)[0], stored, atol=1e-6
-    )
+    batch = predictor.batch([read_image(*study.image_files([path]))])
+    np.testing.assert_allclose(predictor.gradcam(batch, np.array([called]))[0], stored, atol=1e-6)
 
 
 def test_onnx_gives_a_test_folds_rows(study, folds, tfcyto, tmp_path):
@@ -373,7 +372,10 @@ def test_a_study_exports_as_the_mean_of_its_models(study, new, tfcyto, tmp_path)
     loaded = tf.saved_model.load(str(tmp_path / "model"))
     found = loaded.serve(pixels)["probabilities"]
     np.testing.assert_allclose(found, predictor.probabilities([image]), atol=1e-5)
-    assert json.loads((tmp_path / "model/tfcyto.json").read_text())["threshold"] == predictor.threshold
+    assert (
+        json.loads((tmp_path / "model/tfcyto.json").read_text())["threshold"]
+        == predictor.rules.image_threshold()
+    )
 
 
 def test_a_transformer_exports_to_onnx_and_a_file_that_differs_is_not_kept(tfcyto, tmp_path, monkeypatch):

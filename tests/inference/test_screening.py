@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 from tests.ingest.builders import read_csv, spoil_last_tiles, write_leica
 from tfcyto.data.images import read_image
 from tfcyto.errors import UserError
-from tfcyto.inference import screening
 from tfcyto.inference.predictor import load_predictor
+from tfcyto.inference.screener import Screener
 from tfcyto.inference.screening import screen_slides
 from tfcyto.ingest.tiling import tile_slides
 from tfcyto.ingest.tiling.annotations import read_annotations
@@ -84,12 +84,13 @@ def test_scores_are_those_of_the_same_tiles_as_files_and_qupath_gets_them_from_t
 
 
 def test_the_work_list_ranks_slides_and_never_calls_a_poor_one_negative(predictor, tmp_path, monkeypatch):
-    def by_nuclear_area(routes, pixels):
-        dark = (pixels(predictor.card.preprocessing, np.arange(len(routes)))[..., 1] < 120).mean(axis=(1, 2))
+    def by_nuclear_area(batch):
+        images = batch.pixels(predictor.card.preprocessing, np.arange(len(batch.selections)))
+        dark = (images[..., 1] < 120).mean(axis=(1, 2))
         abnormal = np.clip(dark / 0.022, 0, 1) ** 2
         return np.column_stack([abnormal, 1 - abnormal])
 
-    monkeypatch.setattr(predictor, "probabilities_by_route", by_nuclear_area)
+    monkeypatch.setattr(predictor, "predict", by_nuclear_area)
     slides = tmp_path / "slides"
     plan = {
         "n1": (15, 0),
@@ -185,14 +186,14 @@ def test_slides_are_only_ranked_when_no_threshold_was_set_for_their_score(folder
         (load_predictor([folder / "study"], tta=True, threshold=1), {}, "negative"),
     ]
     for number, (model, options, expected) in enumerate(cases):
-        model.engines = predictor.engines
+        model.ensemble.engines = predictor.ensemble.engines
         screened = screen_slides(model, [slide], tmp_path / str(number), min_tiles=5, gallery=1, **options)
         assert screened.worklist.result[0] == expected, number
         assert ("No threshold has been set" in screened.page.read_text()) == (expected == "ranked")
 
 
 def test_it_goes_on_after_an_interruption(folder, predictor, tmp_path, monkeypatch):
-    scored, score = [], screening.score_slide
+    scored, score = [], Screener.screen
 
     def interrupted_once(*arguments):
         scored.append(arguments)
@@ -200,7 +201,7 @@ def test_it_goes_on_after_an_interruption(folder, predictor, tmp_path, monkeypat
             raise KeyboardInterrupt
         return score(*arguments)
 
-    monkeypatch.setattr(screening, "score_slide", interrupted_once)
+    monkeypatch.setattr(Screener, "screen", interrupted_once)
     slides = [folder / f"slides/slide-0{number}.svs" for number in (1, 2)]
     with pytest.raises(KeyboardInterrupt):
         screen_slides(predictor, slides, tmp_path, gallery=1)

@@ -3,8 +3,9 @@
 import importlib.util
 import json
 import logging
+import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,15 @@ import numpy as np
 
 from tfcyto import __version__
 from tfcyto.analysis.rule import Rule
-from tfcyto.analysis.rule_words import aggregate_words
-from tfcyto.data.bit_depth import WHITE
-from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
+from tfcyto.data.images import describe_preprocessing
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError, count
 from tfcyto.files import PARTIAL_PREFIX, require_new, write_text
-from tfcyto.inference.members import Identity
-from tfcyto.inference.predictor import Predictor
+from tfcyto.inference.predictor import Batch, Predictor, load_predictor
+from tfcyto.inference.provenance import Identity
+from tfcyto.inference.sources import Names
 from tfcyto.models.card import CARD_FILE
+from tfcyto.report.rule_words import aggregate_words
 
 INPUT, OUTPUT = "images", "probabilities"
 OPSET = 17
@@ -33,14 +34,25 @@ Run = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportResult:
     path: Path
     description: Path
+    models: int
     largest_difference: float  # in a probability, between the file and tfcyto
 
 
-def export_model(predictor: Predictor, out: Path, format: str | None = None) -> Exported:
+def export_model(
+    models: Sequence[Path],
+    out: Path,
+    *,
+    arm: Names = None,
+    train_set: Names = None,
+    format: str | None = None,
+) -> ExportResult:
     """`format` is onnx or savedmodel; unset, it is onnx if `out` ends in .onnx. Several models are averaged."""
+    # A GPU rounds its convolutions more coarsely than the comparison allows.
+    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+    predictor = load_predictor(models, arm, train_set=train_set)
     is_onnx = format == "onnx" if format else out.suffix.lower() == ".onnx"
     if not format and out.suffix.lower() in (".keras", ".h5", ".tflite", ".pb", ".pt"):
         raise UserError(f"--out is {out}. Expected a file ending in .onnx, or a folder for a SavedModel.")
@@ -50,16 +62,13 @@ def export_model(predictor: Predictor, out: Path, format: str | None = None) -> 
     _check(predictor, is_onnx)
     description = json.dumps(_describe(predictor), indent=2, ensure_ascii=False) + "\n"
 
-    size = predictor.card.preprocessing.image_size
-    images = _test_images(size)
-    routes = [predictor.route(Identity(""))] * len(images)
-    expected = predictor.probabilities_by_route(routes, lambda _, rows: images[rows])
+    images = _test_images(predictor.card.preprocessing.image_size)
+    selections = [predictor.provenance.select(Identity())] * len(images)
+    expected = predictor.predict(Batch(lambda _, rows: images[rows], selections))
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=out.parent) as folder:
-        partial = Path(folder, "model")
-        run = (_write_onnx if is_onnx else _write_saved_model)(
-            *_serving_function(predictor), partial, description
-        )
+        partial, module = Path(folder, "model"), _serving_module(predictor)
+        run = _write_onnx(module, partial, description) if is_onnx else _write_saved_model(module, partial)
         found = run(images.astype(np.float32))
         # On a log scale, since any two confident answers look alike as probabilities.
         logs = [np.log(np.maximum(each, 1e-30, dtype=float)) for each in (found, expected)]
@@ -73,7 +82,7 @@ def export_model(predictor: Predictor, out: Path, format: str | None = None) -> 
             out.rmdir()
         partial.rename(out)
     write_text(sidecar, description)
-    return Exported(out, sidecar, difference)
+    return ExportResult(out, sidecar, len(predictor.members), difference)
 
 
 def _check(predictor: Predictor, is_onnx: bool) -> None:
@@ -82,8 +91,6 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
             "One exported file takes one kind of input, but these models differ in image size, equalisation, "
             "range of 16-bit values or order of classes. Export each on its own."
         )
-    if predictor.tta or predictor.ensemble != "mean":
-        raise UserError("An exported model is the plain mean of its models, without flips and turns.")
     if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "tf2onnx"))):
         raise UserError('ONNX needs three more packages. In tfcyto\'s folder: pip install ".[onnx]"')
     if is_onnx and sum(member.path.stat().st_size for member in predictor.members) > MAX_ONNX_BYTES:
@@ -98,25 +105,21 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
 
 
 def _describe(predictor: Predictor) -> dict[str, Any]:
-    card, size = predictor.card, predictor.card.preprocessing.image_size
-    judge = predictor.judge
-    low, high = card.preprocessing.value_range or (0, WHITE)
-    clahe = f"cv2.createCLAHE({CLAHE_CLIP_LIMIT}, {CLAHE_GRID})"
-    equalizer = {"histogram": "cv2.equalizeHist", "clahe": clahe}.get(card.preprocessing.equalize)
+    rules, cards = predictor.rules, [member.card for member in predictor.members]
+    # A scale or window on which the models disagree is unset.
+    unset = [name for name in ("mpp", "tile_size", "window") if len({getattr(c, name) for c in cards}) > 1]
+    card = predictor.card.model_copy(update=dict.fromkeys(unset) | {"threshold": rules.image_threshold()})
+    size, has_slides = card.preprocessing.image_size, card.tiling and card.positive
     return {
         "tfcyto": __version__,
         "input": f"{INPUT}: float32, N × {size} × {size} × 3, RGB from 0 to 255",
-        "prepare": f"In a 16-bit image, scale {low} to 0 and {high} to 255, clip and round. "
-        f"Resize to {size} × {size} with cv2.INTER_AREA, or cv2.INTER_LINEAR to enlarge."
-        + (f" Then apply {equalizer} to the Y of YCrCb." if equalizer else ""),
+        "prepare": describe_preprocessing(card.preprocessing),
         "output": f"{OUTPUT}: float32, N × {len(card.classes)}, in the order of classes",
         "models": len(predictor.members),
         **card.model_dump(mode="json", exclude={"training_hashes", "threshold_slides", "format", "rules"}),
-        "class_weights": judge.rules(judge.new).class_weights,
-        "patient": _rule(judge.patient_rule(judge.new), judge.target),
-        "slide": _rule(judge.slide_rule((card.positive,)), judge.target)
-        if card.tiling and card.positive
-        else None,
+        "class_weights": rules.for_images().class_weights,
+        "patient": _rule(rules.for_patient(), rules.target),
+        "slide": _rule(rules.for_slide((card.positive,)), rules.target) if has_slides else None,
     }
 
 
@@ -136,8 +139,8 @@ def _test_images(size: int) -> np.ndarray:
     )
 
 
-def _serving_function(predictor: Predictor) -> tuple[Any, list[Any]]:
-    """A tf.function from images to probabilities, and the Keras models that it calls."""
+def _serving_module(predictor: Predictor) -> Any:
+    """A tf.Module whose `serve` takes images to probabilities."""
     import tensorflow as tf
 
     from tfcyto.models.saved import load_model
@@ -157,28 +160,28 @@ def _serving_function(predictor: Predictor) -> tuple[Any, list[Any]]:
         return {OUTPUT: tf.add_n(votes)}
 
     signature = [tf.TensorSpec(models[0].input_shape, tf.float32, name=INPUT)]
-    return tf.function(serve, input_signature=signature, autograph=False), models
+    module = tf.Module()
+    module.serve = tf.function(serve, input_signature=signature, autograph=False)
+    module.weights = [variable.value for model in models for variable in model.variables]
+    return module
 
 
-def _write_onnx(serve: Any, _models: list[Any], path: Path, description: str) -> Run:
+def _write_onnx(module: Any, path: Path, description: str) -> Run:
     import onnx
     import onnxruntime
     import tf2onnx
 
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-    graph, _ = tf2onnx.convert.from_function(serve, serve.input_signature, opset=OPSET)
+    graph, _ = tf2onnx.convert.from_function(module.serve, module.serve.input_signature, opset=OPSET)
     onnx.helper.set_model_props(graph, {"tfcyto": description})
     path.write_bytes(graph.SerializeToString())
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda images: session.run([OUTPUT], {INPUT: images})[0]
 
 
-def _write_saved_model(serve: Any, models: list[Any], path: Path, _description: str) -> Run:
+def _write_saved_model(module: Any, path: Path) -> Run:
     import tensorflow as tf
 
-    module = tf.Module()
-    module.serve = serve
-    module.weights = [variable.value for model in models for variable in model.variables]
-    tf.saved_model.save(module, str(path), signatures=serve)
+    tf.saved_model.save(module, str(path), signatures=module.serve)
     loaded = tf.saved_model.load(str(path))
     return lambda images: loaded.signatures["serving_default"](**{INPUT: tf.constant(images)})[OUTPUT].numpy()

@@ -5,30 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.grouping import groups_from_paths
 from tfcyto.data.images import IMAGE_SUFFIXES
-from tfcyto.data.patient_ids import check_spellings, find_patient_column, read_patients
+from tfcyto.data.patient_ids import EXACT_IDS_OPTION, check_spellings, find_patient_column, read_patients
 from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import contrast_caution
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import is_clutter
-from tfcyto.inference.members import Identity
-from tfcyto.inference.predictor import Pixels, Predictor, Route
-from tfcyto.models.card import ModelCard
+from tfcyto.inference.predictor import Batch, Predictor
+from tfcyto.ingest.scale_check import scale_mismatch
 from tfcyto.progress import note, warn
 from tfcyto.tables import TABLE_SUFFIXES, find_column, require_column, spelling_key, text_key, unify_spellings
 
-SCALE_TOLERANCE = 0.15
-EXACT_IDS = "add --exact-ids"
 
-
-@dataclass(frozen=True)
-class Reading:
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
     """How to read the inputs. What is unset follows the study that trained the model."""
 
     label: str | None = None
@@ -38,63 +33,51 @@ class Reading:
     any_scale: bool = False
 
 
-@dataclass(frozen=True)
-class Inputs:
-    table: (
-        pd.DataFrame
-    )  # path, file, given_label, label (one of the model's classes), group, tile, pixel_hash
-    identities: list[Identity]
-    routes: list[Route]
-    pixels: Pixels
+def load_inputs(
+    paths: Sequence[Path], predictor: Predictor, cache: ImageCache, options: InputOptions
+) -> tuple[pd.DataFrame, Batch]:
+    """Check and decode every image, and settle which models answer for it.
 
-    def part(self, start: int, stop: int) -> "Inputs":
-        return Inputs(
-            self.table[start:stop],
-            self.identities[start:stop],
-            self.routes[start:stop],
-            lambda form, rows: self.pixels(form, rows + start),
-        )
-
-
-def load_inputs(paths: Sequence[Path], predictor: Predictor, cache: ImageCache, reading: Reading) -> Inputs:
-    """Check and decode every image, and settle which models answer for it. Unknown cells are empty."""
-    study = next((source.cohort.data for source in predictor.sources if source.cohort), DataSettings())
-    reading = replace(reading, exact_ids=reading.exact_ids or study.exact_ids)
-    tables = [_list(Path(path), len(paths) > 1, predictor, study, reading) for path in paths]
-    table = pd.concat(tables, ignore_index=True).fillna("")
-    table = _each_once(table)
-    check_spellings([] if reading.exact_ids else table["group"].unique(), some_of(paths), way_on=EXACT_IDS)
+    The table has path, file, given_label, label (one of the model's classes), group, tile, selection, seen, and
+    content, which is the same for exact copies of an image. Unknown cells are empty.
+    """
+    study = next((source.data for source in predictor.sources if source.data), DataSettings())
+    options = replace(options, exact_ids=options.exact_ids or study.exact_ids)
+    tables = [_list(Path(path), len(paths) > 1, predictor, study, options) for path in paths]
+    table = _each_once(pd.concat(tables, ignore_index=True).fillna(""))
+    if not options.exact_ids:
+        check_spellings(table["group"].unique(), some_of(paths), way_on=EXACT_IDS_OPTION)
     table["group"] = unify_spellings(table["group"], text_key)
     labels = table["given_label"]
-    table["label"] = labels.map({label: predictor.judge.class_of(label) for label in labels.unique()})
+    table["label"] = labels.map({label: predictor.class_of(label) for label in labels.unique()})
 
-    files = list(table["file"])
-    forms = [member.card.preprocessing for member in predictor.members]
+    files, forms = list(table["file"]), predictor.ensemble.preprocessings
     facts, pixels = cache.load(files, forms)
     if caution := contrast_caution(files, forms):
         warn(caution)
-    table["pixel_hash"] = facts["pixel_hash"].mask(facts["blank"], "")
-    groups = [""] * len(table) if reading.new_patients else table["group"]
-    images = list(map(Identity, facts["pixel_hash"], facts["blank"], files, groups))
-    routes = predictor.routes(images, list(table["group"]), reading.exact_ids)
-    if held_out := sum(route.held_out for route in routes):
+    batch = predictor.cached_batch(
+        facts, pixels, list(table["group"]), new_patients=options.new_patients, exact_ids=options.exact_ids
+    )
+    table["content"] = facts["pixel_hash"].mask(facts["blank"], table["path"])
+    table["selection"], table["seen"] = batch.selections, [each.seen for each in batch.selections]
+    if held_out := sum(each.held_out for each in batch.selections):
         note(
-            f"{held_out:,} of {count(len(routes), 'image')} are the study's own, or share a patient id with it. "
+            f"{held_out:,} of {count(len(table), 'image')} are the study's own, or share a patient id with it. "
             "Each is answered only by the models that held that patient out."
         )
-    return Inputs(table, images, routes, lambda form, rows: pixels[form][rows])
+    return table, batch
 
 
 def _list(
-    path: Path, is_one_of_many: bool, predictor: Predictor, study: DataSettings, reading: Reading
+    path: Path, is_one_of_many: bool, predictor: Predictor, study: DataSettings, options: InputOptions
 ) -> pd.DataFrame:
     if path.is_file() and path.suffix.lower() not in TABLE_SUFFIXES:
         source = Source(path, Path(), pd.DataFrame({"path": [path.as_posix()]}), [])
-        reading = Reading()
+        options = InputOptions()
     else:
         if not path.exists():
             raise UserError(f"{path}: there is no such file or folder.")
-        source = read_source(path, reading.label or "label")
+        source = read_source(path, options.label or "label")
     rows = source.rows
     for text in source.notes:
         note(text)
@@ -102,10 +85,10 @@ def _list(
         note(f"Not images, and passed over in {path}: {some_of(passed_over)}.")
     if (rows["path"] == "").any():
         raise UserError(f"{source.path}, row {some_of(rows.index[rows['path'] == ''])}: no path. Fill it in.")
-    if not reading.any_scale:
-        for card in {_scale(member.card): member.card for member in predictor.members}.values():
-            _check_scale(source, card)
-    label = source.label_column(reading.label) if reading.label else find_column(rows, study.label, "label")
+    for mpp, size, window in [] if options.any_scale else predictor.ensemble.scales:
+        if problem := scale_mismatch(rows, mpp=mpp, tile_size=size, window=window):
+            raise UserError(f"{source.path} has {problem}, or add --any-scale to go on regardless.")
+    label = source.label_column(options.label) if options.label else find_column(rows, study.label, "label")
     # Two folders may each hold a 001.png.
     prefix = source.root if is_one_of_many else Path()
     return pd.DataFrame(
@@ -113,7 +96,7 @@ def _list(
             "path": rows["path"].map(lambda name: (prefix / name).as_posix()),
             "file": source.files(rows["path"]),
             "given_label": read_labels(rows[label]) if label else "",
-            "group": _groups(source, study, reading),
+            "group": _groups(source, study, options),
             "tile": bool(all(find_column(rows, name) for name in ("slide", "x", "y", "tile_size"))),
         }
     )
@@ -145,49 +128,14 @@ def _loose_files(source: Source) -> list[str]:
     return [file.name for file in files if file.suffix.lower() not in ordinary]
 
 
-def _groups(source: Source, study: DataSettings, reading: Reading) -> pd.Series | str:
-    rows, column = source.rows, reading.group
+def _groups(source: Source, study: DataSettings, options: InputOptions) -> pd.Series | str:
+    rows, column = source.rows, options.group
     if column and spelling_key(column) == "none":
         return ""
     heading = require_column(rows, column, source.path) if column else find_patient_column(rows)
     pattern = study.group_pattern
     if not heading and pattern and rows["path"].map(re.compile(pattern).search).notna().any():
         return groups_from_paths(source, pattern)
-    heading = heading or find_column(rows, *filter(None, [study.group]), "group")
-    return (
-        read_patients(rows[heading], source.path, exact=reading.exact_ids, way_on=EXACT_IDS)
-        if heading
-        else ""
-    )
-
-
-def _scale(card: ModelCard) -> tuple[float | None, int | None, str | None]:
-    return card.mpp, card.tile_size, card.window
-
-
-def _check_scale(source: Source, card: ModelCard) -> None:
-    """Compare what `tile` and `slices` recorded with what the model was trained on."""
-    rows, problem = source.rows, ""
-    mpp, size, window = (find_column(rows, name) for name in ("mpp", "tile_size", "window"))
-    if mpp and size and card.mpp and card.tile_size:
-        mpps, sizes = (
-            pd.to_numeric(rows[name].str.replace(",", "."), errors="coerce") for name in (mpp, size)
-        )
-        # Tiles are resized for the network, so what counts is how much of the slide each covers.
-        widths, trained = (mpps * sizes).dropna(), card.mpp * card.tile_size
-        if len(off := widths[np.abs(widths / trained - 1) > SCALE_TOLERANCE]):
-            problem = (
-                f"tiles {off.iloc[0]:.0f} µm wide, but the model was trained on {trained:.0f} µm. "
-                f"Cut them again with `tfcyto tile --mpp {card.mpp:g} --size {card.tile_size}`"
-            )
-    if (
-        window
-        and card.window
-        and (others := set(rows[window].map(spelling_key)) - {spelling_key(card.window), ""})
-    ):
-        problem = (
-            f"slices in the window {some_of(sorted(others))}, but the model was trained on {card.window}. "
-            "Make them again with that window"
-        )
-    if problem:
-        raise UserError(f"{source.path} has {problem}, or add --any-scale to go on regardless.")
+    if not (heading := heading or find_column(rows, *filter(None, [study.group]), "group")):
+        return ""
+    return read_patients(rows[heading], source.path, exact=options.exact_ids, way_on=EXACT_IDS_OPTION)

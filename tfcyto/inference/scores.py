@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from tfcyto import console
-from tfcyto.analysis.evidence import Fit, Numbering, Tested, fits_of
 from tfcyto.analysis.intervals import Estimate, estimate
-from tfcyto.analysis.scoring import METRICS
+from tfcyto.analysis.predictions import ArmPredictions, Predictions, predictions_by_fit
+from tfcyto.analysis.scoring import mean_score
+from tfcyto.config.metrics import METRICS
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.inference.inputs import Inputs
 from tfcyto.inference.predictor import Predictor
 from tfcyto.progress import warn
 
@@ -16,12 +15,12 @@ SCORING = ("all", "unseen", "none")
 SHOWN = ("auc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "mcc")
 
 
-def rows_to_score(table: pd.DataFrame, seen: np.ndarray, classes: list[str], score: str) -> np.ndarray:
+def rows_to_score(table: pd.DataFrame, classes: list[str], score: str) -> np.ndarray:
     if score not in SCORING:
         raise UserError(f"score is '{score}'. Expected one of {some_of(SCORING)}.")
     if score == "none" or (table["given_label"] == "").all():
         return np.zeros(len(table), bool)
-    scored = (table["label"] != "").to_numpy()
+    scored, seen = (table["label"] != "").to_numpy(), table["seen"].to_numpy()
     if not scored.all():
         labels = table["given_label"][~scored].replace("", "no label").value_counts()
         warn(
@@ -43,18 +42,17 @@ def rows_to_score(table: pd.DataFrame, seen: np.ndarray, classes: list[str], sco
 
 
 def score_predictions(
-    predictor: Predictor, table: pd.DataFrame, groups: pd.DataFrame | None, inputs: Inputs, scored: np.ndarray
+    predictor: Predictor, images: pd.DataFrame, groups: pd.DataFrame | None, inputs: pd.DataFrame
 ) -> tuple[pd.DataFrame, str]:
-    """Of the very decisions in `table` and `groups`."""
-    known, routes = inputs.table[scored], [inputs.routes[row] for row in np.flatnonzero(scored)]
-    by_fold = all(route.held_out for route in routes) and len(predictor.sources) == 1
-    by_fold = by_fold and len(set(routes)) > 1 and all(len(route.choices[0].members) == 1 for route in routes)
-    # Without a patient an image stands alone, together with its exact copies.
-    alone = "\0" + known["pixel_hash"].mask(known["pixel_hash"] == "", known["path"])
-    images = table[scored].assign(
-        group=known["group"].mask(known["group"] == "", alone),
-        fold=pd.factorize(pd.Series(routes))[0] * by_fold,
+    """Of the very decisions in `images` and `groups`. Also says how to read the scores."""
+    images, inputs = images[inputs["scored"]], inputs[inputs["scored"]]
+    folds, selections = pd.factorize(inputs["selection"])
+    by_fold = len(selections) > 1 and all(
+        each.held_out and len(sum(each.members, ())) == 1 for each in selections
     )
+    # Without a patient an image stands alone, together with its exact copies.
+    group = inputs["group"].mask(inputs["group"] == "", "\0" + inputs["content"])
+    images = images.assign(group=group, fold=folds * by_fold)
     levels = {"image": images}
     if groups is not None and "label" in groups and len(patients := groups[groups["label"] != ""]):
         levels["group"] = patients.assign(fold=patients["group"].map(images.groupby("group")["fold"].first()))
@@ -62,9 +60,8 @@ def score_predictions(
     for level, rows in levels.items():
         fits = _fits(predictor, rows)
         for metric in METRICS:
-            found = estimate(Tested(fits), metric) if not by_fold and metric in SHOWN else Estimate()
-            value = pd.Series([fit.score(metric) for fit in fits]).mean()
-            scores.append([level, metric, value, found.low, found.high, len(rows)])
+            found = estimate(ArmPredictions(fits), metric) if not by_fold and metric in SHOWN else Estimate()
+            scores.append([level, metric, mean_score(fits, metric), found.low, found.high, len(rows)])
     if by_fold:
         remark = "Each figure is the mean over folds, as in the study's report, which has the intervals."
     elif "group" in levels:
@@ -76,25 +73,10 @@ def score_predictions(
     return pd.DataFrame(scores, columns=["level", "metric", "value", "low", "high", "n"]), remark
 
 
-def _fits(predictor: Predictor, rows: pd.DataFrame) -> list[Fit]:
+def _fits(predictor: Predictor, rows: pd.DataFrame) -> list[Predictions]:
     if "probability" in rows and rows["probability"].notna().all():
         chance = rows["probability"]
         rows = rows.assign(
             **{f"p_{c}": chance if c == predictor.positive else 1 - chance for c in predictor.classes}
         )
-    return fits_of(rows, predictor.classes, predictor.positive, Numbering(), predictor.judge.grades)
-
-
-def print_scores(scores: pd.DataFrame, remark: str) -> None:
-    sizes = scores.groupby("level", sort=False)["n"].first()
-    scores = scores.set_index(["level", "metric"])
-
-    def cell(level: str, metric: str) -> str:
-        value, low, high = scores.loc[(level, metric), ["value", "low", "high"]]
-        return str(Estimate(value, low, high)).removesuffix(" (no interval)")
-
-    header = ["Metric", *(f"By {level} ({size:,})" for level, size in sizes.items())]
-    console.show_table(
-        header, [[METRICS[name], *(cell(level, name) for level in sizes.index)] for name in SHOWN]
-    )
-    console.say(remark)
+    return predictions_by_fit(rows, predictor.scheme)

@@ -8,21 +8,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.trend import Severity, order_strata, summarise
-from tfcyto.config.schema import DataSettings, Preprocessing
-from tfcyto.data.cache import CachedImages, ImageCache
+from tfcyto.analysis.pooling import minmax_ensemble
+from tfcyto.analysis.trend import order_strata
+from tfcyto.config.schema import DataSettings
+from tfcyto.data.cache import ImageCache
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import find_patient_column
 from tfcyto.data.sources import likely_group_columns, read_source
 from tfcyto.data.value_range import contrast_caution
 from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.files import require_new
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.inference.members import Identity, open_models
-from tfcyto.inference.predictor import Predictor, Route
-from tfcyto.progress import track
+from tfcyto.inference.ensemble import share_engines
+from tfcyto.inference.predictor import Batch, Predictor
+from tfcyto.inference.sources import check_study_options, open_file, open_study
+from tfcyto.report.severity import write_severity
+from tfcyto.report.trend import Severity, summarise
 from tfcyto.tables import find_column, require_column, spelling_key, unify_spellings
-
-IMAGES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -47,88 +49,81 @@ def score_severity(
     same_patients: bool = True,
     exact_ids: bool = False,
     aggregate: str | None = None,
+    out: Path | None = None,
 ) -> Severity:
     """A curve for each saved model, and for each arm and training set of a study, or for those named.
 
     `minmax` names two arms or curves. Without `same_patients`, an id that a study also has is another person.
+    With `out`, the page and its tables are written to that new folder.
     """
+    if out:
+        require_new(out)
     curves = _curves(models, arms, train_sets, aggregate)
     positive = _positive(curves, positive)
     ensembles = _ensembles(curves, minmax) if minmax else {}
     manifest = _graded_images(data, strata, order, group, exact_ids)
     notes = manifest.notes + _window_notes(curves, manifest)
     notes += [f"Left out: {why} ({n:,})." for why, n in manifest.excluded["reason"].value_counts().items()]
-    forms = [member.card.preprocessing for curve in curves for member in curve.predictor.members]
+    forms = [form for curve in curves for form in curve.predictor.ensemble.preprocessings]
     notes += filter(None, [contrast_caution(manifest.files, forms)])
     with ImageCache() as cache:
         facts, pixels = cache.load(manifest.files, forms)
-        ids = manifest.table["group"] if manifest.grouped_by and same_patients else [""] * len(facts)
-        images = list(map(Identity, facts["pixel_hash"], facts["blank"], manifest.files, ids))
-        patients = list(manifest.table["group"])
-        routes = {curve.name: curve.predictor.routes(images, patients, exact_ids) for curve in curves}
-        trained_on = _trained_on(routes, manifest, notes)
+        patients, is_new = list(manifest.table["group"]), not (manifest.grouped_by and same_patients)
+        batches = [
+            curve.predictor.cached_batch(facts, pixels, patients, new_patients=is_new, exact_ids=exact_ids)
+            for curve in curves
+        ]
+        trained_on = _trained_on(batches, manifest, notes)
         kept = np.flatnonzero(~trained_on)
         table = manifest.table.iloc[kept][["path", "group", "label"]].rename(columns={"label": "stratum"})
         if table["stratum"].nunique() < 2:
             raise UserError(
-                f"The models were trained on the patients of {trained_on.sum():,} of the {len(images):,} images in "
+                f"The models were trained on the patients of {trained_on.sum():,} of the {len(facts):,} images in "
                 f"{manifest.source}, which leaves fewer than two strata. Give a graded set of new patients. "
                 "If equal ids here and in the study are different people, add --new-patients."
             )
-        answers = {}
-        for curve in curves:
-            curve.predictor.engines = curves[0].predictor.engines  # one trace for each architecture
-            answers[curve.name] = _probabilities(curve, routes[curve.name], kept, pixels)
-    # The ensemble is made of the two models' answers alone: it never sees a stratum.
-    answers |= {
-        name: minmax_ensemble(answers[a], answers[b], spelling_key(positive))
-        for name, (a, b) in ensembles.items()
-    }
-    scores = pd.DataFrame(
-        {name: each[spelling_key(positive)].to_numpy() for name, each in answers.items()}, table.index
-    )
+        share_engines([curve.predictor.ensemble for curve in curves])
+        answers = {
+            c.name: _probabilities(c, batch.take(kept)) for c, batch in zip(curves, batches, strict=True)
+        }
+    column = spelling_key(positive)
+    scores = pd.DataFrame({name: each[column].to_numpy() for name, each in answers.items()}, table.index)
+    aggregates = {curve.name: curve.predictor.rules.for_patient().aggregate for curve in curves}
+    for name, (first, second) in ensembles.items():
+        # The ensemble is made of the two models' answers alone: it never sees a stratum.
+        classes = list(answers[first])
+        votes, at = np.array([answers[first], answers[second][classes]]), classes.index(column)
+        scores[name], aggregates[name] = minmax_ensemble(votes, at)[:, at], aggregates[first]
     seen = manifest.table[["path"]][trained_on].assign(reason="a model was trained on this patient")
     excluded = pd.concat([manifest.excluded, seen], ignore_index=True)
-    judges = {curve.name: curve.predictor.judge for curve in curves}
-    aggregates = {name: judge.patient_rule(judge.new).aggregate for name, judge in judges.items()}
-    aggregates |= {name: aggregates[first] for name, (first, _) in ensembles.items()}
-    return summarise(table, scores, manifest.classes, positive, excluded, notes, aggregates)
-
-
-def minmax_ensemble(first: pd.DataFrame, second: pd.DataFrame, positive: str) -> pd.DataFrame:
-    """The higher probability of the positive class and the lower of each other class, scaled to sum to 1."""
-    extremes = first.combine(second, np.minimum)
-    extremes[positive] = np.maximum(first[positive], second[positive])
-    return extremes.div(extremes.sum(axis=1), axis=0)
+    severity = summarise(table, scores, manifest.classes, positive, excluded, notes, aggregates)
+    if out:
+        write_severity(out, severity)
+    return severity
 
 
 def _curves(
     models: Sequence[Path], arms: Sequence[str], train_sets: Sequence[str], aggregate: str | None
 ) -> list[Curve]:
-    if (arms or train_sets) and not any(path.is_dir() for path in models):
-        raise UserError("--arm and --train-set choose within a study folder, but --model names no folder.")
+    check_study_options(models, arms, train_sets)
     models = list({path.resolve(): path for path in models}.values())
     short = len({path.resolve().stem for path in models}) == len(models)
     curves = []
     for path in models:
         source = path.resolve().stem if short else str(path)
         if not path.is_dir():
-            curves.append(Curve(source, Predictor([open_models(path)], aggregate=aggregate)))
+            curves.append(Curve(source, Predictor([open_file(path)], aggregate=aggregate)))
             continue
-        record = StudyFolder(path).record
+        study = StudyFolder(path)
+        record = study.record
         if train_sets and len(models) == 1 and record.design != "external":
             raise UserError(f"--train-set is for a study of `tfcyto external`, and {path} is not one.")
         for wanted_set, wanted_arm in itertools.product(train_sets or record.train_sets, arms or record.arms):
-            opened = open_models(path, wanted_arm, wanted_set)
-            key = opened.members[0].key
-            assert key
-            name = (
-                f"{source}: " * (len(models) > 1)
-                + key.arm
-                + f", trained on {key.train_set}" * bool(key.train_set)
-            )
+            opened = open_study(study, wanted_arm, wanted_set)
+            name = f"{opened.arm}, trained on {opened.train_set}" if opened.train_set else opened.arm
+            name = f"{source}: {name}" if len(models) > 1 else name
             curves.append(
-                Curve(name, Predictor([opened], aggregate=aggregate), key.arm, (path, key.train_set))
+                Curve(name, Predictor([opened], aggregate=aggregate), opened.arm, (path, opened.train_set))
             )
     return list({curve.name: curve for curve in curves}.values())
 
@@ -233,11 +228,11 @@ def _window_notes(curves: list[Curve], manifest: Manifest) -> list[str]:
     ]
 
 
-def _trained_on(routes: dict[str, list[Route]], manifest: Manifest, notes: list[str]) -> np.ndarray:
+def _trained_on(batches: list[Batch], manifest: Manifest, notes: list[str]) -> np.ndarray:
     """The images of patients that any model learned from. All curves then share the same patients."""
     patients = manifest.table["group"]
     seen, held_out = (
-        pd.Series(np.any([[getattr(route, how) for route in own] for own in routes.values()], axis=0))
+        pd.Series(np.any([[getattr(each, how) for each in batch.selections] for batch in batches], axis=0))
         .groupby(patients)
         .transform("any")
         for how in ("seen", "held_out")
@@ -256,15 +251,7 @@ def _trained_on(routes: dict[str, list[Route]], manifest: Manifest, notes: list[
     return seen.to_numpy()
 
 
-def _probabilities(
-    curve: Curve, routes: list[Route], rows: np.ndarray, pixels: dict[Preprocessing, CachedImages]
-) -> pd.DataFrame:
-    def answer(batch: np.ndarray) -> np.ndarray:
-        own = [routes[row] for row in batch]
-        return curve.predictor.probabilities_by_route(own, lambda form, at: pixels[form][batch[at]])
-
-    batches = np.split(rows, range(IMAGES_AT_ONCE, len(rows), IMAGES_AT_ONCE))
-    answers = [answer(batch) for batch in track(batches, f"Scoring {curve.name}")]
-    return pd.DataFrame(
-        np.concatenate(answers), columns=[spelling_key(name) for name in curve.predictor.classes]
-    )
+def _probabilities(curve: Curve, batch: Batch) -> pd.DataFrame:
+    predictor = curve.predictor
+    answers = [predictor.predict(chunk) for _, chunk in predictor.in_chunks(batch, f"Scoring {curve.name}")]
+    return pd.DataFrame(np.concatenate(answers), columns=[spelling_key(name) for name in predictor.classes])

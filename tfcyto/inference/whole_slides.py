@@ -1,6 +1,5 @@
 """Scoring a study's own slides as screening would, unlabelled tiles included, to set the slides' threshold."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,17 +7,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.evidence import worst_classes
-from tfcyto.analysis.study_fits import study_grades
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.data.images import read_image
 from tfcyto.data.labels import class_finder
 from tfcyto.data.patient_ids import is_no_patient, match_patients
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.files import atomic
 from tfcyto.folder.study_folder import SLIDE_COLUMNS, WHOLE_SLIDES, StudyFolder
-from tfcyto.inference.members import Identity, StudyModels
-from tfcyto.inference.predictor import Predictor, preprocessor
+from tfcyto.inference.ensemble import share_engines
+from tfcyto.inference.predictor import Batch, Predictor, preprocessor
+from tfcyto.inference.provenance import Identity, patient_blocks
+from tfcyto.inference.sources import open_study
 from tfcyto.ingest.tiling.cut_slides import CutSlide, cut_slide, tiling_of
+from tfcyto.iterables import batched
 from tfcyto.parallel import in_parallel
 from tfcyto.progress import note, track, warn
 from tfcyto.tables import find_column, write_csv
@@ -43,12 +44,14 @@ def score_whole_slides(folder: StudyFolder) -> None:
     rows = [(s.dataset, s.cut.name, s.patient, s.block, s.diagnosis, s.cut.fingerprint) for s in slides]
     write_csv(pd.DataFrame(rows, columns=SLIDE_COLUMNS), folder.path / WHOLE_SLIDES / "slides.csv")
     arms = dict.fromkeys((key.arm, key.train_set) for key in models)
-    predictors = {pair: Predictor([StudyModels(folder, *pair)]) for pair in arms}
+    predictors = {pair: Predictor([open_study(folder, *pair)]) for pair in arms}
 
     def unscored(slide: StudySlide) -> Iterator[tuple[Predictor, Path]]:
         for (arm, dataset), predictor in predictors.items():
             file = folder.slide_scores_file(arm, dataset, slide.cut.name)
-            held_out = dataset == slide.dataset and not predictor.route(Identity("", block=slide.block)).seen
+            held_out = (
+                dataset == slide.dataset and not predictor.provenance.select(Identity(block=slide.block)).seen
+            )
             if slide.diagnosis and held_out and not file.is_file():
                 yield predictor, file
 
@@ -57,9 +60,7 @@ def score_whole_slides(folder: StudyFolder) -> None:
     note(
         f"Scoring every tile of {count(len(waiting), 'held-out slide')}, to set the threshold for screening."
     )
-    engines = next(iter(predictors.values())).engines  # one trace for each architecture
-    for predictor in predictors.values():
-        predictor.engines = engines
+    share_engines([predictor.ensemble for predictor in predictors.values()])
     for slide, files in track(waiting, "Scoring slides"):
         try:
             _score(slide.cut, slide.block, files)
@@ -68,21 +69,16 @@ def score_whole_slides(folder: StudyFolder) -> None:
 
 
 def _score(slide: CutSlide, block: str, files: dict[Predictor, Path]) -> None:
-    routes = {predictor: predictor.route(Identity("", block=block)) for predictor in files}
+    selections = {predictor: predictor.provenance.select(Identity(block=block)) for predictor in files}
     answers: dict[Predictor, list[np.ndarray]] = {predictor: [] for predictor in files}
-    images = in_parallel(read_image, slide.files, None)
-    while batch := list(itertools.islice(images, BATCH)):
-        pixels = preprocessor(batch)
-        for predictor, route in routes.items():
-            answers[predictor].append(predictor.probabilities_by_route([route] * len(batch), pixels))
+    for images in batched(in_parallel(read_image, slide.files, None), BATCH):
+        pixels = preprocessor(images)
+        for predictor, selection in selections.items():
+            answers[predictor].append(predictor.predict(Batch(pixels, [selection] * len(images))))
     for predictor, file in files.items():
-        key = routes[predictor].choices[0].key
+        probabilities, key = np.concatenate(answers[predictor], dtype="f4"), selections[predictor].key
         with atomic(file) as partial:
-            np.savez(
-                partial,
-                probabilities=np.concatenate(answers[predictor], dtype="f4"),
-                fold=key.fold if key else 0,
-            )
+            np.savez(partial, probabilities=probabilities, fold=key.fold if key else 0)
 
 
 def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
@@ -98,9 +94,7 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
     folders = sorted({*map(Path, rows_in), *(file.parent for file in folder.image_files(unlabelled))})
     slides = [slide for each in folders if (slide := cut_slide(each)) and slide.files]
     class_of = class_finder(record.classes, record.data_of(dataset).classes)
-    block_of = dict(
-        zip(images["group"].str.removeprefix(f"{dataset}/" if dataset else ""), images["block"], strict=True)
-    )
+    block_of = patient_blocks(folder, dataset)
     spelling = match_patients([slide.patient for slide in slides], block_of)
     heading, unknown = find_column(images, "slide label"), set()
     for slide in slides:
@@ -109,9 +103,7 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
         label = (own[heading].iloc[0] if heading and len(own) else "") or slide.label
         diagnosis = class_of(label)
         if not label and len(own) == len(slide.files):
-            (worst,) = worst_classes(
-                own["label"], np.zeros(len(own), int), record.classes, record.positive, study_grades(record)
-            )
+            (worst,) = ClassScheme.of_study(record).worst_labels(own["label"], np.zeros(len(own), int))
             diagnosis = [*record.classes, ""][worst]
         if label and not diagnosis:
             unknown.add(label)

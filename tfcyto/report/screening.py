@@ -11,11 +11,11 @@ import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
 from tfcyto.data.overlay import colour_bar
-from tfcyto.files import atomic, write_text
-from tfcyto.ingest.tiling.grid import Tiling
-from tfcyto.ingest.tiling.pictures import paint_tiles, write_overview
-from tfcyto.ingest.tiling.qupath import GUESS_KEY
-from tfcyto.ingest.tiling.scan import Scan
+from tfcyto.files import write_text
+from tfcyto.ingest.tiling.pictures import paint_tiles, save_picture, write_overview
+from tfcyto.ingest.tiling.qupath import GUESS_KEY, SCREENING_CLASSES
+from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.slide_pass import SlidePass
 from tfcyto.report.page import Gallery, Picture, data_uri, image_uri, write_page
 from tfcyto.report.screening_accuracy import Accuracy
 from tfcyto.report.table import MISSING, cell_text
@@ -47,18 +47,17 @@ class Method:
 
 def write_slide_files(
     folder: Path,
-    scan: Scan,
+    slide_pass: SlidePass,
     tiles: pd.DataFrame,
     suspects: Sequence[Suspect],
     tile_threshold: float,
     gallery: Path,
 ) -> None:
     """All but the slide's page, which must wait for its result. Its pictures wait in the file `gallery`."""
-    write_safe_csv(tiles.assign(extent=scan.grid.extent).round(6), folder / "tiles.csv")
-    write_text(folder / "tiles.geojson", _geojson(scan, tiles, len(suspects), tile_threshold))
-    write_overview(scan, folder / "overview.jpg")
-    with atomic(folder / "heatmap.jpg") as partial:
-        _heat_map(scan, tiles, suspects).save(partial, quality=88, subsampling=0)
+    write_safe_csv(tiles.assign(extent=slide_pass.reader.extent).round(6), folder / "tiles.csv")
+    write_text(folder / "tiles.geojson", _geojson(slide_pass, tiles, len(suspects), tile_threshold))
+    write_overview(slide_pass, folder / "overview.jpg")
+    save_picture(_heat_map(slide_pass, tiles, suspects), folder / "heatmap.jpg")
     pictures = [
         Picture(
             [
@@ -112,9 +111,9 @@ def _colours(scores: np.ndarray) -> np.ndarray:
     return np.column_stack([np.interp(scores, (0, 0.5, 1), channel) for channel in HEAT.T]).astype(np.uint8)
 
 
-def _heat_map(scan: Scan, tiles: pd.DataFrame, suspects: Sequence[Suspect]) -> Image.Image:
+def _heat_map(slide_pass: SlidePass, tiles: pd.DataFrame, suspects: Sequence[Suspect]) -> Image.Image:
     scores, corners = tiles["score"].to_numpy(float)[::-1], tiles[["x", "y"]].to_numpy(int)[::-1]
-    painted = paint_tiles(scan, corners, _colours(scores), 0.25 + 0.35 * scores)
+    painted = paint_tiles(slide_pass, corners, _colours(scores), 0.25 + 0.35 * scores)
     page = Image.new("RGB", (max(painted.width, 480), painted.height + LEGEND_HEIGHT), "white")
     page.paste(painted, (0, LEGEND_HEIGHT))
     bar = cv2.resize(_colours(np.linspace(0, 1, 256))[None], (256, 20))
@@ -123,20 +122,22 @@ def _heat_map(scan: Scan, tiles: pd.DataFrame, suspects: Sequence[Suspect]) -> I
     draw.text((122, 20), "Tile score  0", "black", font, "rm")
     draw.text((394, 20), "1", "black", font, "lm")
     for rank, each in reversed(list(enumerate(suspects, 1))):
-        x, y = np.subtract((each.x, each.y), scan.grid.slide.bounds[:2]) * scan.survey.thumbnail_scale
+        x, y = slide_pass.survey.on_thumbnail(np.array([each.x, each.y]))
         place = min(x + 6, page.width - 28), min(y + 4 + LEGEND_HEIGHT, page.height - 26)
         draw.text(place, str(rank), "black", font, stroke_width=2, stroke_fill="white")
     return page
 
 
-def _geojson(scan: Scan, tiles: pd.DataFrame, named: int, threshold: float) -> str:
+def _geojson(slide_pass: SlidePass, tiles: pd.DataFrame, named: int, threshold: float) -> str:
     """Every tile as a detection, and the gallery's as annotations too, counted from the bounds as QuPath does."""
     square = (
-        scan.grid.extent * np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]) - scan.grid.slide.bounds[:2]
+        slide_pass.reader.extent * np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
+        - slide_pass.survey.origin
     )
+    suspicious, not_suspicious = SCREENING_CLASSES
     features = []
     for rank, (x, y, score) in enumerate(tiles[["x", "y", "score"]].itertuples(index=False), 1):
-        name, colour = (SUSPICIOUS, HEAT[2]) if score >= threshold else ("not suspicious", HEAT[0])
+        name, colour = (suspicious, HEAT[2]) if score >= threshold else (not_suspicious, HEAT[0])
         geometry = {"type": "Polygon", "coordinates": [np.add(square, (x, y)).tolist()]}
         shared = {
             "classification": {"name": name, "color": colour.tolist()},

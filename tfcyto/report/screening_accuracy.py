@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.intervals import estimate_from_table
-from tfcyto.analysis.scoring import METRICS
+from tfcyto.config.metrics import METRICS
 from tfcyto.errors import count
 from tfcyto.report.table import Table
 from tfcyto.tables import spelling_key

@@ -5,18 +5,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.trend import Severity
 from tfcyto.report.page import write_page
 from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
 from tfcyto.report.table import Table
+from tfcyto.report.trend import Severity, finding
 from tfcyto.tables import write_safe_csv
 
+PAGE = "severity.html"
 MARKERS = "osD^v"
 
 
-def write_severity(out: Path, severity: Severity) -> Path:
+def write_severity(out: Path, severity: Severity) -> None:
     tests = pd.DataFrame(
-        [(name, each.tau, each.p, each.finding) for name, each in severity.trends.items()],
+        [(name, each.tau, each.p, finding(each)) for name, each in severity.trends.items()],
         columns=["curve", "tau", "p", "finding"],
     )
     shown = tests.assign(p=tests["p"].map("{:.2g}".format)).rename(columns={"tau": "Kendall's tau"})
@@ -35,7 +36,7 @@ def write_severity(out: Path, severity: Severity) -> Path:
         if len(table):
             write_safe_csv(table, out / f"{name}.csv")
     title = "Probability by grade of disease"
-    return write_page(out / "severity.html", "severity.html", title, severity=severity, blocks=blocks)
+    write_page(out / PAGE, "severity.html", title, severity=severity, blocks=blocks)
 
 
 def _plot(severity: Severity) -> Plot:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.evidence import class_indices
+from tfcyto.analysis.classes import ClassScheme
+from tfcyto.analysis.decisions import decide
 from tfcyto.analysis.pooling import tier_of
 from tfcyto.analysis.rule import Rule
 from tfcyto.data.patient_ids import patient_key
 from tfcyto.errors import count
 from tfcyto.folder.record import Stored
-from tfcyto.inference.decisions import decide
-from tfcyto.inference.predictor import Predictor
+from tfcyto.report.decisions import describe
 from tfcyto.report.screening import FAILED, INADEQUATE, NEGATIVE, RANKED, SUSPICIOUS
 
 MOST_BLURRED = 0.75  # of the tiles with cells: the Bethesda system's limit for obscured cells
@@ -37,23 +37,24 @@ class SlideRecord(Stored):
 
 
 def make_worklist(
-    predictor: Predictor,
     records: Sequence[SlideRecord],
+    *,
     problems: Mapping[str, str],
     diagnoses: Mapping[str, str],
     patients: Mapping[str, str],
+    scheme: ClassScheme,
+    target: float | None,
+    threshold: float | None,
     min_tiles: int,
 ) -> tuple[pd.DataFrame, list[str]]:
     """Also says how the slides were decided."""
     lacks = {record.name: _lacks(record, max(min_tiles, 1)) for record in records}
     adequate = [record for record in records if not lacks[record.name]]
-    scores = np.reshape([record.scores for record in adequate], (-1, len(predictor.classes)))
-    labels = class_indices(
-        ["" if each.seen else diagnoses.get(each.name, "") for each in adequate], predictor.classes
-    )
+    scores = np.reshape([record.scores for record in adequate], (-1, len(scheme.names)))
+    labels = scheme.indices(["" if each.seen else diagnoses.get(each.name, "") for each in adequate])
     people = pd.factorize(np.array([patient_key(patients[record.name]) for record in adequate]))[0]
     rules = [record.rule for record in adequate]
-    decisions = decide(rules, scores, labels, people, predictor.judge.target, predictor.given_threshold)
+    decisions = decide(rules, scores, labels, people, target, threshold)
     judged = {
         record.name: {
             "result": [NEGATIVE, SUSPICIOUS, RANKED][tier_of(decisions.predicted, record.rule.tiers)[row]],
@@ -67,7 +68,7 @@ def make_worklist(
         {"slide": name, "result": FAILED, "note": problem, "folder": "", "trained_on": False}
         for name, problem in problems.items()
     ]
-    return _ranked(rows), decisions.describe("slide", "tile", "--threshold")
+    return _ranked(rows), describe(decisions, "slide", "tile", "--threshold")
 
 
 def _lacks(record: SlideRecord, min_tiles: int) -> list[str]:

@@ -1,0 +1,22 @@
+"""Grouping and batching any values."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def positions(values: Iterable[T]) -> dict[T, list[int]]:
+    """Where each distinct value stands."""
+    found = defaultdict(list)
+    for position, value in enumerate(values):
+        found[value].append(position)
+    return found
+
+
+def batched(values: Iterator[T], size: int) -> Iterator[list[T]]:
+    """`itertools.batched`, which Python 3.11 lacks."""
+    while batch := list(itertools.islice(values, size)):
+        yield batch
