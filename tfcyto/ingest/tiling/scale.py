@@ -1,12 +1,10 @@
 """How many microns a pixel is: on each slide, and in the tiles that are asked for."""
 
-import importlib
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tfcyto.errors import UserError
 
@@ -85,7 +83,3 @@ def _deepzoom_mpp(slides: Sequence[MeasuredSlide], level: int) -> float:
             f"Ask for the scale itself, such as --mpp {middle:.4g}."
         )
     return middle
-
-
-def measure_slides(*arguments: Any) -> Any:
-    return importlib.import_module("tfcyto.ingest.tiling.measuring").measure_slides(*arguments)

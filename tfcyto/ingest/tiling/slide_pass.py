@@ -30,9 +30,6 @@ class Tile(Generic[Product]):
     row: dict[str, Any]  # for a table of tiles, under `SlidePass.columns`
     product: Product
 
-    def columns(self) -> dict[str, float]:
-        return {name: self.row[name] for name in ("cover", "sharpness", "crowded")}
-
 
 class SlidePass:
     def __init__(

@@ -14,7 +14,6 @@ from tfcyto.ingest.tiling.readers.formats import (
     explain_unknown,
     is_dicom,
 )
-from tfcyto.ingest.tiling.readers.formats import BadSlideError as DamagedSlideError  # noqa: F401
 from tfcyto.ingest.tiling.readers.recognising import is_huge_tiff, is_readable_kind, is_slide
 from tfcyto.ingest.tiling.slide_names import name_slides, plain_stem
 from tfcyto.progress import note, warn

@@ -1,1 +1,0 @@
-from tfcyto.ingest.tiling.settings import Tiling as Tiling
