@@ -173,6 +173,21 @@ def test_the_study_predict_and_screening_give_the_same_decisions(tfcyto, folder,
     assert list(patients.prediction) == list(predicted.prediction[patients.index])
 
 
+def test_one_known_tile_keeps_a_patients_own_label_out_of_their_threshold(
+    tfcyto, folder, predictor, tmp_path
+):
+    tiles = read_csv(folder / "tiles/manifest.csv").query("slide == 'slide-01'").head(3)
+    files = [folder / "tiles" / path for path in tiles.path]
+    cv2.imwrite(str(tmp_path / "unknown.png"), read_image(files[0])[::-1])
+    renamed = tiles.assign(path=[tmp_path / "unknown.png", *files[1:]], patient="renamed")
+    renamed[["path", "patient", "slide", "x", "y", "tile_size"]].to_csv(tmp_path / "t.csv", index=False)
+    tfcyto("predict", "--model", folder / "study", tmp_path / "t.csv", "--out", tmp_path / "p.csv")
+    held_out = read_csv(folder / "study/report/slides.csv").set_index("slide").threshold["slide-01"]
+    on_everyone = predictor.rules.for_slide(("abnormal",)).threshold(None)
+    assert read_csv(tmp_path / "p_groups.csv").threshold[0] == pytest.approx(held_out, abs=1e-4)
+    assert held_out != pytest.approx(on_everyone, abs=1e-3)
+
+
 def test_slides_are_only_ranked_when_no_threshold_was_set_for_their_score(folder, predictor, tmp_path):
     slide = tmp_path / "new.svs"
     write_slide(slide, 0, 8, 8, SMALL)

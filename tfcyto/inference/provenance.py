@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -125,7 +125,7 @@ class Provenance:
             known = max((selections[row] for row in rows), key=lambda each: each.familiarity)
             for row in rows:
                 if patient and not any(selections[row].familiarity):
-                    selections[row] = replace(known, identity=images[row])
+                    selections[row] = known
         return selections
 
     def revise(self, slide: Selection, tile: Identity) -> Selection:
