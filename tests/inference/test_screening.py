@@ -207,6 +207,18 @@ def test_slides_are_only_ranked_when_no_threshold_was_set_for_their_score(folder
         assert ("No threshold has been set" in screened.page.read_text()) == (expected == "ranked")
 
 
+def test_a_network_with_no_map_is_screened_without_maps(folder, predictor, tmp_path, monkeypatch):
+    from tfcyto.runtime.gradcam import NoMapError
+
+    def no_map(*_):
+        raise NoMapError("It has no map.")
+
+    monkeypatch.setattr("tfcyto.inference.engine.Engine.gradcam", no_map)
+    write_slide(tmp_path / "new.svs", 0, 8, 8, SMALL)
+    screen_slides(predictor, [tmp_path / "new.svs"], tmp_path / "out", gallery=2)
+    assert (tmp_path / "out/slides/new/slide.html").read_text().count("Grad-CAM cannot explain") == 2
+
+
 def test_it_goes_on_after_an_interruption(folder, predictor, tmp_path, monkeypatch):
     scored, score = [], Screener.screen
 

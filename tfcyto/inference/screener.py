@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,6 @@ import pandas as pd
 
 from tfcyto.analysis.rule import Rule
 from tfcyto.data.images import decode, is_nearly_blank, pixel_hash
-from tfcyto.data.overlay import is_empty, overlay
 from tfcyto.files import safe_name
 from tfcyto.inference.predictor import Batch, Predictor, preprocessor
 from tfcyto.inference.provenance import Identity, Selection
@@ -94,10 +94,23 @@ class Screener:
             rows, columns=[*slide_pass.columns, "score", *(f"p_{c}" for c in predictor.classes)]
         )
         table = table.sort_values(["score", "y", "x"], ascending=[False, True, True], ignore_index=True)
-        shown = Batch(preprocessor([item[4] for item in worst]), [selection] * len(worst))
-        maps = predictor.gradcam(shown, np.array([item[3] for item in worst]))
+        maps = (
+            self._maps([item[4] for item in worst], [item[3] for item in worst], selection) if worst else []
+        )
         suspects = [
-            Suspect(x, y, -negated, pixels, None if is_empty(raw) else overlay(pixels, raw))
+            Suspect(x, y, -negated, pixels, raw)
             for (negated, y, x, _, pixels), raw in zip(worst, maps, strict=True)
         ]
         return table, suspects, selection
+
+    def _maps(
+        self, images: list[np.ndarray], classes: list[int], selection: Selection
+    ) -> Sequence[np.ndarray | None]:
+        from tfcyto.runtime.gradcam import NoMapError
+
+        try:
+            return self.predictor.gradcam(
+                Batch(preprocessor(images), [selection] * len(images)), np.array(classes)
+            )
+        except NoMapError:
+            return [None] * len(images)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
-from tfcyto.data.overlay import colour_bar
+from tfcyto.data.overlay import colour_bar, is_empty, overlay
 from tfcyto.files import write_text
 from tfcyto.ingest.tiling.pictures import paint_tiles, save_picture, write_overview
 from tfcyto.ingest.tiling.qupath import GUESS_KEY, SCREENING_CLASSES
@@ -34,7 +34,7 @@ class Suspect:
     y: int
     score: float
     pixels: np.ndarray
-    explained: np.ndarray | None  # with Grad-CAM over it, unless the map is empty
+    raw_map: np.ndarray | None  # None if Grad-CAM cannot explain the network
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,7 @@ def write_slide_files(
     write_text(folder / "tiles.geojson", _geojson(slide_pass, tiles, len(suspects), tile_threshold))
     write_overview(slide_pass, folder / "overview.jpg")
     save_picture(_heat_map(slide_pass, tiles, suspects), folder / "heatmap.jpg")
-    pictures = [
-        Picture(
-            [
-                image_uri(each.pixels, 384),
-                *([] if each.explained is None else [image_uri(each.explained, 384)]),
-            ],
-            [
-                f"{rank}. Score {each.score:.3f} at x {each.x}, y {each.y}",
-                *(["Its Grad-CAM map is empty."] if each.explained is None else []),
-            ],
-        )
-        for rank, each in enumerate(suspects, 1)
-    ]
-    write_text(gallery, json.dumps([asdict(each) for each in pictures]))
+    write_text(gallery, json.dumps([asdict(_picture(rank, each)) for rank, each in enumerate(suspects, 1)]))
 
 
 def write_worklist(
@@ -105,6 +92,15 @@ def write_worklist(
     return write_page(
         out / WORKLIST, "screening.html", "Work list", slide=None, slides=slides, accuracy=accuracy, **shared
     )
+
+
+def _picture(rank: int, tile: Suspect) -> Picture:
+    plain, place = image_uri(tile.pixels, 384), f"{rank}. Score {tile.score:.3f} at x {tile.x}, y {tile.y}"
+    if tile.raw_map is None:
+        return Picture([plain], [place, "Grad-CAM cannot explain this network."])
+    if is_empty(tile.raw_map):
+        return Picture([plain], [place, "Its Grad-CAM map is empty."])
+    return Picture([plain, image_uri(overlay(tile.pixels, tile.raw_map), 384)], [place])
 
 
 def _colours(scores: np.ndarray) -> np.ndarray:
