@@ -44,7 +44,7 @@ def measure(name: str) -> None:
 
     random, labels = np.random.default_rng(0), np.arange(TRAINED_ON) % 2
     network = build_network(ModelSettings(name=name, freeze="backbone"), SIZE, 2)
-    features = np.asarray(network.features(planted(random, labels)[0].astype(np.float32)))
+    features = np.asarray(network.encoder.model(planted(random, labels)[0].astype(np.float32)))
     mean, variance = features.mean(axis=0), features.var(axis=0)
     fitted = LogisticRegression().fit((features - mean) / np.sqrt(variance + 1e-3), labels)
     network.model.get_layer("standardize").set_weights([mean, variance])
@@ -58,7 +58,7 @@ def measure(name: str) -> None:
 
     trained, untrained = explain(images), []
     # A dark disc stands out even to random filters, for or against the class, so one draw would say little.
-    network.pretrained = {}
+    network.encoder.builder.pretrained.clear()
     for seed, some in enumerate(np.split(images, RANDOM_DRAWS)):
         network.reset(seed)
         untrained.append(explain(some))

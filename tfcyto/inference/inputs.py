@@ -15,7 +15,7 @@ from tfcyto.data.patient_ids import EXACT_IDS_OPTION, check_spellings, find_pati
 from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import contrast_caution
 from tfcyto.errors import UserError, count, some_of
-from tfcyto.files import is_clutter
+from tfcyto.files import is_clutter, require_exists
 from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.ingest.scale_check import scale_mismatch
 from tfcyto.progress import note, warn
@@ -75,8 +75,7 @@ def _list(
         source = Source(path, Path(), pd.DataFrame({"path": [path.as_posix()]}), [])
         options = InputOptions()
     else:
-        if not path.exists():
-            raise UserError(f"{path}: there is no such file or folder.")
+        require_exists(path)
         source = read_source(path, options.label or "label")
     rows = source.rows
     for text in source.notes:
