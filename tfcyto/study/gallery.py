@@ -8,8 +8,9 @@ from tfcyto.errors import UserError, count
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.engine import Engines
-from tfcyto.progress import warn
+from tfcyto.progress import note, warn
 from tfcyto.report.gallery import choose_examples
+from tfcyto.runtime.gradcam import NoMapError
 
 
 def write_gallery_maps(folder: StudyFolder) -> None:
@@ -20,15 +21,17 @@ def write_gallery_maps(folder: StudyFolder) -> None:
         key: raw_map for key, raw_map in stored.items() if key in shown and len(raw_map) >= LEAST_MAP_SIDE
     }
     hashes = folder.images.set_index("path")["pixel_hash"]
-    engines, lost = Engines(), 0
+    engines, lost, mapless = Engines(), 0, set()
     keys = [name for name in FitKey.model_fields if name in examples]
     for values, rows in examples.groupby(keys, sort=False):
         key = FitKey(**dict(zip(keys, values, strict=True)))
+        if key not in models or key.arm in mapless:
+            continue
         images, classes = {}, []
         for path, called, file in zip(
             rows["path"], rows["prediction"], folder.image_files(rows["path"]), strict=True
         ):
-            if key not in models or (key.arm, path) in maps:
+            if (key.arm, path) in maps:
                 continue
             try:
                 pixels = read_image(file)
@@ -41,8 +44,12 @@ def write_gallery_maps(folder: StudyFolder) -> None:
             classes.append(folder.record.classes.index(called))
         if images:
             engine, weights = engines.open(models[key])
-            found = engine.gradcam(weights, np.stack(list(images.values())), np.array(classes), None)
-            maps |= dict(zip(images, found, strict=True))
+            try:
+                found = engine.gradcam(weights, np.stack(list(images.values())), np.array(classes), None)
+                maps |= dict(zip(images, found, strict=True))
+            except NoMapError as error:
+                mapless.add(key.arm)
+                note(f"The report has no Grad-CAM maps for the arm '{key.arm}'. {error}")
     if lost:
         warn(f"The report has no Grad-CAM map for {count(lost, 'image')} that moved or changed.")
     if maps.keys() != stored.keys() or any(maps[key] is not stored[key] for key in maps):
