@@ -100,6 +100,14 @@ def test_a_threshold_comes_from_validation_and_decides_the_predictions(config, t
     assert set(table(model.parent / "splits.csv")["role"]) == {"train", "validation"}
 
 
+def test_a_lone_final_models_threshold_is_set_on_its_calibrated_validation_part(config, tmp_path):
+    overrides = ["train.target_sensitivity=0.6", "split.validation=0.3"]
+    result = study.train(config, final=True, out=tmp_path, overrides=overrides)
+    (fit,) = result.fits
+    positives = result.folder.fit_predictions(fit, validation=True).query("label == 'abnormal'")
+    assert (positives["p_abnormal"] >= fit.threshold).mean() == pytest.approx(0.6, abs=1 / len(positives))
+
+
 def test_a_final_model_trains_on_everything(config):
     (task,) = plan("train", config, final=True).tasks
     assert len(task.split.train) == 128
