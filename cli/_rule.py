@@ -1,4 +1,4 @@
-"""The options that choose how patients are judged, after training."""
+"""The options that choose how patients are judged and results are divided, after training."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,12 @@ aggregate_option = click.option(
     metavar="RULE",
     help="How images become a patient's or a slide's score: auto, mean, max, top5, top10% or power4.  "
     "[default: as in the study]",
+)
+by_option = click.option(
+    "--by",
+    multiple=True,
+    metavar="NAME",
+    help="Add results by a setting (model.name) or by a column of the manifest (site). May be repeated.",
 )
 grades_option = click.option(
     "--grades",

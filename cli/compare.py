@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ._rule import grades_option, rule_options
+from ._rule import by_option, grades_option, rule_options
 
 
 @click.command(short_help="Would one arm beat another on new patients?")
@@ -16,12 +16,7 @@ from ._rule import grades_option, rule_options
     help="Score each image, or each patient. Default: the study's choice, or else image.",
 )
 @click.option("--baseline", metavar="ARM", help="Test the other arms against this one only.")
-@click.option(
-    "--by",
-    multiple=True,
-    metavar="NAME",
-    help="Add results by a setting (model.name) or by a column of the manifest (site). May be repeated.",
-)
+@by_option
 @click.option("--positive", metavar="CLASS", help="The class that sensitivity refers to.")
 @rule_options
 @grades_option
@@ -35,11 +30,14 @@ def command(sources: tuple[Path, ...], by: tuple[str, ...], as_json: bool, **cho
       a table of predictions: arm, repeat, fold, path, group, label, p_<class>;
       a table of scores: arm, repeat and a column for each metric.
     """
-    from tfcyto.analysis import summary
     from tfcyto.analysis.compare import compare
+    from tfcyto.report.as_json import comparison_as_json
+    from tfcyto.report.terminal import full_comparison
+
+    from ._results import print_blocks
 
     comparison = compare(sources, **choices)
     if as_json:
-        click.echo(json.dumps(summary.as_json(comparison, by), indent=2))
+        click.echo(json.dumps(comparison_as_json(comparison, by), indent=2))
     else:
-        summary.print_comparison(comparison, by)
+        print_blocks(full_comparison(comparison, by))

@@ -5,7 +5,7 @@ import click
 
 from tfcyto.progress import note
 
-from ._rule import grades_option, rule_options
+from ._rule import by_option, grades_option, rule_options
 
 
 @click.command(short_help="Write a study's report, with its tables and figures.")
@@ -16,12 +16,7 @@ from ._rule import grades_option, rule_options
     help="The HTML file to write; tables and figures go in a folder of the same name. Default: DIR/report.html.",
 )
 @click.option("--no-images", is_flag=True, help="Leave out patients' pictures and ids, for sharing.")
-@click.option(
-    "--by",
-    multiple=True,
-    metavar="NAME",
-    help="Add results by a setting (model.name) or by a column of the manifest (site). May be repeated.",
-)
+@by_option
 @rule_options
 @grades_option
 def command(folder: Path, out: Path | None, no_images: bool, by: tuple[str, ...], **rule: Any) -> None:

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import recall_score, roc_auc_score
+from tfcyto.cli._results import print_study_results
 
 from tests.studies import cohort, predictions, write_study
 from tfcyto.analysis.compare import compare
 from tfcyto.analysis.foreign import read_results
 from tfcyto.analysis.study_tables import metrics_table
-from tfcyto.analysis.summary import print_results
 from tfcyto.errors import UserError
 
 SKILLS = {"weak": 0.3, "strong": 2.0}
@@ -68,7 +68,7 @@ def test_a_lower_brier_score_wins(study):
 
 
 def test_a_run_ends_with_each_figure_named(study, capsys):
-    print_results(study)
+    print_study_results(study)
     shown = capsys.readouterr().out
     assert all(
         words in shown
@@ -79,6 +79,7 @@ def test_a_run_ends_with_each_figure_named(study, capsys):
 def test_no_difference_comes_with_what_the_interval_allows(saved):
     comparison = compare([saved(predictions(cohort(), {"a": 1, "b": 1}))])
     found = comparison.pairs[0].difference
+    assert found.low < 0 < found.high
     assert f"anywhere from {-found.low:.3f} lower to {found.high:.3f} higher" in comparison.verdict()[0]
 
 
@@ -137,7 +138,7 @@ def test_a_partly_failed_and_running_study_is_compared_on_what_is_paired(tmp_pat
     assert pair.difference.value == pytest.approx((both[pair.b] - both[pair.a]).mean())
     assert "the 8 test parts that both arms finished" in comparison.verdict()[0]
     assert "21 of 24 fits" in comparison.notes()[0] and "1 fit of strong failed" in comparison.notes()[1]
-    assert comparison.panels[0].by_repeat().count().to_dict() == {"strong": 2, "weak": 2}
+    assert comparison.evaluations[0].by_repeat().count().to_dict() == {"strong": 2, "weak": 2}
 
 
 def test_an_arm_whose_fits_all_failed_is_said_to_have_none(tmp_path, tfcyto):
@@ -164,7 +165,7 @@ def test_validation_picks_without_seeing_the_test_part(tmp_path):
     expected = fold_aucs(study.predictions())[
         pd.MultiIndex.from_frame(best[["arm", "repeat", "fold"]])
     ].mean()
-    assert compare([study.path]).panels[0].picked.estimate.value == pytest.approx(expected)
+    assert compare([study.path]).evaluations[0].picked.estimate.value == pytest.approx(expected)
 
 
 def test_results_by_a_column_and_calibration(study, answer):
@@ -185,7 +186,7 @@ def test_the_headline_by_patient_is_of_the_aggregate_asked_for(table, saved):
     patients = table.groupby(["arm", "repeat", "fold", "group"], as_index=False)[
         ["label", "p_abnormal"]
     ].max()
-    found = compare([saved(table)], "auc", "group", aggregate="max").panels[0].estimates
+    found = compare([saved(table)], "auc", "group", aggregate="max").evaluations[0].estimates
     assert found["weak"].value == pytest.approx(fold_aucs(patients)["weak"].mean())
 
 
@@ -222,7 +223,7 @@ def test_scores_alone_give_the_papers_tests_and_no_verdict(saved, answer):
 
 
 def test_metrics_csv_is_a_table_of_scores(table, saved):
-    found = compare([saved(metrics_table(compare([saved(table)]).results))]).panels[0].estimates["weak"]
+    found = compare([saved(metrics_table(compare([saved(table)]).results))]).evaluations[0].estimates["weak"]
     assert found.value == pytest.approx(fold_aucs(table)["weak"].mean())
 
 

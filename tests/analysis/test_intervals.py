@@ -1,11 +1,11 @@
 import numpy as np
 import pandas as pd
+import pingouin
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score
-from statsmodels.stats.multitest import multipletests
 
 from benchmarks.error_rates import (
     BETTER_SHIFT,
@@ -27,9 +27,10 @@ from tfcyto.analysis.intervals import (
     metric_range,
     paired_difference,
     unpaired_difference,
+    wilson_interval,
 )
+from tfcyto.analysis.pairs import holm
 from tfcyto.analysis.predictions import ArmPredictions, Numbering, predictions_by_fit
-from tfcyto.analysis.verdict import holm
 from tfcyto.config.metrics import METRICS
 
 
@@ -94,6 +95,14 @@ def test_more_repeats_do_not_widen_an_interval_much(design, metric):
     # Early hold-outs can miss the hard patients, and their interval is then narrower than is usual.
     before = np.maximum(widths, np.median(widths, axis=0)) if design == "hold-out" else widths
     assert (widths[:, 1:] / before[:, :-1]).max() < 1.5
+
+
+@pytest.mark.parametrize(("hits", "trials"), [(0, 10), (7, 20), (39, 40), (5, 5)])
+def test_wilsons_interval_is_scipys(hits, trials):
+    expected = stats.binomtest(hits, trials).proportion_ci(method="wilson")
+    assert wilson_interval(hits / trials, stats.norm.ppf(0.975) ** 2 / trials) == pytest.approx(
+        tuple(expected)
+    )
 
 
 def test_one_missed_patient_does_not_make_the_interval_useless():
@@ -177,24 +186,36 @@ def test_five_patients_give_a_score_and_no_interval():
     assert "only 5 groups" in found.reason
 
 
-@given(st.integers(4, 14), st.floats(0, 8), st.sampled_from(list(METRICS)), st.sampled_from([0.5, 1.0]))
+@given(st.integers(4, 20), st.floats(0, 8), st.sampled_from(list(METRICS)), st.sampled_from([0.5, 1.0]))
 def test_intervals_hold_their_estimate_and_differences_are_symmetric(patients, skill, metric, share):
     table = predictions(cohort(patients, 2), {"a": skill, "b": 1}, repeats=1, folds=2)
     a, b = arms_of(table if share < 1 else table.assign(fold=1), share)
     alone, forth, back = estimate(a, metric), paired_difference(a, b, metric), paired_difference(b, a, metric)
     least, most = metric_range(metric, 2)
-    assert alone.reason or least <= alone.low <= alone.value + 1e-9 <= alone.high + 2e-9 <= most + 2e-9
-    assert alone.reason or alone.low < alone.high
-    if not forth.reason and metric not in ("ppv", "npv"):
+    # An interval needs six patients among the cases that the metric is a share of.
+    column, name = {
+        "sensitivity": ("label", "abnormal"),
+        "specificity": ("label", "normal"),
+        "ppv": ("prediction", "abnormal"),
+        "npv": ("prediction", "normal"),
+    }.get(metric, ("arm", "a"))
+    if table[(table["arm"] == "a") & (table[column] == name)]["group"].nunique() < 6:
+        assert alone.reason and np.isnan([alone.low, alone.high]).all()
+        return
+    assert not alone.reason
+    assert least <= alone.low <= alone.value + 1e-9 <= alone.high + 2e-9 <= most + 2e-9
+    assert alone.low < alone.high
+    if metric not in ("ppv", "npv"):
+        assert forth.low < forth.high
         assert (forth.low, forth.p) == pytest.approx((-back.high, back.p))
         assert (forth.p < 0.05) == (not forth.low <= 0 <= forth.high)
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
-def test_holm_matches_statsmodels_and_passes_over_what_was_not_tested(p_values):
+def test_holm_matches_pingouin_and_passes_over_what_was_not_tested(p_values):
     adjusted = holm([np.nan, *p_values])
     assert np.isnan(adjusted[0])
-    assert adjusted[1:] == pytest.approx(multipletests(p_values, method="holm")[1])
+    assert adjusted[1:] == pytest.approx(pingouin.multicomp(p_values, method="holm")[1])
 
 
 @pytest.mark.parametrize(
@@ -212,6 +233,7 @@ def test_simulated_equal_learners_seldom_give_a_winner(design, kind, patients):
 def test_other_kinds_of_equal_learners_seldom_give_a_winner(name):
     found = simulate_repeats(COHORTS[0], 24, "k-fold", 80, 1, [2], learners=OTHER_LEARNERS[name][0])
     for rates in found[2].values():
+        assert rates["answered"] == 1
         # 7% and 95%, with room for the chance variation of so few trials.
         assert rates["winner"] <= 0.1
         assert rates["covered"] >= 0.88

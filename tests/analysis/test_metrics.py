@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from tfcyto.analysis.predictions import Predictions
+from tfcyto.analysis.curves import GRID, confusion_counts, mean_curves
+from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.analysis.scoring import leave_one_out, score, score_all
 from tfcyto.config.metrics import METRICS
 from tfcyto.config.schema import Metric
@@ -72,6 +73,15 @@ def test_every_metric_matches_scikit_learn(cases):
 
 def test_every_metric_of_the_study_file_exists():
     assert set(Metric.__args__) <= set(METRICS)
+
+
+@given(some_cases())
+def test_confusion_counts_and_the_roc_curve_match_scikit_learn(cases):
+    arm, order = ArmPredictions([cases]), list(cases.grades)
+    expected = sk.confusion_matrix(cases.labels, cases.predicted, labels=order)
+    np.testing.assert_array_equal(confusion_counts(arm, order), expected)
+    false_rate, sensitivity, _ = sk.roc_curve(cases.labels == 0, cases.probabilities[:, 0])
+    assert mean_curves(arm, [0])[0] == pytest.approx(np.interp(GRID, false_rate, sensitivity))
 
 
 @given(some_cases(), st.integers(2, 8))

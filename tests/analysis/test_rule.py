@@ -46,7 +46,7 @@ def compared(tmp_path, table, **options):
 
 
 def by_patient(comparison, *metrics):
-    fits = comparison.panels[0].evidence.at("group")["a"].fits
+    fits = comparison.evaluations[0].at("group")["a"].fits
     return [np.mean([score(fit, metric) for fit in fits]) for metric in metrics]
 
 
@@ -209,8 +209,8 @@ def test_another_hospital_is_judged_by_the_training_hospitals_threshold(tmp_path
         p_abnormal=0.9 + home["p_abnormal"] / 10,
     )
     fits = [
-        panel.evidence.at("group")["a"].fits[0]
-        for panel in compared(tmp_path, pd.concat([home, away])).panels
+        evaluation.at("group")["a"].fits[0]
+        for evaluation in compared(tmp_path, pd.concat([home, away])).evaluations
     ]
     assert [score(fit, "specificity") for fit in fits] == [1, 0]
 

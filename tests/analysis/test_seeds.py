@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from tfcyto.analysis import seed_tables, seeds
+from tfcyto.analysis import seeds
+from tfcyto.report import seed_tables
 
 # Ascencio-Cabral and Reyes-Aldasoro (2022): each experiment's MCC and its SD (Table 7), and its rank (Table 10).
 MCC = [97.52, 97.84, 97.52, 97.66, 98.51, 98.35, 98.04, 98.17, 98.22, 98.20]

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from tfcyto.analysis.trend import jonckheere_terpstra, order_strata, summarise, trend
+from tfcyto.analysis.trend import jonckheere_terpstra, order_strata, trend
 from tfcyto.errors import UserError
+from tfcyto.report.trend import summarise
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from tests.studies import SCHEME, TWO, cohort, predictions, write_images, write_study
 from tfcyto.analysis.compare import compare
-from tfcyto.analysis.operating_points import GRID, curve_bands, mean_curves
+from tfcyto.analysis.curves import GRID, curve_bands, mean_curves
 from tfcyto.analysis.predictions import ArmPredictions, predictions_by_fit
 from tfcyto.folder.record import FitKey
 from tfcyto.report.gallery import choose_examples
@@ -77,7 +77,7 @@ def test_every_table_and_figure_is_saved_in_two_forms(study):
     with Image.open(files / "forest.png") as image:
         assert image.info["dpi"] == pytest.approx((300, 300), abs=0.1)
     saved = pd.read_csv(files / "results.csv").set_index("arm")["mean"]
-    assert saved["plain"] == pytest.approx(compare([study.path]).panels[0].estimates["plain"].value)
+    assert saved["plain"] == pytest.approx(compare([study.path]).evaluations[0].estimates["plain"].value)
 
 
 def test_the_verdict_comes_first_and_says_that_the_study_is_running(study):
@@ -246,7 +246,8 @@ def test_a_band_is_as_wide_as_the_binomial_error_of_a_sensitivity():
     table = pd.DataFrame(
         {"group": range(400), "label": np.repeat(TWO[::-1], 200), "p_abnormal": found, "p_normal": 1 - found}
     )
-    low, high = curve_bands(ArmPredictions(predictions_by_fit(table, SCHEME)), [1])
+    arm = ArmPredictions(predictions_by_fit(table, SCHEME))
+    low, high = curve_bands(arm, [1], mean_curves(arm, [1]))
     assert (high - low)[0, 100] == pytest.approx(2 * 1.96 * np.sqrt(0.7 * 0.3 / 200), rel=0.2)
 
 

@@ -1,23 +1,27 @@
-"""Arms side by side: their scores, the verdict on each pair, and what a reader must know beside it."""
+"""Arms side by side: their scores, and the difference between each pair."""
 
 import functools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.intervals import JACKKNIFE, Estimate, estimate
-from tfcyto.analysis.predictions import ArmPredictions, Predictions
-from tfcyto.analysis.rule_words import rule_cautions
-from tfcyto.analysis.scoring import score
-from tfcyto.analysis.sources import Evidence, Results
-from tfcyto.analysis.verdict import UNGROUPED, Pair, adjust, arm_pairs, compare_pair, named
+from tfcyto.analysis.classes import ClassScheme, ask_for_grades
+from tfcyto.analysis.cross_fitting import GROUP, IMAGE, CrossFitted
+from tfcyto.analysis.foreign import ScoreTable
+from tfcyto.analysis.intervals import Estimate, estimate
+from tfcyto.analysis.pairs import Pair, arm_pairs, compare_pair, holm, match
+from tfcyto.analysis.predictions import ArmPredictions, Predictions, Sets, by_sets
+from tfcyto.analysis.scoring import mean_score, score
+from tfcyto.analysis.sources import Results, arm_factors, arm_names
 from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
-from tfcyto.errors import count, some_of
+from tfcyto.config.schema import CompareSettings
+from tfcyto.errors import UserError, did_you_mean, some_of
+from tfcyto.tables import column_key
 
-MOST_SENTENCES, MOST_LEADING_ARMS = 6, 4
 SCORES_ALONE = "scores alone do not say which patients were tested; give `tfcyto compare` the predictions"
 NO_ORDER = "patients have images of several classes, and the classes have no known order"
 
@@ -38,36 +42,46 @@ class Picked:
 
 
 @dataclass
-class Panel:
-    """The arms on one test design. An external study has a panel for each training and test set."""
+class Evaluation:
+    """The arms on one test design. An external study has one for each training and test set."""
 
+    results: Results
     metric: str
     level: str
-    sets: dict[str, str]
-    evidence: Evidence | None = None
-    scores: pd.DataFrame | None = None  # in place of evidence: arm, repeat and a column for each metric
-    pairs: list[Pair] = field(default_factory=list)
+    sets: Sets
+    baseline: str | None = None
+    scores: pd.DataFrame | None = None  # in place of predictions: arm, repeat and a column for each metric
+    partial_repeats: int = 0  # left out of `scores` for lacking a fold
 
     @property
-    def title(self) -> str:
-        return "Trained on {train_set}, tested on {test_set}".format(**self.sets) if self.sets else ""
+    def cross_fitted(self) -> dict[str, CrossFitted]:
+        """Empty where there are only scores."""
+        return self.results.arms.get(self.sets, {})
 
-    @property
-    def unit(self) -> str:
-        """What the intervals are over."""
-        return "patients" if all(arm.grouped for arm in self.arms.values()) else "images"
+    def at(self, level: str) -> dict[str, ArmPredictions]:
+        return {name: arm.at(level) for name, arm in self.cross_fitted.items()}
 
     @functools.cached_property
     def arms(self) -> dict[str, ArmPredictions]:
         """At the level of the headline."""
-        return self.evidence.at(self.level) if self.evidence else {}
+        return self.at(self.level)
+
+    @property
+    def levels(self) -> list[str]:
+        """By patient first, where some patient has several images."""
+        by_patient = any(arm.by_patient for arm in self.cross_fitted.values())
+        return [GROUP, IMAGE] if by_patient and self.results.scheme.decides_patients else [IMAGE]
+
+    @property
+    def grouped(self) -> bool:
+        return all(arm.grouped for arm in self.arms.values())
 
     @functools.cached_property
     def estimates(self) -> dict[str, Estimate]:
         if self.scores is not None:
             return {arm: Estimate(runs.mean(), reason=SCORES_ALONE) for arm, runs in self.by_repeat().items()}
         found = {name: estimate(arm, self.metric) for name, arm in self.arms.items()}
-        for name, arm in self.evidence.arms.items() if self.evidence else ():
+        for name, arm in self.cross_fitted.items():
             if arm.predictions.fits and not self.arms[name].fits:
                 found[name] = Estimate(reason=NO_ORDER)
         return found
@@ -92,7 +106,7 @@ class Panel:
                 self.scores["arm"].unique()
             ]
         means = {
-            name: {repeat: _mean([score(fit, metric) for fit in fits]) for repeat, fits in repeats.items()}
+            name: {repeat: mean_score(fits, metric) for repeat, fits in repeats.items()}
             for name, repeats in self.whole_repeats.items()
         }
         return pd.DataFrame(means, dtype=float).sort_index()
@@ -121,171 +135,128 @@ class Panel:
             estimate(tested, self.metric), pd.Series([name for name, _ in winners]).value_counts().to_dict()
         )
 
+    @functools.cached_property
+    def pairs(self) -> list[Pair]:
+        return [self._pair(a, b) for a, b in arm_pairs(list(self.estimates), self.baseline)]
 
-def _mean(values: list[float]) -> float:
-    defined = [value for value in values if not np.isnan(value)]
-    return float(np.mean(defined)) if defined else np.nan
+    def _pair(self, a: str, b: str) -> Pair:
+        if self.scores is None:
+            return compare_pair(self.arms, a, b, self.metric)
+        runs = self.by_repeat()
+        gap = (runs[b] - runs[a]).dropna()
+        value = gap.mean() if len(gap) else self.estimates[b].value - self.estimates[a].value
+        return Pair(a, b, self.metric, Estimate(value, reason=SCORES_ALONE), paired=len(gap) > 0)
+
+    @property
+    def share_splits(self) -> bool:
+        if self.scores is not None:
+            return all(pair.paired for pair in self.pairs)
+        arms = [arm for arm in self.arms.values() if arm.fits]
+        return all(match(arms[0], other) for other in arms[1:])
+
+    def has_copied_repeats(self, arm: str) -> bool:
+        sizes = pd.Series([fit.repeat for fit in self.arms[arm].fits]).value_counts()
+        return (sizes == self.arms[arm].folds).sum() > len(self.whole_repeats[arm])
+
+    def reused_divisions(self, name: str) -> int:
+        """How many divisions of the patients an arm's repeats use, if fewer than there are repeats. Otherwise 0."""
+        arm, repeats = self.arms[name], self.whole_repeats[name]
+        divisions = len({frozenset(fit.part for fit in fits) for fits in repeats.values()})
+        resampled = len({fit.part for fit in arm.fits}) > 1 and not arm.fixed
+        return divisions if resampled and divisions < len(repeats) else 0
 
 
 @dataclass
 class Comparison:
+    """Every evaluation, with Holm's adjustment over all their pairs."""
+
     results: Results
     metric: str
     level: str
     baseline: str | None
-    panels: list[Panel]
+    evaluations: list[Evaluation]
     score_columns: list[str] = field(default_factory=list)  # of a table of scores
+    unscored_rows: int = 0  # of that table, left out for having no value of the metric
 
     def __post_init__(self) -> None:
-        pairs = adjust(
-            [replace(pair, sets=panel.sets) for panel in self.panels for pair in self._pairs(panel)]
-        )
-        for panel in self.panels:
-            panel.pairs = [pair for pair in pairs if pair.sets == panel.sets]
-
-    def _pairs(self, panel: Panel) -> Iterator[Pair]:
-        for a, b in arm_pairs(list(panel.estimates), self.baseline):
-            if panel.evidence:
-                yield compare_pair(panel.arms, a, b, self.metric)
-            else:
-                gap = (panel.by_repeat()[b] - panel.by_repeat()[a]).dropna()
-                value = gap.mean() if len(gap) else panel.estimates[b].value - panel.estimates[a].value
-                yield Pair(a, b, self.metric, Estimate(value, reason=SCORES_ALONE), paired=len(gap) > 0)
+        for pair, p in zip(self.pairs, holm([pair.difference.p for pair in self.pairs]), strict=True):
+            pair.p = float(p)
 
     @property
     def pairs(self) -> list[Pair]:
-        return [pair for panel in self.panels for pair in panel.pairs]
+        return [pair for each in self.evaluations for pair in each.pairs]
+
+    @property
+    def estimates(self) -> list[Estimate]:
+        return [found for each in self.evaluations for found in each.estimates.values()]
+
+    @property
+    def has_scores(self) -> bool:
+        return any(each.ranked for each in self.evaluations)
 
     @property
     def grouped(self) -> bool:
-        return all(arm.grouped for panel in self.panels for arm in panel.arms.values())
+        return all(each.grouped for each in self.evaluations)
 
-    @property
-    def unit(self) -> str:
-        return " or ".join(dict.fromkeys(panel.unit for panel in self.panels)) or "patients"
 
-    @property
-    def measure(self) -> str:
-        """The headline's metric in words."""
-        if self.score_columns:
-            return self.metric
-        return METRICS[self.metric] + (" by patient" if self.level == "group" and self.grouped else "")
-
-    def leading_arms(self, panel: Panel, most: int = MOST_LEADING_ARMS) -> list[str]:
-        """The baseline and the best few, in the study's order."""
-        first = sorted(panel.ranked, key=lambda arm: arm != self.baseline)[:most]
-        return [arm for arm in panel.estimates if arm in first]
-
-    def leading_pairs(self, panel: Panel) -> list[Pair]:
-        """Every pair if they are few, or else those of the baseline or the best arm."""
-        if len(panel.pairs) <= MOST_SENTENCES or self.baseline or not panel.ranked:
-            return panel.pairs
-        return [pair for pair in panel.pairs if panel.ranked[0] in (pair.a, pair.b)]
-
-    def verdict(self) -> list[str]:
-        """A sentence for each pair if they are few; otherwise a count, and the sentences that matter most."""
-        if not any(panel.ranked for panel in self.panels):
-            reasons = [found.reason for panel in self.panels for found in panel.estimates.values()]
-            return [f"There is no result: {next(iter(reasons), 'no fit has finished')}."]
-        if not self.pairs:
-            return [
-                *map(self._alone, self.panels),
-                "There is one arm, so there is nothing to compare it with.",
-            ]
-        if len(self.pairs) <= MOST_SENTENCES:
-            return [pair.sentence(self.measure) for pair in self.pairs]
-        answered = [pair for pair in self.pairs if not pair.difference.reason]
-        shown = sum(pair.significant for pair in answered)
-        lead = (
-            f"Of {len(self.pairs)} comparisons on {self.measure}, {shown or 'none'} show{'s' * (shown < 2)} a "
-            f"difference on new {self.unit} after Holm's adjustment"
+def compare_results(
+    results: Results, metric: str | None = None, level: str | None = None, baseline: str | None = None
+) -> Comparison:
+    chosen, scheme = results.settings or CompareSettings(), results.scheme
+    metric, level = choose("--metric", metric or chosen.metric, list(METRICS)), level or chosen.level
+    needs_positive = level == GROUP or metric in ("sensitivity", "specificity", "ppv", "npv", "pr_auc")
+    if needs_positive and not scheme.decides_patients:
+        raise UserError(
+            f"Which of {' and '.join(map(repr, scheme.names))} is the finding? Add --positive CLASS."
         )
-        if len(answered) < len(self.pairs):
-            lead += f", and {len(self.pairs) - len(answered)} cannot be answered"
-        sentences = [f"{lead}. The table of differences has them all."]
-        if not answered:
-            return [*sentences, self.pairs[0].sentence(self.measure)]
-        return [*sentences, *(self._leader(panel) for panel in self.panels if len(panel.ranked) > 1)]
+    if metric == "kappa" and scheme.multiclass and not scheme.grades:
+        raise UserError(f"Weighted kappa needs an order of the classes. {ask_for_grades(scheme.names)}")
+    if baseline:
+        baseline = choose("--baseline", baseline, list(results.factors))
+    elif chosen.baseline:
+        baseline = results.names.get(chosen.baseline)
+    evaluations = [Evaluation(results, metric, level, sets, baseline) for sets in results.arms]
+    return Comparison(results, metric, level, baseline, evaluations)
 
-    def _leader(self, panel: Panel) -> str:
-        """How the baseline, or else the best arm, stands against the others."""
-        arm = self.baseline or panel.ranked[0]
-        pairs = [pair for pair in panel.pairs if arm in (pair.a, pair.b)]
-        outcomes = {
-            "it beats {}": sum(pair.better == arm for pair in pairs),
-            "it is beaten by {}": sum(pair.better not in (arm, None) for pair in pairs),
-            "no difference is shown from {}": sum(
-                not pair.significant and not pair.difference.reason for pair in pairs
-            ),
-            "there is no answer for {}": sum(bool(pair.difference.reason) for pair in pairs),
-        }
-        standing = "; ".join(words.format(times) for words, times in outcomes.items() if times)
-        role = "is the baseline" if self.baseline else f"has the best mean {self.measure}"
-        where = f"{panel.title}: " if panel.title else ""
-        return f"{where}{named(arm)} {role}. Of the {count(len(pairs), 'other arm')}, {standing}."
 
-    def _alone(self, panel: Panel) -> str:
-        arm, found = next(iter(panel.estimates.items()))
-        name = named(arm)
-        where = f"{panel.title}: " if panel.title else ""
-        if np.isnan(found.value):
-            return f"{where}{name} has no score: {found.reason}."
-        if found.reason:
-            return (
-                f"{where}{name} scored {found.value:.3f} ({self.measure}) on these images. What it would score on "
-                f"new {panel.unit} cannot be answered: {found.reason}."
+def choose(option: str, given: str, choices: Sequence[str]) -> str:
+    """The choice that the user meant, whatever its case and spacing."""
+    near = [choice for choice in choices if column_key(choice) == column_key(given)]
+    if given in choices or len(near) == 1:
+        return given if given in choices else near[0]
+    raise UserError(f"{option}: there is no '{given}'. {did_you_mean(given, choices)}")
+
+
+def compare_scores(
+    sources: dict[Path, ScoreTable], metric: str | None, level: str | None, baseline: str | None
+) -> Comparison:
+    results, level, tables = Results(ClassScheme([])), level or IMAGE, []
+    spelling: dict[str, str] = {}
+    names = arm_names({path: list(source.table["arm"].unique()) for path, source in sources.items()})
+    for path, source in sources.items():
+        table = source.table.assign(arm=source.table["arm"].map(names[path]))
+        results.factors |= arm_factors(table["arm"], source.others)
+        if "level" in table:
+            table = table[table["level"] == choose("--level", level, list(table["level"].unique()))]
+        tables.append(
+            table.rename(
+                columns={name: spelling.setdefault(column_key(name), name) for name in source.metrics}
             )
-        return (
-            f"{where}{'on' if where else 'On'} new {panel.unit} like these, the {self.measure} of {name} "
-            f"is estimated at {found.value:.3f} (95% CI {found.low:.3f} to {found.high:.3f})."
         )
-
-    def notes(self) -> list[str]:
-        """What a reader must know beside the verdict."""
-        notes = [*([] if self.grouped else [UNGROUPED]), *self.results.notes]
-        notes += rule_cautions(self.results)
-        chosen = self.results.settings
-        if chosen and (chosen.metric, chosen.level) != (self.metric, self.level):
-            notes.append(
-                f"The study chose {METRICS[chosen.metric]} by {chosen.level} before it ran. A verdict on a measure "
-                "picked afterwards is exploratory."
-            )
-        for panel in self.panels:
-            notes += [f"{panel.title}: {note}" if panel.title else note for note in self._checks(panel)]
-        if any(found.method == JACKKNIFE for panel in self.panels for found in panel.estimates.values()):
-            notes.append(
-                "On a single test set, intervals allow for other test patients and for the seeds that were run. "
-                "They are about models trained on this training set, and do not allow for another."
-            )
-        if any(pair.difference.method == JACKKNIFE and pair.difference.fits == 1 for pair in self.pairs):
-            notes.append(
-                "Each arm was trained once, so the verdict does not allow for luck with the training seed. Run at "
-                "least three repeats."
-            )
-        return notes
-
-    def _checks(self, panel: Panel) -> Iterator[str]:
-        skipped = {name: found for name, found in panel.estimates.items() if found.skipped and found.fits}
-        if skipped:
-            tally = [
-                f"{found.skipped} of {found.skipped + found.fits} for {name}"
-                for name, found in skipped.items()
-            ]
-            yield f"Test parts that lack a class needed for {self.measure} were skipped: {some_of(tally, 4)}."
-        copied, reused = [], []
-        for name, arm in panel.arms.items():
-            repeats = panel.whole_repeats[name]
-            sizes = pd.Series([fit.repeat for fit in arm.fits]).value_counts()
-            if (sizes == arm.folds).sum() > len(repeats):
-                copied.append(name)
-            partitions = {frozenset(fit.part for fit in fits) for fits in repeats.values()}
-            if len(partitions) < len(repeats) and len({fit.part for fit in arm.fits}) > 1 and not arm.fixed:
-                reused.append(f"{len(repeats)} repeats use only {count(len(partitions), 'division')}")
-        if copied:
-            yield f"Some repeats of {some_of(copied)} have the very same predictions, and count as one."
-        if reused:
-            yield f"The {reused[0]} of the patients. A test part that comes up again counts once in the intervals."
-        if panel.scores is not None:
-            runs = panel.by_repeat()
-            if constant := [arm for arm in runs if runs[arm].count() > 1 and runs[arm].nunique() == 1]:
-                yield f"Every repeat of {some_of(constant)} has the same score. Check that the seeds differed."
+    if len({"test_set" in table for table in tables}) > 1:
+        raise UserError(f"Only some of {some_of(sources)} have the columns train_set and test_set.")
+    columns, table = list(spelling.values()), pd.concat(tables)
+    if metric is None and "auc" not in spelling and len(columns) > 1:
+        raise UserError(
+            f"{some_of(sources)}: say which scores to compare, with --metric. There are: {some_of(columns, 30)}."
+        )
+    metric = choose("--metric", metric or spelling.get("auc", columns[0]), columns)
+    baseline = baseline and choose("--baseline", baseline, list(table["arm"].unique()))
+    evaluations = []
+    for sets, rows in by_sets(table):
+        by_repeat = rows.groupby(["arm", "repeat"], sort=False)
+        means, folds = by_repeat[columns].mean(), by_repeat.size()
+        whole = folds == folds.groupby("arm").transform("max")
+        scores, partial = means[whole].reset_index(), int((~whole).sum())
+        evaluations.append(Evaluation(results, metric, level, sets, baseline, scores, partial))
+    return Comparison(results, metric, level, baseline, evaluations, columns, int(table[metric].isna().sum()))

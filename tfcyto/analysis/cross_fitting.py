@@ -12,7 +12,6 @@ from tfcyto.analysis.rule import Rule, Scored
 from tfcyto.config.aggregates import AUTO, MEAN
 
 IMAGE, GROUP = "image", "group"
-NOUNS = {IMAGE: "image", GROUP: "patient"}
 # Patients with no worst label are not a random few. Past this share, the rest do not stand for the cohort.
 MOST_UNLABELLED = 0.1
 
@@ -91,6 +90,9 @@ class CrossFitted:
             return start
         cases = Scored.joined(parts)
         return start.set_on(cases.take(~np.isin(cases.blocks, fit.blocks)) if fit else cases, level == GROUP)
+
+    def rules(self, level: str) -> list[Rule]:
+        return [rule for each in self.judged(level) for rule in each.rules]
 
     def decided(self, level: str, target: float | None) -> ArmPredictions:
         """The cases that have a label, decided for a target sensitivity or, with none, at Youden's point."""

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tfcyto.analysis.predictions import SETS
 from tfcyto.data.labels import natural_order
 from tfcyto.data.patient_ids import find_patient_column, read_patients
 from tfcyto.errors import UserError, count, some_of
 from tfcyto.tables import find_column, read_table, require_column, spelling_key, unify_spellings
 
 HEADINGS = ["arm", "repeat", "fold", "path", "group", "label"]
-SETS = ["train_set", "test_set"]
 NO_SCORE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–"}
 SUMMARIES = {"total", "sum", "mean", "average", "median", "sd", "std", "stdev"}
 # Probabilities printed to two decimals may miss a sum of 1 by this much for each class.

@@ -1,4 +1,5 @@
-"""Intervals and tests about new patients. docs/statistics.md gives the methods and their error rates.
+"""Intervals and tests about new patients. docs/statistics.md gives the methods, and docs/measurements.md
+their error rates.
 
 Every design has one variance: a jackknife over groups of the mean over fits, an allowance for the groups having
 been trained on too, and what the runs differ by beyond that.

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -13,6 +13,16 @@ from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN
 
 FIXED_FROM_SHARE = 0.8
+SETS = ["train_set", "test_set"]
+Sets = tuple[str, ...]  # the values of SETS, or nothing outside an external study
+
+
+def by_sets(table: pd.DataFrame) -> Iterator[tuple[Sets, pd.DataFrame]]:
+    return iter(table.groupby(SETS, sort=False) if "test_set" in table else [((), table)])
+
+
+def set_columns(sets: Sets) -> dict[str, str]:
+    return dict(zip(SETS, sets, strict=False))
 
 
 def digest(*arrays: np.ndarray) -> bytes:
@@ -134,6 +144,10 @@ class ArmPredictions:
                 answers = frozenset(digest(fit.images, fit.probabilities) for fit in fits)
                 distinct.setdefault(answers, repeat)
         return {repeat: repeats[repeat] for repeat in distinct.values()}
+
+
+def mean_size(fits: list[Predictions]) -> float:
+    return float(np.mean([len(fit.images) for fit in fits] or [0]))
 
 
 def predictions_by_fit(

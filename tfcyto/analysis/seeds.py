@@ -5,6 +5,7 @@ pingouin and scikit-posthocs take seconds to load, so they are imported where th
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from tfcyto.analysis.intervals import ALPHA, NOISE
+from tfcyto.analysis.pairs import holm
 
 BOOTSTRAPS = 1000
 DECIMALS = 10  # beyond these, two scores differ only by floating-point noise
@@ -105,6 +107,27 @@ def bootstrap(scores: pd.DataFrame, lower_is_better: bool = False) -> pd.DataFra
     shares = {"median": 0.5, "low": ALPHA / 2, "high": 1 - ALPHA / 2}
     return pd.DataFrame(
         {name: means.quantile(share) for name, share in shares.items()} | {"mean_rank": ranks.mean()}
+    )
+
+
+def summarise(scores: pd.DataFrame, lower_is_better: bool) -> pd.DataFrame:
+    """A row for each arm, with `describe` and `bootstrap`."""
+    described = pd.DataFrame([describe(runs) for _, runs in scores.items()], scores.columns)
+    return described.join(bootstrap(scores, lower_is_better).add_prefix("bootstrap_"))
+
+
+def pairwise_tests(scores: pd.DataFrame, pairs: Sequence[tuple[str, str]], paired: bool) -> pd.DataFrame:
+    """A row for each pair, with Wilcoxon's two tests, plain and Holm-adjusted, and Hedges' g."""
+    rows = []
+    for a, b in pairs:
+        p, least = signed_rank(scores[a], scores[b]) if paired else (np.nan, np.nan)
+        g = hedges_g(scores[a], scores[b])
+        rows.append([a, b, p, least, rank_sum(scores[a], scores[b]), g, effect_label(g)])
+    table = pd.DataFrame(
+        rows, columns=["a", "b", "signed_rank_p", "least_possible_p", "rank_sum_p", "hedges_g", "effect"]
+    )
+    return table.assign(
+        signed_rank_holm=holm(table["signed_rank_p"]), rank_sum_holm=holm(table["rank_sum_p"])
     )
 
 

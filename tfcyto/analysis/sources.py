@@ -10,9 +10,18 @@ import pandas as pd
 
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.cross_fitting import CrossFitted
-from tfcyto.analysis.foreign import SETS, PredictionTable
-from tfcyto.analysis.predictions import ArmPredictions, Numbering, Predictions, digest, predictions_by_fit
-from tfcyto.analysis.study_fits import Sets, StudyFits, by_sets, mean_size, study_grades
+from tfcyto.analysis.foreign import PredictionTable
+from tfcyto.analysis.predictions import (
+    ArmPredictions,
+    Numbering,
+    Predictions,
+    Sets,
+    by_sets,
+    digest,
+    mean_size,
+    predictions_by_fit,
+)
+from tfcyto.analysis.study_fits import StudyFits
 from tfcyto.analysis.thresholds import check_target
 from tfcyto.config.aggregates import AUTO, aggregate_option
 from tfcyto.config.schema import CompareSettings
@@ -25,48 +34,44 @@ from tfcyto.tables import spelling_key
 OWN_COLUMNS = ["path", "label", "group", "block", "pixel_hash", "dataset"]
 
 
-@dataclass
-class Evidence:
-    """The arms that can be set side by side. An external study has one for each training and test set."""
-
-    sets: dict[str, str] = field(default_factory=dict)  # train_set and test_set
-    arms: dict[str, CrossFitted] = field(default_factory=dict)
-
-    def at(self, level: str) -> dict[str, ArmPredictions]:
-        return {name: arm.at(level) for name, arm in self.arms.items()}
-
-    @property
-    def by_patient(self) -> bool:
-        return any(arm.by_patient for arm in self.arms.values())
+@dataclass(frozen=True, kw_only=True)
+class StudyProgress:
+    source: Path | None  # None if the study is the only source
+    final: bool  # it trained a final model, and has no test part
+    planned: int
+    ended: int
+    failed: dict[str, int]  # fits, by arm
 
 
 @dataclass
 class Results:
-    classes: list[str]
-    positive: str | None
-    grades: list[str] | None = None
+    """Every arm's predictions, and what else the sources say of the arms and the images."""
+
+    scheme: ClassScheme
     aggregate: str = AUTO
     target: float | None = None  # a sensitivity asked for after training, in place of each arm's own
     settings: CompareSettings | None = None  # what the first study chose before it ran
-    evidence: dict[tuple[str, ...], Evidence] = field(default_factory=dict)  # by train_set and test_set
+    arms: dict[Sets, dict[str, CrossFitted]] = field(default_factory=dict)  # by test design, then by name
     names: dict[str, str] = field(default_factory=dict)  # what the first study's arms are called here
     factors: dict[str, dict[str, str]] = field(default_factory=dict)  # each arm's settings
     columns: pd.DataFrame = field(default_factory=pd.DataFrame)  # the manifest's others, by image number
     training: pd.DataFrame = field(default_factory=pd.DataFrame)  # fits.csv
-    notes: list[str] = field(default_factory=list)
+    progress: list[StudyProgress] = field(default_factory=list)
     numbering: Numbering = field(default_factory=Numbering)
     labels: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))  # by image number
 
     @property
-    def scheme(self) -> ClassScheme:
-        return ClassScheme(self.classes, self.positive, self.grades)
+    def tested_arms(self) -> list[CrossFitted]:
+        return [arm for arms in self.arms.values() for arm in arms.values() if arm.predictions.fits]
 
-    def add(self, sets: Sets, arm: str, tested: ArmPredictions, target: float | None = None) -> None:
-        evidence = self.evidence.setdefault(sets, Evidence(dict(zip(SETS, sets, strict=False))))
-        evidence.arms[arm] = CrossFitted(tested, self.scheme, self.aggregate, self.target or target)
+    def add_arm(
+        self, sets: Sets, name: str, predictions: ArmPredictions, target: float | None = None
+    ) -> None:
+        arm = CrossFitted(predictions, self.scheme, self.aggregate, self.target or target)
+        self.arms.setdefault(sets, {})[name] = arm
 
-    def meet(self, images: pd.DataFrame, others: pd.DataFrame, source: Path) -> bytes:
-        """Take note of a source's images, a row each. Gives what is equal for equal cohorts."""
+    def add_images(self, images: pd.DataFrame, others: pd.DataFrame, source: Path) -> bytes:
+        """A source's images, a row each. Returns a fingerprint that is the same for identical cohorts."""
         numbers, groups = self.numbering(images["path"]), self.numbering(images["group"])
         labels = images["label"].set_axis(numbers)
         self.labels = self.labels.combine_first(labels)
@@ -99,27 +104,30 @@ def gather(
             raise UserError(
                 f"{path} has the classes {some_of(own, 20)}, and another source {some_of(classes, 20)}."
             )
-    results = Results(classes, _positive(classes, positive or (studies[0].positive if studies else None)))
-    if studies:
-        results.settings, results.aggregate = studies[0].settings.compare, studies[0].settings.data.aggregate
-    results.aggregate, results.target = aggregate_option(aggregate) or results.aggregate, target
-    check_target(target, results.positive)
-    results.grades = (
-        study_grades(studies[0]) if studies and not grades else grades_of(classes, grades, option="--grades")
+    first = studies[0] if studies else None
+    positive = _positive(classes, positive or (first.positive if first else None))
+    aggregate = aggregate_option(aggregate) or (first.settings.data.aggregate if first else AUTO)
+    check_target(target, positive)
+    order = (
+        ClassScheme.of_study(first).grades
+        if first and not grades
+        else grades_of(classes, grades, option="--grades")
     )
-    names = arm_names({path: _arms(source) for path, source in sources.items()})
-    names = {
-        path: {arm: (titles or {}).get(arm, name) for arm, name in own.items()} for path, own in names.items()
-    }
-    for path, source in sources.items():
+    results = Results(
+        ClassScheme(classes, positive, order), aggregate, target, first.settings.compare if first else None
+    )
+    for path, own in arm_names({path: _arms(source) for path, source in sources.items()}).items():
+        source, names = sources[path], {arm: (titles or {}).get(arm, name) for arm, name in own.items()}
         if isinstance(source, StudyFolder):
-            _add_study(results, source, names[path], f"{path}: " if len(sources) > 1 else "")
+            _add_study(results, source, names, path if len(sources) > 1 else None)
         else:
-            _add_table(results, source, names[path], path)
-    for (train_set, _), evidence in ((sets, each) for sets, each in results.evidence.items() if sets):
-        internal = results.evidence.get((train_set, train_set), evidence)
-        for name in evidence.arms.keys() & internal.arms.keys():
-            evidence.arms[name].take_rules_from(internal.arms[name])
+            _add_table(results, source, names, path)
+    untested = CrossFitted(ArmPredictions([]), results.scheme)
+    for sets, arms in results.arms.items():
+        results.arms[sets] = {name: arms.get(name, untested) for name in results.factors}
+        if sets and (internal := results.arms.get((sets[0], sets[0]))):
+            for name in arms.keys() & internal.keys():
+                arms[name].take_rules_from(internal[name])
     return results
 
 
@@ -168,36 +176,31 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value if isinstance(value, str) else str(value).lower()
 
 
-def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], prefix: str) -> None:
-    record, images, fits = folder.record, folder.images, folder.fits()
+def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], source: Path | None) -> None:
+    record, images = folder.record, folder.images
     results.names = results.names or names
-    cohort = results.meet(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), folder.path)
+    cohort = results.add_images(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), folder.path)
     stored = StudyFits(folder, results.scheme, results.numbering)
     for arm, name in names.items():
         results.factors[name] = dict(_flat(record.arms[arm].model_dump()))
         # An arm's own target refers to its own positive class.
-        target = record.arms[arm].train.target_sensitivity if results.positive == record.positive else None
+        target = (
+            record.arms[arm].train.target_sensitivity if results.scheme.positive == record.positive else None
+        )
         for sets, tested in stored.of_arm(arm).items():
-            results.add(sets, name, replace(tested, cohort=cohort), target)
-    results.training = pd.concat(
-        [results.training, fits.assign(arm=fits["arm"].map(names))], ignore_index=True
+            results.add_arm(sets, name, replace(tested, cohort=cohort), target)
+    fits = folder.fits().assign(arm=lambda rows: rows["arm"].map(names))
+    results.training = pd.concat([results.training, fits], ignore_index=True)
+    failed = fits[fits["status"] == "failed"].groupby("arm", sort=False).size().to_dict()
+    results.progress.append(
+        StudyProgress(
+            source=source,
+            final=record.design == "final",
+            planned=record.planned_fits,
+            ended=len(fits),
+            failed=failed,
+        )
     )
-    results.notes += [prefix + note for note in _progress(folder, fits.assign(arm=fits["arm"].map(names)))]
-
-
-def _progress(folder: StudyFolder, fits: pd.DataFrame) -> Iterator[str]:
-    if folder.record.design == "final":
-        yield "This study trained a final model and has no test part, so there is nothing to score."
-    if len(fits) < folder.record.planned_fits:
-        yield (
-            f"The study is not finished: {len(fits):,} of {count(folder.record.planned_fits, 'fit')} have ended. "
-            "Stopping it because of what these results show would make the p-values too small."
-        )
-    for arm, failed in fits[fits["status"] == "failed"].groupby("arm", sort=False):
-        yield (
-            f"{count(len(failed), 'fit')} of {arm} failed. Its scores are those of the fits that did not, "
-            "which may flatter it."
-        )
 
 
 def _add_table(results: Results, source: PredictionTable, names: dict[str, str], path: Path) -> None:
@@ -213,7 +216,7 @@ def _add_table(results: Results, source: PredictionTable, names: dict[str, str],
     of_images = [
         name for name in source.others if (source.others[name].groupby(table["path"]).nunique() == 1).all()
     ]
-    results.meet(images, source.others.loc[first, of_images], path)
+    results.add_images(images, source.others.loc[first, of_images], path)
     grouped = not images["group"].equals(images["path"])
     for arm, rows in table.groupby("arm", sort=False):
         results.factors[names[arm]] = factors.get(arm, {})
@@ -221,18 +224,13 @@ def _add_table(results: Results, source: PredictionTable, names: dict[str, str],
             fits = predictions_by_fit(part, results.scheme, results.numbering)
             numbers, where = np.unique(np.concatenate([fit.images for fit in fits]), return_index=True)
             groups = np.concatenate([fit.groups for fit in fits])[where]
-            tested = ArmPredictions(
-                fits,
-                1.0,
-                int(part.groupby("repeat")["fold"].nunique().max()),
-                digest(numbers, groups),
-                grouped,
-            )
+            folds = int(part.groupby("repeat")["fold"].nunique().max())
+            tested = ArmPredictions(fits, folds=folds, cohort=digest(numbers, groups), grouped=grouped)
             if len(set(sets)) < 2:
                 # Images that were never tested are unknown here, which overstates the share and widens intervals.
                 share, split = mean_size(fits) / len(numbers), _split_groups(fits, np.bincount(groups))
                 tested = replace(tested, test_share=share, split_groups=split)
-            results.add(sets, names[arm], tested)
+            results.add_arm(sets, names[arm], tested)
 
 
 def _split_groups(fits: list[Predictions], sizes: np.ndarray) -> int:

@@ -1,30 +1,26 @@
 """A study folder's predictions, read as each arm's fits."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.classes import ClassScheme
-from tfcyto.analysis.foreign import SETS
-from tfcyto.analysis.predictions import ArmPredictions, Numbering, Predictions, predictions_by_fit
+from tfcyto.analysis.predictions import (
+    ArmPredictions,
+    Numbering,
+    Predictions,
+    Sets,
+    by_sets,
+    mean_size,
+    predictions_by_fit,
+)
 from tfcyto.folder.record import StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
-
-Sets = tuple[str, ...]  # train_set and test_set, or nothing outside an external study
 
 
 def study_grades(record: StudyRecord) -> list[str] | None:
     return ClassScheme.of_study(record).grades
-
-
-def by_sets(table: pd.DataFrame) -> Iterator[tuple[Sets, pd.DataFrame]]:
-    return iter(table.groupby(SETS, sort=False) if "test_set" in table else [((), table)])
-
-
-def mean_size(fits: list[Predictions]) -> float:
-    return float(np.mean([len(fit.images) for fit in fits]))
 
 
 class StudyFits:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.cross_fitting import GROUP, IMAGE, Judged
+from tfcyto.analysis.predictions import set_columns
 from tfcyto.analysis.scoring import score_all
 from tfcyto.analysis.sources import Results
 from tfcyto.config.metrics import METRICS
@@ -14,11 +15,11 @@ KEYS = ["arm", "repeat", "fold"]
 def metrics_table(results: Results) -> pd.DataFrame:
     """Every metric of every fit, by image and by group."""
     rows = [
-        {"arm": name, "repeat": fit.repeat, "fold": fit.fold, **evidence.sets, "level": level}
+        {"arm": name, "repeat": fit.repeat, "fold": fit.fold, **set_columns(sets), "level": level}
         | score_all(fit)
         | {"n": len(fit.images)}
-        for evidence in results.evidence.values()
-        for name, arm in evidence.arms.items()
+        for sets, arms in results.arms.items()
+        for name, arm in arms.items()
         for level in (IMAGE, GROUP)
         for fit in arm.at(level).fits
     ]
@@ -30,9 +31,9 @@ def metrics_table(results: Results) -> pd.DataFrame:
 def groups_table(results: Results) -> pd.DataFrame | None:
     """Each tested patient's score and decision. None if patients have one image each."""
     tables = [
-        _groups(results, judged, arm.target).assign(arm=name, **evidence.sets)
-        for evidence in results.evidence.values()
-        for name, arm in evidence.arms.items()
+        _groups(results, judged, arm.target).assign(arm=name, **set_columns(sets))
+        for sets, arms in results.arms.items()
+        for name, arm in arms.items()
         if arm.several_images
         for judged in arm.judged(GROUP)
     ]
@@ -43,14 +44,16 @@ def groups_table(results: Results) -> pd.DataFrame | None:
 
 
 def _groups(results: Results, judged: Judged, target: float | None) -> pd.DataFrame:
-    fit, names = judged.at(target), np.array([*results.classes, ""])
+    fit, names = judged.at(target), np.array([*results.scheme.names, ""])
     columns = {"repeat": fit.repeat, "fold": fit.fold, "group": results.numbering.texts(fit.groups)}
     columns |= {"label": names[fit.labels], "prediction": names[fit.predicted]}
-    columns |= {f"p_{name}": scores for name, scores in zip(results.classes, judged.scores.T, strict=True)}
+    columns |= {
+        f"p_{name}": scores for name, scores in zip(results.scheme.names, judged.scores.T, strict=True)
+    }
     columns |= {"images": judged.sizes, "aggregate": judged.rules[0].aggregate}
-    if results.positive:
+    if results.scheme.positive:
         columns["threshold"] = judged.thresholds(target)
-    if judged.rules[0].calibration and results.positive:
+    if judged.rules[0].calibration and results.scheme.positive:
         columns["probability"] = fit.probabilities[:, fit.positive]
     return pd.DataFrame(columns)
 

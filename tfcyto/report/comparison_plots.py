@@ -9,9 +9,10 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 
 from tfcyto.analysis.intervals import ALPHA
+from tfcyto.analysis.pairs import Pair
 from tfcyto.analysis.seeds import Ranking
-from tfcyto.analysis.verdict import Pair, p_text
 from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, new_figure, wrap
+from tfcyto.report.wording import p_text
 
 LETTER = 0.066  # inches, of an average letter
 LABEL_LETTERS = 44

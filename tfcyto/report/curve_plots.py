@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from tfcyto.analysis.curves import GRID, curve_bands, mean_curves
 from tfcyto.analysis.intervals import Estimate, estimate
-from tfcyto.analysis.operating_points import GRID, curve_bands, mean_curves
 from tfcyto.analysis.predictions import ArmPredictions
-from tfcyto.analysis.scoring import score
+from tfcyto.analysis.scoring import mean_score
 from tfcyto.report.plots import COLOURS, LINE, Plot, finish, panel_grid, wrap
 
 GREY = "#c4c9d0"
@@ -75,14 +75,13 @@ def _draw(pair: Sequence[Axes], tested: ArmPredictions, colour: str | None) -> l
     drawn = [pair[0].plot([0, *GRID], [0, *mean[0]], **style)[0], pair[1].plot(GRID, mean[1], **style)[0]]
     if not colour:
         return []
-    if not estimate(tested, "auc").reason and (bands := curve_bands(tested, indices)) is not None:
+    if not estimate(tested, "auc").reason and (bands := curve_bands(tested, indices, mean)) is not None:
         for axes, low, high in zip(pair, *bands, strict=True):
             axes.fill_between(GRID, low, high, color=colour, alpha=0.13, linewidth=0)
     if cases.classes > 2:  # the curve is a mean over the classes, and no one point stands for them all
         return drawn
     sensitivity, specificity, ppv = (
-        pd.Series([score(fit, metric) for fit in tested.fits]).mean()
-        for metric in ("sensitivity", "specificity", "ppv")
+        mean_score(tested.fits, metric) for metric in ("sensitivity", "specificity", "ppv")
     )
     for axes, point in zip(pair, [(1 - specificity, sensitivity), (sensitivity, ppv)], strict=True):
         axes.plot(*point, "o", color=colour, markeredgecolor="white", markersize=6.5, zorder=4, clip_on=False)

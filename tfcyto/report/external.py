@@ -5,11 +5,12 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
-from tfcyto.analysis.external import Cell, Matrix, external_matrix
 from tfcyto.analysis.intervals import metric_range
 from tfcyto.analysis.sources import Results
+from tfcyto.analysis.transfer import Cell
 from tfcyto.config.metrics import LOWER_IS_BETTER
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.matrix import Matrix, study_matrix
 from tfcyto.report.page import Section
 from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
 from tfcyto.report.table import Table
@@ -20,7 +21,7 @@ CELL_WIDTH, CELL_HEIGHT, MARGIN, MOST_HEIGHT = 0.85, 0.65, 1.0, 9.0  # inches
 def external_section(folder: StudyFolder, results: Results) -> Section | None:
     if folder.record.design != "external":
         return None
-    matrix = external_matrix(folder, results)
+    matrix = study_matrix(folder, results)
     arms, limits = list(results.factors), metric_range(matrix.metric, len(folder.record.classes))
     columns, rows = _panels_that_fit(matrix)
     starts = range(0, len(arms), columns * rows)

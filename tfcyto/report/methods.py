@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from tfcyto.analysis.comparison import Comparison
 from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE, MORE_AT_CHANCE, TRAINING_ALLOWANCE
-from tfcyto.analysis.rule_words import describe_decisions
 from tfcyto.analysis.sources import Results
 from tfcyto.config.schema import Arm, TrainSettings
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
 from tfcyto.errors import count
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.names import network_title
+from tfcyto.report.rule_words import describe_decisions
+from tfcyto.report.wording import (
+    measure_of,
+)
 
 SCALED = "16-bit values from {:,} to {:,} scaled linearly to 8 bits"
 EQUALIZED = {
@@ -73,7 +76,7 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
         yield "No fit has finished."
         return
     times = count(done["repeat"].nunique(), "repeat")
-    tested = [arm for panel in comparison.panels for arm in panel.arms.values() if arm.fits]
+    tested = [arm for evaluation in comparison.evaluations for arm in evaluation.arms.values() if arm.fits]
     share = f" of {tested[0].test_share:.0%} of the images" if tested and record.design == "holdout" else ""
     yield {
         "kfold": f"We ran {times} of stratified {record.folds}-fold cross-validation.",
@@ -95,16 +98,15 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
 
 
 def _calibration(folder: StudyFolder, results: Results) -> Iterator[str]:
-    fits = [
-        fit
-        for evidence in results.evidence.values()
-        for arm in evidence.arms.values()
-        for fit in arm.predictions.fits
-    ]
+    fits = [fit for arm in results.tested_arms for fit in arm.predictions.fits]
     if fits and not folder.record.calibrated:
         yield "The probabilities were not calibrated."
     elif (folder.record.folds > 1 and fits) or any(fit.validation for fit in fits):
-        how = "Platt scaling" if len(results.classes) == 2 else "a temperature and an offset for each class"
+        how = (
+            "Platt scaling"
+            if len(results.scheme.names) == 2
+            else "a temperature and an offset for each class"
+        )
         on = (
             "the held-out predictions of the other folds"
             if folder.record.folds > 1
@@ -135,35 +137,28 @@ def _arms(folder: StudyFolder, results: Results) -> Iterator[str]:
             yield f"The arm '{name}' used {'; '.join(recipe[index] for index in varied)}."
 
 
+def _chosen(*options: tuple[object, str]) -> list[str]:
+    return [words for applies, words in options if applies]
+
+
 def _recipe(arm: Arm, pretrained: bool) -> list[str]:
     model, train = arm.model, arm.train
     source = "pretrained weights" if model.weights == "pretrained" else "weights in a local file"
     start = source if pretrained else "random weights"
-    extras = [
-        *(["a learnable Gabor first layer"] if model.gabor else []),
-        *(["three dense layers as its head"] if model.head == "classic" else []),
-        *([f"dropout {model.dropout:g}"] if model.dropout else []),
-        *(
-            []
-            if model.freeze == "none"
-            else [
-                "its backbone frozen"
-                if model.freeze == "backbone"
-                else f"the stages up to {model.freeze} frozen"
-            ]
-        ),
-    ]
+    extras = _chosen(
+        (model.gabor, "a learnable Gabor first layer"),
+        (model.head == "classic", "three dense layers as its head"),
+        (model.dropout, f"dropout {model.dropout:g}"),
+        (model.freeze == "backbone", "its backbone frozen"),
+        (model.freeze not in ("none", "backbone"), f"the stages up to {model.freeze} frozen"),
+    )
     augment = train.augment
-    moves = [
-        *([f"rotation (up to {augment.rotate:g}°)"] if augment.rotate else []),
-        *(
-            []
-            if augment.flip == "none"
-            else [f"{augment.flip.replace('both', 'horizontal and vertical')} flips"]
-        ),
-        *([f"shifts (up to {augment.shift:.0%})"] if augment.shift else []),
-        *([f"zooms (by a factor of up to {1 + augment.zoom:g} along each axis)"] if augment.zoom else []),
-    ]
+    moves = _chosen(
+        (augment.rotate, f"rotation (up to {augment.rotate:g}°)"),
+        (augment.flip != "none", f"{augment.flip.replace('both', 'horizontal and vertical')} flips"),
+        (augment.shift, f"shifts (up to {augment.shift:.0%})"),
+        (augment.zoom, f"zooms (by a factor of up to {1 + augment.zoom:g} along each axis)"),
+    )
     stopping = (
         f"up to {count(train.epochs, 'epoch')}, stopping after {train.patience} without a lower validation "
         "loss and keeping the best"
@@ -209,11 +204,11 @@ def _schedule(train: TrainSettings) -> str:
 
 
 def _statistics(comparison: Comparison) -> Iterator[str]:
-    if not any(panel.ranked for panel in comparison.panels):
+    if not comparison.has_scores:
         return
     level = " by image" * (comparison.level == "image")
-    yield f"The main measure was {comparison.measure}{level}, averaged over test parts."
-    estimates = [found for panel in comparison.panels for found in panel.estimates.values()]
+    yield f"The main measure was {measure_of(comparison)}{level}, averaged over test parts."
+    estimates = comparison.estimates
     if any(found.skipped for found in estimates):
         yield "Test parts in which it was undefined were skipped."
     used = [

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.report.plots import COLOURS, LINE, PAGE_WIDTH, Plot, finish, panel_grid, wrap
 
 MOST_NUMBERED_CLASSES, MOST_FILTERS = 10, 32
@@ -68,13 +67,6 @@ def learning_curves(history: pd.DataFrame, measure: str) -> Plot:
         f"Training and validation {measure}: median and middle half of the fits that reached each epoch."
     )
     return finish(figure, f"learning_curves_{measure}", caption)
-
-
-def confusion_counts(tested: ArmPredictions, order: Sequence[int]) -> np.ndarray:
-    """True class by predicted class, over every fit, with the classes in this order."""
-    classes = len(order)
-    pairs = np.concatenate([(f.labels * classes + f.predicted)[f.predicted >= 0] for f in tested.fits])
-    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)[np.ix_(order, order)]
 
 
 def confusion(counts: Mapping[str, np.ndarray], classes: Sequence[str], name: str, caption: str) -> Plot:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from tfcyto.analysis.classes import ask_for_grades
+from tfcyto.analysis.classes import ClassScheme, ask_for_grades
 from tfcyto.analysis.cross_fitting import GROUP, IMAGE, CrossFitted
 from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.sources import Results
@@ -45,9 +45,7 @@ def value_range(values: Iterable[float | None]) -> str:
 
 def too_few_for_target(rules: Iterable[Rule | None], target: float | None) -> str:
     """A caution, or nothing."""
-    found = [
-        rule.thresholds[-1].positives for rule in rules if rule and rule.thresholds and rule.thresholds[-1]
-    ]
+    found = [rule.worst_threshold.positives for rule in rules if rule and rule.worst_threshold]
     if target is None or not found or min(found) >= positives_needed(target):
         return ""
     return (
@@ -56,32 +54,23 @@ def too_few_for_target(rules: Iterable[Rule | None], target: float | None) -> st
     )
 
 
-def _arms(results: Results) -> list[CrossFitted]:
-    return [
-        arm
-        for evidence in results.evidence.values()
-        for arm in evidence.arms.values()
-        if arm.predictions.fits
-    ]
-
-
 def _rules(arms: Iterable[CrossFitted], level: str) -> list[Rule]:
-    return [rule for arm in arms for judged in arm.judged(level) for rule in judged.rules]
+    return [rule for arm in arms for rule in arm.rules(level)]
 
 
 def rule_cautions(results: Results) -> Iterator[str]:
-    arms = _arms(results)
+    arms, scheme = results.tested_arms, results.scheme
     unlabelled, patients = max((arm.unlabelled for arm in arms), default=(0, 0))
-    if unlabelled and (results.positive or len(results.classes) > 2):
+    if unlabelled and scheme.decides_patients:
         shown = any(arm.by_patient for arm in arms)
         yield (
             f"{unlabelled:,} of the {count(patients, 'patient')} have images of several classes. The classes have "
             "no known order, so such a patient has no worst class, and "
             + ("is left out of the results by patient. " if shown else "there are no results by patient. ")
-            + ask_for_grades(results.classes)
+            + ask_for_grades(scheme.names)
         )
-    elif arms and len(results.classes) > 2 and not results.grades:
-        yield f"Weighted kappa is left out, because the classes have no known order. {ask_for_grades(results.classes)}"
+    elif arms and scheme.multiclass and not scheme.grades:
+        yield f"Weighted kappa is left out, because the classes have no known order. {ask_for_grades(scheme.names)}"
     for target in {arm.target for arm in arms} - {None}:
         if caution := too_few_for_target(
             _rules((arm for arm in arms if arm.target == target), IMAGE), target
@@ -91,12 +80,12 @@ def rule_cautions(results: Results) -> Iterator[str]:
 
 def describe_decisions(results: Results) -> list[str]:
     """Whole sentences, fit for a methods section."""
-    arms = _arms(results)
+    arms, scheme = results.tested_arms, results.scheme
     if not arms:
         return []
-    by_patient = [arm for arm in arms if arm.by_patient and (results.positive or len(results.classes) > 2)]
+    by_patient = [arm for arm in arms if arm.by_patient and scheme.decides_patients]
     aimed = [arm for arm in arms if arm.target]
-    sentences = [*_patients(results, by_patient), _images(results, arms, aimed)]
+    sentences = [*_patients(scheme, by_patient), _images(results, arms, aimed)]
     rules = [*_rules(by_patient, GROUP), *_rules(aimed, IMAGE)]
     if any(rule.has_threshold for rule in rules):
         chose = any(rule.automatic for rule in rules)
@@ -112,20 +101,20 @@ def _points(arms: Iterable[CrossFitted]) -> str:
 
 
 def _thresholds(arms: list[CrossFitted], level: str) -> str:
-    values = value_range(rule.threshold(arm.target) for arm in arms for rule in _rules([arm], level))
+    values = value_range(rule.threshold(arm.target) for arm in arms for rule in arm.rules(level))
     return values + " over the fits" * (" to " in values)
 
 
-def _patients(results: Results, arms: list[CrossFitted]) -> Iterator[str]:
+def _patients(scheme: ClassScheme, arms: list[CrossFitted]) -> Iterator[str]:
     if not (rules := _rules(arms, GROUP)):
         return
     yield f"A patient's score was {aggregate_words(rule.aggregate for rule in rules)}."
     if any(rule.mixed for rule in rules):
-        graded = results.grades and len(results.classes) > 2
-        order = f" (in the order {', '.join(results.grades or [])})" if graded else ""
+        graded = scheme.grades and scheme.multiclass
+        order = f" (in the order {', '.join(scheme.grades or [])})" if graded else ""
         yield (
-            f"A patient with any image labelled '{results.positive}' counted as '{results.positive}'."
-            if results.positive
+            f"A patient with any image labelled '{scheme.positive}' counted as '{scheme.positive}'."
+            if scheme.positive
             else f"A patient's label was the worst of their images' labels{order}."
         )
     if not any(rule.has_threshold for rule in rules):
@@ -135,9 +124,9 @@ def _patients(results: Results, arms: list[CrossFitted]) -> Iterator[str]:
             if decided
             else "Too few patients had each label to set a threshold."
         )
-    elif results.positive:
+    elif scheme.positive:
         yield (
-            f"A patient was called '{results.positive}' if that score reached a threshold set for "
+            f"A patient was called '{scheme.positive}' if that score reached a threshold set for "
             f"{_points(arms)} ({_thresholds(arms, GROUP)})."
         )
     else:
@@ -152,26 +141,26 @@ def _images(results: Results, arms: list[CrossFitted], aimed: list[CrossFitted])
     plain = "the likeliest class" + " (with train.balance, as if all classes were equally common)" * balanced
     if results.settings is None:
         plain = "the class in the column `prediction`, or else the likeliest class"
-    elif len(results.classes) == 2 and not balanced:
+    elif not results.scheme.multiclass and not balanced:
         plain += ", which is a threshold of 0.5"
     if not aimed:
         return f"An image was given {plain}."
     return (
-        f"An image was called '{results.positive}' if its probability reached a threshold set for "
+        f"An image was called '{results.scheme.positive}' if its probability reached a threshold set for "
         f"{_points(aimed)} ({_thresholds(aimed, IMAGE)})"
     ) + (f"; arms with no target gave it {plain}." if len(aimed) < len(arms) else ".")
 
 
 def _whose(results: Results, by_patient: list[CrossFitted], aimed: list[CrossFitted]) -> str:
     sources = []
-    for evidence in results.evidence.values():
-        for arm in evidence.arms.values():
+    for sets, arms in results.arms.items():
+        for arm in arms.values():
             for judged in (
                 arm.judged(GROUP) if arm in by_patient else arm.judged(IMAGE) if arm in aimed else []
             ):
                 if len(judged.rules) > 1:
                     sources.append("the other patients of the same test part")
-                elif len(set(evidence.sets.values())) > 1:
+                elif len(set(sets)) > 1:
                     sources.append("(for another data set) the training set's held-out patients")
                 else:
                     several = arm.predictions.folds > 1

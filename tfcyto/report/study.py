@@ -7,11 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.analysis.clinical import main_results
-from tfcyto.analysis.compare import choose, compare_results
-from tfcyto.analysis.comparison import Comparison
+from tfcyto.analysis.comparison import Comparison, choose, compare_results
 from tfcyto.analysis.intervals import LEAST_GROUPS
-from tfcyto.analysis.rule_words import describe_decisions
 from tfcyto.analysis.sources import OWN_COLUMNS, gather
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
@@ -21,13 +18,16 @@ from tfcyto.report.audit import audit_section, flagged
 from tfcyto.report.cohort import cohort_blocks, cohort_line, leak_cautions
 from tfcyto.report.external import external_section
 from tfcyto.report.gallery import gallery_section
+from tfcyto.report.headline import main_results
 from tfcyto.report.methods import methods_paragraph
 from tfcyto.report.names import arm_titles
 from tfcyto.report.page import Folded, Section, write_page
 from tfcyto.report.plots import Plot, plot_style
 from tfcyto.report.results import result_sections
+from tfcyto.report.rule_words import describe_decisions
 from tfcyto.report.table import Table
 from tfcyto.report.thresholds import threshold_blocks
+from tfcyto.report.verdict import comparison_notes, verdict_sentences
 
 PAGE, METHODS = "report.html", "methods.txt"
 LISTING = ".files"  # what a report wrote, so that the next replaces these and nothing else
@@ -58,11 +58,11 @@ def write_report(
         results.columns = _without_rare_values(results.columns, study)
     comparison = compare_results(results)
     methods = methods_paragraph(study, comparison)
-    main = (listing := main_results(comparison)) and Table(*listing)
+    main = main_results(comparison)
     with plot_style():
         candidates = [
             Section("Cohort", list(cohort_blocks(study, images))),
-            external_section(study, results) if comparison.panels else None,
+            external_section(study, results) if comparison.evaluations else None,
             *result_sections(comparison, _groupings(study, comparison, by, images)),
             Section("Thresholds for new patients", list(threshold_blocks(study, results, titles, images))),
             Section("Training", list(_training(study, results.training, titles, images))),
@@ -86,8 +86,8 @@ def write_report(
     title = f"Study report: {study.path.resolve().name}" if images else "Study report"
     opening = {"cohort": cohort_line(study), "main": main, "flagged": flagged(study, images)}
     opening |= {
-        "verdict": comparison.verdict(),
-        "notes": [*comparison.notes(), *leak_cautions(study)],
+        "verdict": verdict_sentences(comparison),
+        "notes": [*comparison_notes(comparison), *leak_cautions(study)],
         "rule": describe_decisions(results),
     }
     return write_page(page, "study.html", title, sections=sections, **opening)

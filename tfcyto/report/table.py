@@ -35,6 +35,10 @@ class Table:
     folded: bool = False  # on screen it opens with a click
 
     @property
+    def numbers(self) -> pd.DataFrame:
+        return self.shown if self.exact is None else self.exact
+
+    @property
     def header(self) -> list[str]:
         return [str(name) for name in self.shown.columns]
 
@@ -54,7 +58,7 @@ class Table:
         return [list(map(split, row)) for row in self.rows]
 
     def save(self, folder: Path) -> None:
-        write_safe_csv(self.shown if self.exact is None else self.exact, folder / f"{self.name}.csv")
+        write_safe_csv(self.numbers, folder / f"{self.name}.csv")
         write_text(folder / f"{self.name}.tex", self.latex())
 
     def latex(self) -> str:

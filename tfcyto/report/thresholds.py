@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from tfcyto.analysis.clinical import listing
 from tfcyto.analysis.rule import Rule
-from tfcyto.analysis.rule_words import aggregate_words, point_name, value_range
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.study_rules import StudyRules
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.clinical import metric_table
+from tfcyto.report.rule_words import aggregate_words, point_name, value_range
 from tfcyto.report.table import Table
 
 
@@ -20,30 +20,16 @@ def threshold_blocks(
     if (positive := record.positive) is None:
         return
     for arm, train_set in dict.fromkeys((each.arm, each.train_set) for each in study.results()):
-        own, name = (
-            StudyRules(study, arm, train_set, results.aggregate),
-            titles[arm] + f", on {train_set}" * bool(train_set),
-        )
+        own = StudyRules(study, arm, train_set, results.aggregate)
+        name = titles[arm] + f", on {train_set}" * bool(train_set)
         rules = own.with_slides()
         target = results.target or rules.target
-        for noun, rule in {
-            "image": target and rules.image,
-            "patient": rules.patient,
-            "slide": rules.slide,
-        }.items():
-            if rule and (limit := rule.thresholds and rule.thresholds[-1]):
+        by_noun = {"image": target and rules.image, "patient": rules.patient, "slide": rules.slide}
+        for noun, rule in by_noun.items():
+            if rule and (limit := rule.worst_threshold):
                 score = "its probability" if noun == "image" else rule.aggregate
-                rows.append(
-                    [
-                        name,
-                        noun,
-                        score,
-                        point_name(target),
-                        limit.at(target),
-                        limit.positives,
-                        limit.negatives,
-                    ]
-                )
+                patients = limit.positives, limit.negatives
+                rows.append([name, noun, score, point_name(target), limit.at(target), *patients])
         if rules.slide:
             table, figures[name,] = own.slides.judged(
                 Rule.for_slides(record.classes, [positive], results.aggregate, rules.patient), target
@@ -76,15 +62,8 @@ def threshold_blocks(
             f"A slide's score was {aggregate_words(table['aggregate'], 'tile')}, and its "
             "threshold was set on other patients' slides. With 95% confidence intervals."
         )
-        yield Table(
-            *listing(
-                "clinical_by_slide",
-                caption,
-                ["arm"],
-                figures,
-                ["auc", "sensitivity", "specificity", "accuracy"],
-            )
-        )
+        metrics = ["auc", "sensitivity", "specificity", "accuracy"]
+        yield metric_table("clinical_by_slide", caption, ["arm"], figures, metrics)
         if images:
             yield Table(
                 "slides", "Each of those slides.", table[["arm", *table.columns.drop("arm")]], folded=True

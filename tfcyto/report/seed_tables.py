@@ -6,13 +6,22 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis import seeds
-from tfcyto.analysis.comparison import Comparison, Panel, lower_is_better
-from tfcyto.analysis.display import Listing, figure, heading, mean_and_sd, span
+from tfcyto.analysis.comparison import Comparison, Evaluation, lower_is_better
+from tfcyto.analysis.cross_fitting import IMAGE
 from tfcyto.analysis.intervals import ALPHA
+from tfcyto.analysis.pairs import arm_pairs
 from tfcyto.analysis.scoring import score
-from tfcyto.analysis.verdict import arm_pairs, holm, match, p_text
 from tfcyto.config.metrics import METRICS
 from tfcyto.errors import count
+from tfcyto.report.table import Table
+from tfcyto.report.wording import (
+    heading,
+    mean_and_sd,
+    measure_of,
+    p_text,
+    rounded,
+    span,
+)
 
 PAPERS_METRICS = [
     "accuracy",
@@ -30,17 +39,22 @@ SEEDS_CAUTION = (
     "Repeats reuse the same patients. What follows asks whether an arm wins across training seeds on these "
     "images, as the papers do. It does not say which would win on new patients."
 )
+NO_SEEDS = "No arm has two whole repeats that differ, so nothing can be said about variation over seeds."
 
 
-def seed_summary(scores: pd.DataFrame, measure: str, lower: bool, what: str = "arm") -> Listing:
-    exact = pd.DataFrame(
-        [seeds.describe(runs) | {"shapiro_p": seeds.shapiro_p(runs)} for _, runs in scores.items()],
-        scores.columns,
+def _heading(what: str) -> str:
+    """A setting keeps its spelling."""
+    return "Arm" if what == "arm" else what
+
+
+def seed_summary(scores: pd.DataFrame, measure: str, lower: bool, what: str = "arm") -> Table:
+    exact = seeds.summarise(scores, lower)
+    exact.insert(
+        exact.columns.get_loc("high") + 1, "shapiro_p", [seeds.shapiro_p(runs) for _, runs in scores.items()]
     )
-    exact = exact.join(seeds.bootstrap(scores, lower).add_prefix("bootstrap_"))
     shown = [
         [arm, int(row.repeats), mean_and_sd(scores[arm], 4), span(row.low, row.high), p_text(row.shapiro_p),
-         figure(row.bootstrap_median), span(row.bootstrap_low, row.bootstrap_high),
+         rounded(row.bootstrap_median), span(row.bootstrap_low, row.bootstrap_high),
          "–" if np.isnan(row.bootstrap_mean_rank) else f"{row.bootstrap_mean_rank:.2f}"]
         for arm, row in exact.iterrows()
     ]  # fmt: skip
@@ -53,29 +67,19 @@ def seed_summary(scores: pd.DataFrame, measure: str, lower: bool, what: str = "a
         "Its 95% interval",
         "Mean rank",
     ]
-    return Listing(
+    return Table(
         "seeds",
         f"{heading(measure)} over training seeds on these images, by {what}. The last three columns are of "
         f"{seeds.BOOTSTRAPS:,} bootstrap means of the repeats; rank 1 is the {'lowest' if lower else 'highest'}.",
-        pd.DataFrame(shown, columns=[heading(what) if what == "arm" else what, *header]),
+        pd.DataFrame(shown, columns=[_heading(what), *header]),
         exact.rename_axis(what).reset_index(),
     )
 
 
 def seed_pairs(
     scores: pd.DataFrame, pairs: Sequence[tuple[str, str]], paired: bool, what: str = "arm"
-) -> Listing:
-    rows = []
-    for a, b in pairs:
-        p, least = seeds.signed_rank(scores[a], scores[b]) if paired else (np.nan, np.nan)
-        g = seeds.hedges_g(scores[a], scores[b])
-        rows.append([a, b, p, least, seeds.rank_sum(scores[a], scores[b]), g, seeds.effect_label(g)])
-    exact = pd.DataFrame(
-        rows, columns=["a", "b", "signed_rank_p", "least_possible_p", "rank_sum_p", "hedges_g", "effect"]
-    )
-    exact = exact.assign(
-        signed_rank_holm=holm(exact["signed_rank_p"]), rank_sum_holm=holm(exact["rank_sum_p"])
-    )
+) -> Table:
+    exact = seeds.pairwise_tests(scores, pairs, paired)
     caption = (
         f"Wilcoxon's tests over training seeds on these images, by {what}, Holm-adjusted. Hedges' g is B − A in "
         "pooled SDs of the repeats, with Sawilowsky's label."
@@ -94,14 +98,14 @@ def seed_pairs(
             "B": exact["b"],
             "Signed-rank p": exact["signed_rank_holm"].map(p_text),
             "Rank-sum p": exact["rank_sum_holm"].map(p_text),
-            "Hedges' g": exact["hedges_g"].map(figure),
+            "Hedges' g": exact["hedges_g"].map(rounded),
             "Size": exact["effect"],
         }
     )
-    return Listing("seed_pairs", caption, shown, exact)
+    return Table("seed_pairs", caption, shown, exact)
 
 
-def ranks(ranking: seeds.Ranking, what: str = "arm") -> Iterator[Listing]:
+def ranks(ranking: seeds.Ranking, what: str = "arm") -> Iterator[Table]:
     exact = ranking.mean_ranks.sort_values().rename_axis(what).reset_index(name="mean_rank")
     caption = (
         f"Friedman's test on the {ranking.repeats} repeats themselves, by {what}: χ² = {ranking.statistic:.2f}, "
@@ -109,48 +113,41 @@ def ranks(ranking: seeds.Ranking, what: str = "arm") -> Iterator[Listing]:
     )
     shown = pd.DataFrame(
         {
-            heading(what) if what == "arm" else what: exact[what],
+            _heading(what): exact[what],
             "Mean rank": exact["mean_rank"].map("{:.2f}".format),
         }
     )
-    yield Listing("friedman", caption, shown, exact.assign(statistic=ranking.statistic, p=ranking.p))
+    yield Table("friedman", caption, shown, exact.assign(statistic=ranking.statistic, p=ranking.p))
     pairs = [(a, b, ranking.nemenyi.loc[a, b]) for a, b in arm_pairs(list(ranking.nemenyi), None)]
     exact = pd.DataFrame(pairs, columns=["a", "b", "p"])
     caption = f"Nemenyi's test over training seeds on these images, by {what}."
-    yield Listing(
+    yield Table(
         "nemenyi", caption, exact.assign(p=exact["p"].map(p_text)).set_axis(["A", "B", "p"], axis=1), exact
     )
 
 
-def share_splits(panel: Panel) -> bool:
-    if not panel.evidence:
-        return all(pair.paired for pair in panel.pairs)
-    arms = [arm for arm in panel.arms.values() if arm.fits]
-    return all(match(arms[0], other) for other in arms[1:])
-
-
 def seed_tests(
-    comparison: Comparison, panel: Panel, factor: str | None = None
-) -> tuple[list[Listing], seeds.Ranking | None]:
+    comparison: Comparison, evaluation: Evaluation, factor: str | None = None
+) -> tuple[list[Table], seeds.Ranking | None]:
     """The papers' tests, by arm or by the values of one setting. With a single repeat there are none."""
-    scores, what, baseline = panel.by_repeat(), factor or "arm", None if factor else comparison.baseline
+    scores, what, baseline = evaluation.by_repeat(), factor or "arm", None if factor else comparison.baseline
     if factor:
         values = {arm: own[factor] for arm, own in comparison.results.factors.items() if factor in own}
         scores = seeds.by_factor(scores, values)
     if not (scores.count() > 1).any():
         return [], None
-    lower, paired = lower_is_better(comparison.metric), share_splits(panel)
-    tables = [seed_summary(scores, comparison.measure, lower, what)]
+    lower, paired = lower_is_better(comparison.metric), evaluation.share_splits
+    tables = [seed_summary(scores, measure_of(comparison), lower, what)]
     if pairs := arm_pairs(list(scores), baseline):
         tables.append(seed_pairs(scores, pairs, paired, what))
     ranking = seeds.rank_arms(scores, lower) if paired else None
     return [*tables, *(ranks(ranking, what) if ranking else [])], ranking
 
 
-def every_metric(comparison: Comparison, panel: Panel) -> Listing:
+def every_metric(comparison: Comparison, evaluation: Evaluation) -> Table:
     """The papers' main table. Its numbers also have each metric's bootstrap median, interval and rank."""
     metrics = comparison.score_columns or PAPERS_METRICS
-    runs = {metric: panel.by_repeat(metric) for metric in metrics}
+    runs = {metric: evaluation.by_repeat(metric) for metric in metrics}
     shown = pd.DataFrame(
         {
             heading(METRICS.get(metric, metric)): scores.apply(mean_and_sd)
@@ -158,7 +155,7 @@ def every_metric(comparison: Comparison, panel: Panel) -> Listing:
             if len(scores)
         }
     )
-    return Listing(
+    return Table(
         "metrics_over_seeds",
         "Mean ± SD over training seeds on these images.",
         shown.rename_axis("Arm").reset_index(),
@@ -168,10 +165,7 @@ def every_metric(comparison: Comparison, panel: Panel) -> Listing:
 
 def _long(runs: dict[str, pd.DataFrame]) -> pd.DataFrame:
     tables = [
-        pd.DataFrame([seeds.describe(own) for _, own in scores.items()], scores.columns)
-        .join(
-            seeds.bootstrap(scores, lower_is_better(name) or name.endswith("epoch")).add_prefix("bootstrap_")
-        )
+        seeds.summarise(scores, lower_is_better(name) or name.endswith("epoch"))
         .rename_axis("arm")
         .reset_index()
         .assign(measure=name)
@@ -180,16 +174,16 @@ def _long(runs: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
-def training(comparison: Comparison, panel: Panel) -> Listing | None:
-    fits = comparison.results.training
-    if fits.empty or not panel.evidence:
+def training(evaluation: Evaluation) -> Table | None:
+    fits = evaluation.results.training
+    if fits.empty:
         return None
     fits = fits[
-        (fits["status"] == "done") & (fits["train_set"] == panel.sets["train_set"] if panel.sets else True)
+        (fits["status"] == "done") & (fits["train_set"] == evaluation.sets[0] if evaluation.sets else True)
     ]
     tested = [
         (name, fit.repeat, fit.fold, score(fit, "accuracy"))
-        for name, arm in panel.evidence.at("image").items()
+        for name, arm in evaluation.at(IMAGE).items()
         for fit in arm.fits
     ]
     fits = pd.DataFrame(tested, columns=["arm", "repeat", "fold", "test_accuracy"]).merge(fits)
@@ -215,4 +209,4 @@ def training(comparison: Comparison, panel: Panel) -> Listing | None:
         "Accuracy by image at the epoch that was kept, as mean ± SD over repeats. Training accuracy is as it "
         "ran: on augmented batches, while the weights changed."
     )
-    return Listing("training", caption, shown.rename_axis("Arm").reset_index(), _long(runs))
+    return Table("training", caption, shown.rename_axis("Arm").reset_index(), _long(runs))
