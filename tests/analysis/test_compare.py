@@ -165,7 +165,7 @@ def test_validation_picks_without_seeing_the_test_part(tmp_path):
     expected = fold_aucs(study.predictions())[
         pd.MultiIndex.from_frame(best[["arm", "repeat", "fold"]])
     ].mean()
-    assert compare([study.path]).evaluations[0].picked.estimate.value == pytest.approx(expected)
+    assert compare([study.path]).evaluations[0].picked_estimate.value == pytest.approx(expected)
 
 
 def test_results_by_a_column_and_calibration(study, answer):

@@ -77,7 +77,7 @@ def test_every_metric_of_the_study_file_exists():
 
 @given(some_cases())
 def test_confusion_counts_and_the_roc_curve_match_scikit_learn(cases):
-    arm, order = ArmPredictions([cases]), list(cases.grades)
+    arm, order = ArmPredictions([cases]), np.array(cases.grades)
     expected = sk.confusion_matrix(cases.labels, cases.predicted, labels=order)
     np.testing.assert_array_equal(confusion_counts(arm, order), expected)
     false_rate, sensitivity, _ = sk.roc_curve(cases.labels == 0, cases.probabilities[:, 0])

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -31,14 +31,6 @@ def lower_is_better(metric: str) -> bool:
     return metric in LOWER_IS_BETTER or bool(
         re.search("brier|loss|error|seconds|time", metric, re.IGNORECASE)
     )
-
-
-@dataclass(frozen=True)
-class Picked:
-    """The arm that validation would have picked in each fold, scored on that fold's test part."""
-
-    estimate: Estimate
-    times: dict[str, int]
 
 
 @dataclass
@@ -89,10 +81,8 @@ class Evaluation:
     @functools.cached_property
     def ranked(self) -> list[str]:
         """The arms that have a score, the best first."""
-        values = pd.Series(
-            {name: found.value for name, found in self.estimates.items()}, dtype=float
-        ).dropna()
-        return list(values.sort_values(ascending=lower_is_better(self.metric), kind="stable").index)
+        values = {name: found.value for name, found in self.estimates.items() if not np.isnan(found.value)}
+        return sorted(values, key=values.__getitem__, reverse=not lower_is_better(self.metric))
 
     @functools.cached_property
     def whole_repeats(self) -> dict[str, dict[int, list[Predictions]]]:
@@ -111,9 +101,28 @@ class Evaluation:
         }
         return pd.DataFrame(means, dtype=float).sort_index()
 
+    def training_by_repeat(self, measures: list[str]) -> dict[str, pd.DataFrame]:
+        """As `by_repeat`, for test_accuracy and columns of fits.csv. Empty if no fit's training is on record."""
+        if (fits := self.results.training).empty:
+            return {}
+        if self.sets:
+            fits = fits[fits["train_set"] == self.sets[0]]
+        tested = [
+            (name, fit.repeat, fit.fold, score(fit, "accuracy"))
+            for name, arm in self.at(IMAGE).items()
+            for fit in arm.fits
+        ]
+        fits = pd.DataFrame(tested, columns=["arm", "repeat", "fold", "test_accuracy"]).merge(fits)
+        fits = fits[fits["status"] == "done"]
+        means = fits[measures].astype(float).groupby([fits["repeat"], fits["arm"]]).mean()
+        return {name: means[name].unstack()[fits["arm"].unique()] for name in measures if len(fits)}
+
     @functools.cached_property
-    def picked(self) -> Picked | None:
-        """None unless the arms share their splits and have validation parts. Ties go to the lower Brier score."""
+    def picked(self) -> list[tuple[str, Predictions]]:
+        """In each fold, the arm that did best on the validation part, with its predictions on the test part.
+
+        Empty unless the arms share their splits and have validation parts. Ties go to the lower Brier score.
+        """
         arms = {name: arm for name, arm in self.arms.items() if arm.fits}
         rivals: dict[tuple, dict[str, Predictions]] = {}
         for name, arm in arms.items():
@@ -121,19 +130,22 @@ class Evaluation:
                 if fit.validation and not np.isnan(score(fit.validation, self.metric)):
                     rivals.setdefault((fit.repeat, fit.fold, fit.part, fit.validation.part), {})[name] = fit
         contests = [fits for fits in rivals.values() if len(fits) == len(arms) > 1]
-        if not contests:
-            return None
         sign = 1 if lower_is_better(self.metric) else -1
 
         def merit(fit: Predictions) -> tuple[float, float]:
             assert fit.validation
             return sign * round(score(fit.validation, self.metric), 10), score(fit.validation, "brier")
 
-        winners = [min(fits.items(), key=lambda item: merit(item[1])) for fits in contests]
-        tested = next(iter(arms.values())).with_fits([fit for _, fit in winners])
-        return Picked(
-            estimate(tested, self.metric), pd.Series([name for name, _ in winners]).value_counts().to_dict()
-        )
+        return [min(fits.items(), key=lambda item: merit(item[1])) for fits in contests]
+
+    @functools.cached_property
+    def picked_estimate(self) -> Estimate:
+        tested = next(arm for arm in self.arms.values() if arm.fits)
+        return estimate(tested.with_fits([fit for _, fit in self.picked]), self.metric)
+
+    @property
+    def times_picked(self) -> dict[str, int]:
+        return pd.Series([name for name, _ in self.picked]).value_counts().to_dict()
 
     @functools.cached_property
     def pairs(self) -> list[Pair]:
@@ -175,8 +187,6 @@ class Comparison:
     level: str
     baseline: str | None
     evaluations: list[Evaluation]
-    score_columns: list[str] = field(default_factory=list)  # of a table of scores
-    unscored_rows: int = 0  # of that table, left out for having no value of the metric
 
     def __post_init__(self) -> None:
         for pair, p in zip(self.pairs, holm([pair.difference.p for pair in self.pairs]), strict=True):
@@ -193,10 +203,6 @@ class Comparison:
     @property
     def has_scores(self) -> bool:
         return any(each.ranked for each in self.evaluations)
-
-    @property
-    def grouped(self) -> bool:
-        return all(each.grouped for each in self.evaluations)
 
 
 def compare_results(
@@ -238,11 +244,8 @@ def compare_scores(
         results.factors |= arm_factors(table["arm"], source.others)
         if "level" in table:
             table = table[table["level"] == choose("--level", level, list(table["level"].unique()))]
-        tables.append(
-            table.rename(
-                columns={name: spelling.setdefault(column_key(name), name) for name in source.metrics}
-            )
-        )
+        spelt = {name: spelling.setdefault(column_key(name), name) for name in source.metrics}
+        tables.append(table.rename(columns=spelt))
     if len({"test_set" in table for table in tables}) > 1:
         raise UserError(f"Only some of {some_of(sources)} have the columns train_set and test_set.")
     columns, table = list(spelling.values()), pd.concat(tables)
@@ -252,11 +255,11 @@ def compare_scores(
         )
     metric = choose("--metric", metric or spelling.get("auc", columns[0]), columns)
     baseline = baseline and choose("--baseline", baseline, list(table["arm"].unique()))
-    evaluations = []
+    results.score_columns, results.unscored_rows, evaluations = columns, int(table[metric].isna().sum()), []
     for sets, rows in by_sets(table):
         by_repeat = rows.groupby(["arm", "repeat"], sort=False)
         means, folds = by_repeat[columns].mean(), by_repeat.size()
         whole = folds == folds.groupby("arm").transform("max")
         scores, partial = means[whole].reset_index(), int((~whole).sum())
         evaluations.append(Evaluation(results, metric, level, sets, baseline, scores, partial))
-    return Comparison(results, metric, level, baseline, evaluations, columns, int(table[metric].isna().sum()))
+    return Comparison(results, metric, level, baseline, evaluations)

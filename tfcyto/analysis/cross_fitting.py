@@ -43,13 +43,12 @@ class CrossFitted:
     def __init__(
         self,
         predictions: ArmPredictions,
-        scheme: ClassScheme = ClassScheme([]),  # noqa: B008
+        scheme: ClassScheme,
         aggregate: str = AUTO,
         target: float | None = None,
     ) -> None:
         self.predictions, self.scheme, self.aggregate, self.target = predictions, scheme, aggregate, target
         self._rule_source = predictions
-        self.__dict__["tested"], self.__dict__["held_out"] = predictions, predictions.held_out
         self._patients = functools.cache(self._score_patients)
         self.judged = functools.cache(self._judged)
         self.at = functools.cache(self._at)
@@ -147,11 +146,3 @@ class CrossFitted:
         _, first, groups, sizes = np.unique(fit.groups, True, True, True)
         scores = self._patient_start.score_every_way(fit.probabilities, groups)
         return Scored(worst_labels(fit.labels, groups, self.scheme.tiers()), fit.blocks[first], sizes, scores)
-
-
-def patient_start(
-    classes: int, positive: int | None, grades: tuple | None, aggregate: str, mixed: bool
-) -> Rule:
-    names = list(map(str, range(classes)))
-    scheme = ClassScheme(names, None if positive is None else names[positive], [*map(str, grades or ())])
-    return Rule.for_patients(scheme, aggregate, mixed)

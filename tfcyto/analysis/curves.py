@@ -136,7 +136,7 @@ def _in_bin(fit: Predictions, index: int) -> Predictions:
     )
 
 
-def confusion_counts(tested: ArmPredictions, order: Sequence[int] | np.ndarray) -> np.ndarray:
+def confusion_counts(tested: ArmPredictions, order: np.ndarray) -> np.ndarray:
     """True class by predicted class, over every fit, with the classes in this order.
 
     scikit-learn has the same, but takes a second to load, and a report on one repeat needs nothing else from it.

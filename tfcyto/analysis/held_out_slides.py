@@ -9,11 +9,8 @@ from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN, tier_of
 from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.analysis.rule import Rule, Scored
-from tfcyto.data.patient_ids import match_patients
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
-
-slide_start = Rule.for_slides
 
 
 class HeldOutSlides:
@@ -23,27 +20,16 @@ class HeldOutSlides:
         self.rule_for = functools.cache(self._rule_for)
 
     @functools.cached_property
-    def _all(self) -> pd.DataFrame:
-        slides = self._folder.whole_slides()
-        return slides[slides["dataset"] == self._train_set]
-
-    @functools.cached_property
     def table(self) -> pd.DataFrame:
         """As `StudyFolder.whole_slides`, with `file` and `fold`."""
-        slides = self._all[self._all["diagnosis"] != ""]
+        slides = self._folder.whole_slides()
+        slides = slides[(slides["dataset"] == self._train_set) & (slides["diagnosis"] != "")]
         files = [self._folder.slide_scores_file(self._arm, self._train_set, name) for name in slides["slide"]]
         slides = slides.assign(file=files).loc[[file.is_file() for file in files]].reset_index(drop=True)
         folds = pd.Series([int(_read(file, "fold")) for file in slides["file"]], dtype=int)
         # A patient with no labelled tile is in no fold, and is dealt to one here.
         dealt = slides["block"][folds == 0].rank(method="dense") % self._folder.record.folds + 1
         return slides.assign(fold=folds.mask(folds == 0, dealt).astype(int))
-
-    def block_of(self, patient: str, fingerprint: str) -> str | None:
-        slides = self._all
-        listed = match_patients([patient], slides["group"]).get(patient)
-        return next(
-            iter(slides["block"][(slides["fingerprint"] == fingerprint) | (slides["group"] == listed)]), None
-        )
 
     def tested_by(self, key: FitKey | None) -> np.ndarray:
         """The slides that a fold's own threshold must not rest on."""

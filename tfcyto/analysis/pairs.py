@@ -6,13 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfcyto.analysis.intervals import (
-    ALPHA,
-    NOISE,
-    Estimate,
-    paired_difference,
-    unpaired_difference,
-)
+from tfcyto.analysis.intervals import ALPHA, NOISE, Estimate, paired_difference, unpaired_difference
 from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.config.metrics import LOWER_IS_BETTER
 

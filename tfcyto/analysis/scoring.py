@@ -160,7 +160,3 @@ def _average_precision(scores: np.ndarray, is_case: np.ndarray, groups: np.ndarr
     if groups is None:
         return np.array([area(np.ones(len(scores), bool))])
     return np.array([area(groups[order] != group) for group in range(groups.max() + 1)])
-
-
-def Cases(labels, probabilities, predicted, positive):
-    return {"labels": labels, "probabilities": probabilities, "predicted": predicted, "positive": positive}

@@ -28,19 +28,11 @@ from tfcyto.config.schema import CompareSettings
 from tfcyto.data.grades import grades_of
 from tfcyto.data.labels import guess_positive
 from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.folder.record import StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.tables import spelling_key
 
 OWN_COLUMNS = ["path", "label", "group", "block", "pixel_hash", "dataset"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class StudyProgress:
-    source: Path | None  # None if the study is the only source
-    final: bool  # it trained a final model, and has no test part
-    planned: int
-    ended: int
-    failed: dict[str, int]  # fits, by arm
 
 
 @dataclass
@@ -55,14 +47,24 @@ class Results:
     names: dict[str, str] = field(default_factory=dict)  # what the first study's arms are called here
     factors: dict[str, dict[str, str]] = field(default_factory=dict)  # each arm's settings
     columns: pd.DataFrame = field(default_factory=pd.DataFrame)  # the manifest's others, by image number
-    training: pd.DataFrame = field(default_factory=pd.DataFrame)  # fits.csv
-    progress: list[StudyProgress] = field(default_factory=list)
+    studies: dict[Path, tuple[StudyRecord, pd.DataFrame]] = field(default_factory=dict)  # with their fits.csv
+    several_sources: bool = False
+    score_columns: list[str] = field(default_factory=list)  # if the sources are tables of scores
+    unscored_rows: int = 0  # of those, left out for having no value of the metric
     numbering: Numbering = field(default_factory=Numbering)
     labels: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))  # by image number
 
     @property
     def tested_arms(self) -> list[CrossFitted]:
         return [arm for arms in self.arms.values() for arm in arms.values() if arm.predictions.fits]
+
+    @property
+    def grouped(self) -> bool:
+        return all(arm.predictions.grouped for arms in self.arms.values() for arm in arms.values())
+
+    @property
+    def training(self) -> pd.DataFrame:
+        return pd.concat([fits for _, fits in self.studies.values()] or [pd.DataFrame()], ignore_index=True)
 
     def add_arm(
         self, sets: Sets, name: str, predictions: ArmPredictions, target: float | None = None
@@ -116,10 +118,11 @@ def gather(
     results = Results(
         ClassScheme(classes, positive, order), aggregate, target, first.settings.compare if first else None
     )
-    for path, own in arm_names({path: _arms(source) for path, source in sources.items()}).items():
-        source, names = sources[path], {arm: (titles or {}).get(arm, name) for arm, name in own.items()}
+    results.several_sources = len(sources) > 1
+    for path, called in arm_names({path: _arms(source) for path, source in sources.items()}).items():
+        source, names = sources[path], {arm: (titles or {}).get(arm, name) for arm, name in called.items()}
         if isinstance(source, StudyFolder):
-            _add_study(results, source, names, path if len(sources) > 1 else None)
+            _add_study(results, source, names, path)
         else:
             _add_table(results, source, names, path)
     untested = CrossFitted(ArmPredictions([]), results.scheme)
@@ -176,10 +179,10 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value if isinstance(value, str) else str(value).lower()
 
 
-def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], source: Path | None) -> None:
+def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], path: Path) -> None:
     record, images = folder.record, folder.images
     results.names = results.names or names
-    cohort = results.add_images(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), folder.path)
+    cohort = results.add_images(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), path)
     stored = StudyFits(folder, results.scheme, results.numbering)
     for arm, name in names.items():
         results.factors[name] = dict(_flat(record.arms[arm].model_dump()))
@@ -189,18 +192,7 @@ def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], sou
         )
         for sets, tested in stored.of_arm(arm).items():
             results.add_arm(sets, name, replace(tested, cohort=cohort), target)
-    fits = folder.fits().assign(arm=lambda rows: rows["arm"].map(names))
-    results.training = pd.concat([results.training, fits], ignore_index=True)
-    failed = fits[fits["status"] == "failed"].groupby("arm", sort=False).size().to_dict()
-    results.progress.append(
-        StudyProgress(
-            source=source,
-            final=record.design == "final",
-            planned=record.planned_fits,
-            ended=len(fits),
-            failed=failed,
-        )
-    )
+    results.studies[path] = record, folder.fits().assign(arm=lambda rows: rows["arm"].map(names))
 
 
 def _add_table(results: Results, source: PredictionTable, names: dict[str, str], path: Path) -> None:

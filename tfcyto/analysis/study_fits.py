@@ -15,12 +15,7 @@ from tfcyto.analysis.predictions import (
     mean_size,
     predictions_by_fit,
 )
-from tfcyto.folder.record import StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
-
-
-def study_grades(record: StudyRecord) -> list[str] | None:
-    return ClassScheme.of_study(record).grades
 
 
 class StudyFits:
@@ -32,10 +27,6 @@ class StudyFits:
         paths = self._numbering(folder.images["path"])
         self._block_of = np.zeros(paths.max() + 1, np.int32)
         self._block_of[paths] = pd.factorize(folder.images["block"])[0]
-
-    @classmethod
-    def as_stored(cls, folder: StudyFolder) -> "StudyFits":
-        return cls(folder)
 
     def read(self, table: pd.DataFrame) -> list[Predictions]:
         fits = predictions_by_fit(table, self.scheme, self._numbering) if len(table) else []

@@ -53,7 +53,7 @@ class StudyRules:
 
     @functools.cached_property
     def _crossed(self) -> CrossFitted:
-        fits, own = StudyFits(self._folder, self._scheme), (self._train_set,) * 2 if self._train_set else ()
+        fits, own = StudyFits(self._folder), (self._train_set,) * 2 if self._train_set else ()
         tested = fits.of_arm(self._arm, self._repeat).get(own, ArmPredictions([]))
         tested = tested if tested.fits else ArmPredictions(self._final_validation(fits))
         return CrossFitted(tested, self._scheme, self._aggregate)

@@ -11,9 +11,6 @@ from tfcyto.report.clinical import estimate_row
 from tfcyto.report.details import details
 from tfcyto.report.rule_words import describe_decisions
 from tfcyto.report.verdict import comparison_notes, pair_sentence, verdict_sentences
-from tfcyto.report.wording import (
-    measure_of,
-)
 
 
 def comparison_as_json(comparison: Comparison, by: Sequence[str] = ()) -> dict[str, Any]:
@@ -33,13 +30,13 @@ def comparison_as_json(comparison: Comparison, by: Sequence[str] = ()) -> dict[s
                 "ci": None if found.reason else [found.low, found.high], "p": pair.p, "significant": pair.significant,
                 "better": pair.better, "hedges_g": g, "effect": seeds.effect_label(g), "p_unadjusted": found.p,
                 "method": found.method or None, "paired": pair.paired, "fits": found.fits,
-                "sentence": pair_sentence(pair, evaluation, measure_of(comparison)),
+                "sentence": pair_sentence(pair, evaluation),
             })  # fmt: skip
         if evaluation.picked:
             picked.append(
-                {**sets, **estimate_row(evaluation.picked.estimate), "times": evaluation.picked.times}
+                {**sets, **estimate_row(evaluation.picked_estimate), "times": evaluation.times_picked}
             )
-        further = details(comparison, evaluation, by)
+        further = details(evaluation, by)
         for table in (*further.clinical, *further.papers):
             tables.setdefault(table.name, []).extend(table.numbers.assign(**sets).to_dict("records"))
     whole = {

@@ -13,14 +13,10 @@ from tfcyto.analysis.subgroups import subgroups
 from tfcyto.config.metrics import METRICS
 from tfcyto.report.rule_words import point_name, value_range
 from tfcyto.report.table import Table
-from tfcyto.report.wording import (
-    NOUNS,
-    heading,
-    interval_note,
-    rounded,
-)
+from tfcyto.report.wording import NOUNS, heading, interval_note, rounded
 
 CLINICAL = ["auc", "accuracy", "sensitivity", "specificity", "ppv", "npv", "pr_auc", "brier"]
+MAIN_METRICS = ["auc", "sensitivity", "specificity", "accuracy"]
 SHORT = METRICS | {"ppv": "PPV", "npv": "NPV"}
 CALIBRATION = {IMAGE: "calibration", GROUP: "calibration_by_group"}
 MOST_LEADING_ARMS = 4
@@ -30,6 +26,11 @@ def leading_arms(evaluation: Evaluation, most: int = MOST_LEADING_ARMS) -> list[
     """The baseline and the best few, in the study's order."""
     first = sorted(evaluation.ranked, key=lambda arm: arm != evaluation.baseline)[:most]
     return [arm for arm in evaluation.estimates if arm in first]
+
+
+def refer_to(positive: str | None) -> str:
+    """Completes 'sensitivity and specificity ...'."""
+    return f"refer to '{positive}'" if positive else "are means over the classes"
 
 
 def estimate_row(found: Estimate) -> dict[str, object]:
@@ -60,10 +61,9 @@ def by_arm(evaluation: Evaluation) -> Iterator[Table]:
     scheme = evaluation.results.scheme
     metrics = CLINICAL + ["kappa"] * (scheme.multiclass and bool(scheme.grades))
     about = (
-        f"Sensitivity, specificity and the predictive values (PPV, NPV) refer to '{scheme.positive}'."
-        if scheme.positive
-        else "Sensitivity, specificity and the predictive values (PPV, NPV) are means over the classes."
-    ) + " Predictive values hold only where the classes are as common as here."
+        f"Sensitivity, specificity and the predictive values (PPV, NPV) {refer_to(scheme.positive)}. "
+        "Predictive values hold only where the classes are as common as here."
+    )
     if "kappa" in metrics:
         about += f" Kappa has quadratic weights, for grades in this order: {', '.join(scheme.grades or [])}."
     for level in evaluation.levels:

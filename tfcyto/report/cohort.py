@@ -10,7 +10,7 @@ from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.errors import count, some_of
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.report.plots import LINE, PAGE_WIDTH, Plot, finish, new_figure, wrap
+from tfcyto.report.plots import LINE, PAGE_WIDTH, Plot, finish, line_count, new_figure, wrap
 from tfcyto.report.table import Table
 
 MOST_ROWS = 200
@@ -63,10 +63,8 @@ def cohort_blocks(study: StudyFolder, images: bool) -> Iterator[object]:
     rows = []
     for name, dataset in study.record.datasets.items():
         own = study.images_of(name)
-        for label, part in [
-            *((label, own[own["label"] == label]) for label in _classes(study)),
-            ("All", own),
-        ]:
+        by_class = [(label, own[own["label"] == label]) for label in _classes(study)]
+        for label, part in [*by_class, ("All", own)]:
             groups = part["group"].nunique() if dataset.grouped_by else "not given"
             rows.append([name, label, len(part), f"{len(part) / len(own):.1%}", groups])
     table = pd.DataFrame(rows, columns=["Data set", "Class", "Images", "Share", "Patients or groups"])
@@ -125,7 +123,7 @@ def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
     rows = [parts[at : at + PARTS_ACROSS] for at in range(0, min(len(parts), MOST_PARTS), PARTS_ACROSS)]
 
     texts = [[listed], ["\n".join(left_out)], ["\n".join(included)], *rows]
-    heights = [max(text.count("\n") + 1 for text in row) * LINE + 0.16 for row in texts]
+    heights = [max(line_count(text) for text in row) * LINE + 0.16 for row in texts]
     tops = [0.05 + sum(heights[:at]) + GAP * at - 0.3 * min(at, 2) * GAP for at in range(len(texts))]
     figure = new_figure(PAGE_WIDTH, tops[-1] + heights[-1] + 0.05, layout=None)
     axes = figure.add_axes(
@@ -160,15 +158,10 @@ def _parts(study: StudyFolder) -> Iterator[str]:
     splits = study.splits().query("repeat == 1")
     splits = splits.assign(train_set=splits.get("train_set", ""))
     for (train_set, fold), rows in splits.groupby(["train_set", "fold"], sort=False):
-        title = (
-            wrap(f"Trained on {train_set}", 26, 2)
-            if train_set
-            else f"Fold {fold}"
-            if study.record.folds > 1
-            else "Split"
-        )
+        title = f"Fold {fold}" if study.record.folds > 1 else "Split"
         roles = rows["role"].map(ROLES)
         if train_set:
+            title = wrap(f"Trained on {train_set}", 26, 2)
             roles = roles.mask(
                 (roles == "Test") & ~rows["path"].str.startswith(f"{train_set}/"), "Test, other sets"
             )
@@ -186,16 +179,8 @@ def _box(axes: Axes, text: str, centre: float, width: float, top: float, height:
         [left, right, right, left], [top, top, top + height, top + height], fc="#f3f6f9", ec="black", lw=0.7
     )
     for number, line in enumerate(text.split("\n")):
-        weight = "normal" if number else "bold"
-        axes.text(
-            centre,
-            top + 0.08 + (number + 0.5) * LINE,
-            line,
-            ha="center",
-            va="center",
-            size=7.5,
-            weight=weight,
-        )
+        weight, middle = "normal" if number else "bold", top + 0.08 + (number + 0.5) * LINE
+        axes.text(centre, middle, line, ha="center", va="center", size=7.5, weight=weight)
 
 
 def _arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float]) -> None:

@@ -48,14 +48,8 @@ def forest(pairs: Sequence[Pair], measure: str, unit: str) -> Plot:
     for row, (pair, sign) in enumerate(zip(pairs, signs, strict=True)):
         found, colour = pair.difference, COLOURS[pair.significant]
         axes.plot([sign * found.low, sign * found.high], [row, row], color=colour)
-        axes.plot(
-            sign * found.value,
-            row,
-            "o",
-            color=colour,
-            markersize=4.5,
-            markerfacecolor=colour if pair.significant else "white",
-        )
+        fill = colour if pair.significant else "white"
+        axes.plot(sign * found.value, row, "o", color=colour, markersize=4.5, markerfacecolor=fill)
         axes.text(1.03, row, f"p {p_text(pair.p, '= ')}", transform=axes.get_yaxis_transform(), va="center")
     axes.set_xlabel(f"difference in {measure}")
     caption = (
@@ -96,15 +90,8 @@ def nemenyi_map(ranking: Ranking) -> Plot:
     )
     for (row, column), p in np.ndenumerate(values) if len(arms) <= 7 else []:
         if row != column:
-            axes.text(
-                column,
-                row,
-                p_text(p),
-                ha="center",
-                va="center",
-                size=7,
-                color="white" if p < 0.01 else "black",
-            )
+            ink = "white" if p < 0.01 else "black"
+            axes.text(column, row, p_text(p), ha="center", va="center", size=7, color=ink)
     axes.set_xticks(range(len(arms)), [str(place + 1) for place in range(len(arms))], size=7)
     axes.set_xlabel("the same arms, by number")
     bar = figure.colorbar(mesh, cax=axes.inset_axes((1.03, 0.03, 0.03, min(0.94, 8 / len(arms)))))

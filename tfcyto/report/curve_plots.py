@@ -12,7 +12,7 @@ from tfcyto.analysis.curves import GRID, curve_bands, mean_curves
 from tfcyto.analysis.intervals import Estimate, estimate
 from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.analysis.scoring import mean_score
-from tfcyto.report.plots import COLOURS, LINE, Plot, finish, panel_grid, wrap
+from tfcyto.report.plots import COLOURS, LINE, Plot, finish, line_count, panel_grid, wrap
 
 GREY = "#c4c9d0"
 SIDE, LABEL_LETTERS, MOST_LINES_INSIDE = 2.75, 46, 3
@@ -89,16 +89,8 @@ def _draw(pair: Sequence[Axes], tested: ArmPredictions, colour: str | None) -> l
 
 
 def _frame(axes: Axes, number: int, title: str, across: str, up: str, diagonal: bool) -> None:
-    ticks = np.linspace(0, 1, 6)
-    axes.set(
-        title=title,
-        xlabel=across,
-        ylabel=up,
-        xlim=(-0.02, 1.02),
-        ylim=(-0.02, 1.02),
-        xticks=ticks,
-        yticks=ticks,
-    )
+    limits, ticks = (-0.02, 1.02), np.linspace(0, 1, 6)
+    axes.set(title=title, xlabel=across, ylabel=up, xlim=limits, ylim=limits, xticks=ticks, yticks=ticks)
     axes.text(-0.16, 1.03, chr(ord("A") + number), transform=axes.transAxes, size=11, weight="bold")
     if diagonal:
         axes.plot([0, 1], [0, 1], color="#777777", linewidth=0.6, linestyle=":", zorder=0)
@@ -107,7 +99,7 @@ def _frame(axes: Axes, number: int, title: str, across: str, up: str, diagonal: 
 def calibration(bands: Mapping[str, pd.DataFrame], coloured: Sequence[str], caption: str) -> Plot:
     """A panel for each of `bands`, which are the exact tables of `clinical.calibration`."""
     labels = [wrap(each, LABEL_LETTERS, 2) for each in coloured]
-    legend = sum(each.count("\n") + 1 for each in labels) * LINE / len(bands) + 0.25
+    legend = sum(line_count(each) for each in labels) * LINE / len(bands) + 0.25
     figure, panels = panel_grid(len(bands), 2, (SIDE, 2.2), (0.65, 0.25), (0.55, 0.45 + legend))
     for number, (axes, (title, table)) in enumerate(zip(panels, bands.items(), strict=True)):
         for arm, colour in zip(coloured, COLOURS, strict=False):

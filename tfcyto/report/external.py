@@ -12,7 +12,7 @@ from tfcyto.config.metrics import LOWER_IS_BETTER
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.matrix import Matrix, study_matrix
 from tfcyto.report.page import Section
-from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
+from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, hide_frame, new_figure, plot_style, wrap
 from tfcyto.report.table import Table
 
 CELL_WIDTH, CELL_HEIGHT, MARGIN, MOST_HEIGHT = 0.85, 0.65, 1.0, 9.0  # inches
@@ -97,6 +97,5 @@ def _panel(axes: Axes, matrix: Matrix, cells: list[Cell], limits: tuple[float, f
             )
     axes.set_xticks(range(shape[1]), [wrap(name, 13) for name in matrix.test_sets])
     axes.set_yticks(range(shape[0]), [wrap(name, 13) for name in matrix.train_sets])
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
+    hide_frame(axes)
     return image

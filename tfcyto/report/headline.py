@@ -6,19 +6,10 @@ from tfcyto.analysis.comparison import Comparison, Evaluation
 from tfcyto.analysis.pairs import Pair
 from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.errors import count
-from tfcyto.report.clinical import estimate_row, leading_arms, metric_table
+from tfcyto.report.clinical import MAIN_METRICS, estimate_row, leading_arms, metric_table, refer_to
 from tfcyto.report.table import Table
 from tfcyto.report.verdict import MOST_SENTENCES
-from tfcyto.report.wording import (
-    NOUNS,
-    heading,
-    interval_note,
-    measure_of,
-    p_text,
-    rounded,
-    span,
-    unit_of,
-)
+from tfcyto.report.wording import NOUNS, heading, interval_note, measure_of, p_text, rounded, span, unit_of
 
 PICKED = "the arm that validation picked"
 
@@ -37,32 +28,26 @@ def main_results(comparison: Comparison) -> Table | None:
             rows |= {(*evaluation.sets, NOUNS[level], name): arms[name] for name in shown(evaluation)}
     if not rows:
         return None
-    positive, first = comparison.results.scheme.positive, comparison.evaluations[0]
+    first = comparison.evaluations[0]
     caption = (
-        "The main results. "
-        + (
-            f"Sensitivity and specificity refer to '{positive}'."
-            if positive
-            else "Sensitivity and specificity are means over the classes."
-        )
-        + f" Each figure is the mean over the test parts. {interval_note(first)}"
+        f"The main results. Sensitivity and specificity {refer_to(comparison.results.scheme.positive)}. "
+        f"Each figure is the mean over the test parts. {interval_note(first)}"
     )
     if len(first.ranked) > len(shown(first)):
         caption += " Only the baseline or the best arms are shown."
     keys = ["trained on", "tested on"] * bool(first.sets) + ["by", "arm"]
-    return metric_table(
-        "main_results", caption, keys, rows, ["auc", "sensitivity", "specificity", "accuracy"]
-    )
+    return metric_table("main_results", caption, keys, rows, MAIN_METRICS)
 
 
-def arm_scores(comparison: Comparison, evaluation: Evaluation) -> Table:
+def arm_scores(evaluation: Evaluation) -> Table:
+    measure, unit = measure_of(evaluation), unit_of(evaluation)
     runs, estimates = evaluation.by_repeat(), dict(evaluation.estimates)
     caption = (
-        f"{heading(measure_of(comparison))}, as the mean over test parts. The interval allows for other "
-        f"{unit_of(evaluation)}; seed variation is the SD between repeats on these same images."
+        f"{heading(measure)}, as the mean over test parts. The interval allows for other "
+        f"{unit}; seed variation is the SD between repeats on these same images."
     )
     if evaluation.picked:
-        estimates[PICKED] = evaluation.picked.estimate
+        estimates[PICKED] = evaluation.picked_estimate
         caption += (
             " The best of several arms is optimistic, because it was chosen on the test data. The last row is the "
             "fair score of choosing among these arms: in each fold, the one that did best on the validation part."
@@ -73,13 +58,7 @@ def arm_scores(comparison: Comparison, evaluation: Evaluation) -> Table:
         exact.append({"arm": arm, **estimate_row(found), "seed_sd": own.std(), "repeats": own.count()})
         variation = f"{rounded(own.std())} ({count(own.count(), 'repeat')})" if own.count() else "–"
         shown.append([arm, rounded(found.value), span(found.low, found.high), variation, found.fits or "–"])
-    header = [
-        "Arm",
-        f"Mean {measure_of(comparison)}",
-        f"95% interval over {unit_of(evaluation)}",
-        "Seed variation (SD)",
-        "Fits",
-    ]
+    header = ["Arm", f"Mean {measure}", f"95% interval over {unit}", "Seed variation (SD)", "Fits"]
     return Table("results", caption, pd.DataFrame(shown, columns=header), pd.DataFrame(exact))
 
 
@@ -98,7 +77,7 @@ def _outcome(pair: Pair) -> str:
     return f"{pair.better} is better" if pair.better else "no difference shown"
 
 
-def differences(comparison: Comparison, evaluation: Evaluation, pairs: list[Pair]) -> Table:
+def differences(evaluation: Evaluation, pairs: list[Pair]) -> Table:
     exact, shown = [], []
     for pair in pairs:
         found, outcome = pair.difference, _outcome(pair)
@@ -112,7 +91,7 @@ def differences(comparison: Comparison, evaluation: Evaluation, pairs: list[Pair
         )
     return Table(
         "differences",
-        f"Differences in {measure_of(comparison)} on new {unit_of(evaluation)}. The p-values are adjusted "
+        f"Differences in {measure_of(evaluation)} on new {unit_of(evaluation)}. The p-values are adjusted "
         "for the number of comparisons; the intervals are not.",
         pd.DataFrame(shown, columns=["A", "B", "B − A", "95% CI", "Holm p", "Verdict"]),
         pd.DataFrame(

@@ -11,9 +11,7 @@ from tfcyto.errors import count
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.names import network_title
 from tfcyto.report.rule_words import describe_decisions
-from tfcyto.report.wording import (
-    measure_of,
-)
+from tfcyto.report.wording import measure_of
 
 SCALED = "16-bit values from {:,} to {:,} scaled linearly to 8 bits"
 EQUALIZED = {
@@ -37,14 +35,13 @@ MOST_DESCRIBED_ARMS = 6
 
 def methods_paragraph(folder: StudyFolder, comparison: Comparison) -> str:
     results = comparison.results
-    parts = [
-        _cohort(folder),
-        _design(folder, comparison),
-        _arms(folder, results),
-        _calibration(folder, results),
+    sentences = [
+        *_cohort(folder),
+        *_design(folder, comparison),
+        *_arms(folder, results),
+        *_calibration(folder, results),
     ]
-    ending = [*describe_decisions(results), *_statistics(comparison), *_software(folder)]
-    return " ".join([*(sentence for part in parts for sentence in part), *ending])
+    return " ".join([*sentences, *describe_decisions(results), *_statistics(comparison), *_software(folder)])
 
 
 def _listed(items: Sequence[str], last: str = "and") -> str:
@@ -76,7 +73,7 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
         yield "No fit has finished."
         return
     times = count(done["repeat"].nunique(), "repeat")
-    tested = [arm for evaluation in comparison.evaluations for arm in evaluation.arms.values() if arm.fits]
+    tested = [arm for each in comparison.evaluations for arm in each.arms.values() if arm.fits]
     share = f" of {tested[0].test_share:.0%} of the images" if tested and record.design == "holdout" else ""
     yield {
         "kfold": f"We ran {times} of stratified {record.folds}-fold cross-validation.",

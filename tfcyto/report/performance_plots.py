@@ -7,13 +7,23 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from tfcyto.report.plots import COLOURS, LINE, PAGE_WIDTH, Plot, finish, panel_grid, wrap
+from tfcyto.report.plots import (
+    COLOURS,
+    LINE,
+    PAGE_WIDTH,
+    Plot,
+    finish,
+    hide_frame,
+    line_count,
+    panel_grid,
+    wrap,
+)
 
 MOST_NUMBERED_CLASSES, MOST_FILTERS = 10, 32
 
 
 def _tallest(texts: Sequence[str]) -> float:
-    return LINE * max(text.count("\n") + 1 for text in texts)
+    return LINE * max(line_count(text) for text in texts)
 
 
 def learning_curves(history: pd.DataFrame, measure: str) -> Plot:
@@ -29,30 +39,21 @@ def learning_curves(history: pd.DataFrame, measure: str) -> Plot:
     )
     drawn = []
     for axes, title, fits in zip(panels, titles, runs.values(), strict=True):
-        for part, label, colour in zip(
-            ("train", "validation"), ("training", "validation"), COLOURS, strict=False
+        for part, label, colour in (
+            ("train", "training", COLOURS[0]),
+            ("validation", "validation", COLOURS[1]),
         ):
             values = fits[f"{part}_{measure}"].astype(float).replace([np.inf, -np.inf], np.nan).dropna()
             if len(values):
                 spread = values.groupby(fits["epoch"]).quantile([0.25, 0.5, 0.75]).unstack()
-                axes.plot(
-                    spread.index,
-                    spread[0.5],
-                    color=colour,
-                    label=label,
-                    marker="." if len(spread) < 12 else "",
-                )
-                axes.fill_between(
-                    spread.index, spread[0.25], spread[0.75], color=colour, alpha=0.18, linewidth=0
-                )
+                epochs, (lower, median, upper) = spread.index, spread.to_numpy().T
+                axes.plot(epochs, median, color=colour, label=label, marker="." if len(spread) < 12 else "")
+                axes.fill_between(epochs, lower, upper, color=colour, alpha=0.18, linewidth=0)
                 drawn.append(spread.to_numpy().ravel())
         axes.set_title(title, pad=3)
     shown = np.concatenate(drawn) if drawn else np.array([0, 1])
     # One exploding epoch must not flatten every curve.
-    low, high = (
-        shown.min(),
-        min(shown.max(), 3 * np.quantile(shown, 0.9)) if measure == "loss" else shown.max(),
-    )
+    low, high = shown.min(), min(shown.max(), 3 * np.quantile(shown, 0.9) if measure == "loss" else np.inf)
     margin = 0.05 * (high - low) or 0.05
     for index, axes in enumerate(panels):
         first, last = index % columns == 0, index + columns >= len(panels)
@@ -84,14 +85,10 @@ def confusion(counts: Mapping[str, np.ndarray], classes: Sequence[str], name: st
         axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1)
         for (row, column), share in np.ndenumerate(shares) if len(classes) <= MOST_NUMBERED_CLASSES else []:
             if matrix[row].any():
+                text = f"{np.round(matrix[row, column], 1):,g}\n{share:.0%}"
+                ink = "white" if share > 0.6 else "black"
                 axes.text(
-                    column,
-                    row,
-                    f"{np.round(matrix[row, column], 1):,g}\n{share:.0%}",
-                    ha="center",
-                    va="center",
-                    color="white" if share > 0.6 else "black",
-                    size=min(7, 42 / len(classes)),
+                    column, row, text, ha="center", va="center", color=ink, size=min(7, 42 / len(classes))
                 )
         first, last, ticks = index % columns == 0, index + columns >= len(panels), range(len(classes))
         slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if turned else {}
@@ -100,8 +97,7 @@ def confusion(counts: Mapping[str, np.ndarray], classes: Sequence[str], name: st
         axes.set_yticks(ticks if first else [], names if first else [], size=size)
         axes.set(xlabel="Predicted" * last, ylabel="True" * first, ylim=(edges[-1], edges[0]))
         axes.set_title(title, pad=3)
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
+        hide_frame(axes)
     return finish(figure, name, caption)
 
 
@@ -126,8 +122,7 @@ def gabor_filters(filters: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Plot:
         axes.set(xticks=[], anchor="W")
         moved = np.linalg.norm(after - before) / max(float(np.linalg.norm(before)), 1e-12)
         axes.set_title(f"{title}: the kernels changed by {moved:.1%}", loc="left", pad=3)
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
+        hide_frame(axes)
     caption = (
         f"Gabor filters of the first fit, before and after training: up to {MOST_FILTERS}, for the first input "
         "channel. Red is positive and blue negative. Each change is magnified to the full scale."

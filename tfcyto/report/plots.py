@@ -80,6 +80,15 @@ def wrap(text: str, letters: int, lines: int = 5) -> str:
     return textwrap.fill(text, letters, max_lines=lines, placeholder="…", break_on_hyphens=False)
 
 
+def line_count(text: str) -> int:
+    return text.count("\n") + 1
+
+
+def hide_frame(axes: Axes) -> None:
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
 def new_figure(width: float, height: float, layout: Literal["constrained"] | None = "constrained") -> Figure:
     """Sizes are in inches. With `layout=None` the caller places the axes, which draws twice as fast."""
     return Figure((width, height), dpi=DPI, layout=layout)

@@ -20,13 +20,7 @@ from tfcyto.report.page import Folded, Section
 from tfcyto.report.plots import COLOURS, Plot
 from tfcyto.report.seed_tables import NO_SEEDS, SEEDS_CAUTION
 from tfcyto.report.table import Table
-from tfcyto.report.wording import (
-    NOUNS,
-    measure_of,
-    named,
-    title_of,
-    unit_of,
-)
+from tfcyto.report.wording import NOUNS, measure_of, named, title_of, unit_of
 
 LEAST_OPEN_REPEATS = 5
 MOST_OPEN_ROWS = 12
@@ -38,15 +32,12 @@ def result_sections(comparison: Comparison, by: Sequence[str]) -> list[Section]:
     """Three sections; or, for an external study, one for each training and test set. Call it in `plot_style`."""
     sections = []
     for evaluation in comparison.evaluations:
-        own = [Section("Results", list(_headline(comparison, evaluation)))]
+        own = [Section("Results", list(_headline(evaluation)))]
         if evaluation.ranked:
-            further = details(comparison, evaluation, by)
+            further = details(evaluation, by)
             own.append(Section("Clinical figures", list(_clinical(evaluation, further))))
             own.append(
-                Section(
-                    "Over training seeds",
-                    _folded_if_few(evaluation, list(_seeds(comparison, evaluation, further))),
-                )
+                Section("Over training seeds", _folded_if_few(evaluation, _seeds(evaluation, further)))
             )
         sections += [_as_one(evaluation, own)] if evaluation.sets else own
     return sections
@@ -65,14 +56,10 @@ def _as_one(evaluation: Evaluation, sections: list[Section]) -> Section:
     return Section(title_of(evaluation), [renamed(block) for section in sections for block in section.blocks])
 
 
-def _folded_if_few(evaluation: Evaluation, blocks: list[object]) -> list[object]:
-    if (repeats := int(evaluation.by_repeat().count().max())) >= LEAST_OPEN_REPEATS:
-        return blocks
-    return [
-        Folded(
-            f"With {count(repeats, 'repeat')}, statistics over seeds say little. Click to see them.", blocks
-        )
-    ]
+def _folded_if_few(evaluation: Evaluation, blocks: Iterator[object]) -> list[object]:
+    repeats = int(evaluation.by_repeat().count().max())
+    summary = f"With {count(repeats, 'repeat')}, statistics over seeds say little. Click to see them."
+    return list(blocks) if repeats >= LEAST_OPEN_REPEATS else [Folded(summary, list(blocks))]
 
 
 def _folded_if_long(table: Table) -> Table:
@@ -80,15 +67,15 @@ def _folded_if_long(table: Table) -> Table:
     return replace(table, folded=long or table.name.startswith(ALWAYS_FOLDED))
 
 
-def _headline(comparison: Comparison, evaluation: Evaluation) -> Iterator[object]:
-    yield _folded_if_long(headline.arm_scores(comparison, evaluation))
+def _headline(evaluation: Evaluation) -> Iterator[object]:
+    yield _folded_if_long(headline.arm_scores(evaluation))
     if evaluation.picked:
-        times = some_of([f"{named(arm)} in {folds}" for arm, folds in evaluation.picked.times.items()], 3)
-        yield f"In {sum(evaluation.picked.times.values())} folds, validation picked {times}."
+        times = some_of([f"{named(arm)} in {folds}" for arm, folds in evaluation.times_picked.items()], 3)
+        yield f"In {sum(evaluation.times_picked.values())} folds, validation picked {times}."
     if evaluation.pairs:
-        yield _folded_if_long(headline.differences(comparison, evaluation, evaluation.pairs))
+        yield _folded_if_long(headline.differences(evaluation, evaluation.pairs))
     if answered := [pair for pair in headline.leading_pairs(evaluation) if not pair.difference.reason]:
-        yield comparison_plots.forest(answered, measure_of(comparison), unit_of(evaluation))
+        yield comparison_plots.forest(answered, measure_of(evaluation), unit_of(evaluation))
 
 
 def _clinical(evaluation: Evaluation, further: Details) -> Iterator[object]:
@@ -149,27 +136,19 @@ def _confusion(
     )
     means = {arm: counts[arm] / repeats[arm] for arm in shown if arm in counts}
     yield performance_plots.confusion(means, classes, name, caption)
+    rows = pd.MultiIndex.from_product([counts, classes], names=["Arm", "True class"])
     table = pd.DataFrame(
-        np.concatenate(list(counts.values())), columns=[f"Predicted {each}" for each in classes]
+        np.concatenate(list(counts.values())), rows, [f"Predicted {each}" for each in classes]
     )
-    table = (
-        pd.MultiIndex.from_product([counts, classes], names=["Arm", "True class"])
-        .to_frame(index=False)
-        .join(table)
-    )
-    yield Table(
-        name,
-        f"Confusion counts of {cases}. Each counts once for every time it was tested.",
-        table,
-        folded=True,
-    )
+    caption = f"Confusion counts of {cases}. Each counts once for every time it was tested."
+    yield Table(name, caption, table.reset_index(), folded=True)
 
 
-def _seeds(comparison: Comparison, evaluation: Evaluation, further: Details) -> Iterator[object]:
+def _seeds(evaluation: Evaluation, further: Details) -> Iterator[object]:
     yield SEEDS_CAUTION if further.varied else NO_SEEDS
     if further.varied:
         yield comparison_plots.box_plots(
-            evaluation.by_repeat().dropna(axis=1, how="all"), measure_of(comparison)
+            evaluation.by_repeat().dropna(axis=1, how="all"), measure_of(evaluation)
         )
     for table in further.papers:
         yield _folded_if_long(table)

@@ -2,26 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
 
 from tfcyto.analysis import seeds
-from tfcyto.analysis.comparison import Comparison, Evaluation, lower_is_better
-from tfcyto.analysis.cross_fitting import IMAGE
+from tfcyto.analysis.comparison import Evaluation, lower_is_better
 from tfcyto.analysis.intervals import ALPHA
 from tfcyto.analysis.pairs import arm_pairs
-from tfcyto.analysis.scoring import score
 from tfcyto.config.metrics import METRICS
 from tfcyto.errors import count
 from tfcyto.report.table import Table
-from tfcyto.report.wording import (
-    heading,
-    mean_and_sd,
-    measure_of,
-    p_text,
-    rounded,
-    span,
-)
+from tfcyto.report.wording import heading, mean_and_sd, measure_of, p_text, rounded, span
 
 PAPERS_METRICS = [
     "accuracy",
@@ -49,29 +39,23 @@ def _heading(what: str) -> str:
 
 def seed_summary(scores: pd.DataFrame, measure: str, lower: bool, what: str = "arm") -> Table:
     exact = seeds.summarise(scores, lower)
-    exact.insert(
-        exact.columns.get_loc("high") + 1, "shapiro_p", [seeds.shapiro_p(runs) for _, runs in scores.items()]
-    )
-    shown = [
-        [arm, int(row.repeats), mean_and_sd(scores[arm], 4), span(row.low, row.high), p_text(row.shapiro_p),
-         rounded(row.bootstrap_median), span(row.bootstrap_low, row.bootstrap_high),
-         "–" if np.isnan(row.bootstrap_mean_rank) else f"{row.bootstrap_mean_rank:.2f}"]
-        for arm, row in exact.iterrows()
-    ]  # fmt: skip
-    header = [
-        "Repeats",
-        "Mean ± SD",
-        "95% CI over seeds",
-        "Shapiro–Wilk p",
-        "Bootstrap median",
-        "Its 95% interval",
-        "Mean rank",
-    ]
+    shapiro = [seeds.shapiro_p(runs) for _, runs in scores.items()]
+    exact.insert(exact.columns.get_loc("high") + 1, "shapiro_p", shapiro)
+    shown = {
+        _heading(what): scores.columns,
+        "Repeats": exact["repeats"],
+        "Mean ± SD": scores.apply(mean_and_sd, decimals=4),
+        "95% CI over seeds": list(map(span, exact["low"], exact["high"])),
+        "Shapiro–Wilk p": exact["shapiro_p"].map(p_text),
+        "Bootstrap median": exact["bootstrap_median"].map(rounded),
+        "Its 95% interval": list(map(span, exact["bootstrap_low"], exact["bootstrap_high"])),
+        "Mean rank": exact["bootstrap_mean_rank"].map("{:.2f}".format).replace("nan", "–"),
+    }
     return Table(
         "seeds",
         f"{heading(measure)} over training seeds on these images, by {what}. The last three columns are of "
         f"{seeds.BOOTSTRAPS:,} bootstrap means of the repeats; rank 1 is the {'lowest' if lower else 'highest'}.",
-        pd.DataFrame(shown, columns=[_heading(what), *header]),
+        pd.DataFrame(shown),
         exact.rename_axis(what).reset_index(),
     )
 
@@ -111,12 +95,7 @@ def ranks(ranking: seeds.Ranking, what: str = "arm") -> Iterator[Table]:
         f"Friedman's test on the {ranking.repeats} repeats themselves, by {what}: χ² = {ranking.statistic:.2f}, "
         f"p {p_text(ranking.p, '= ')}. Nemenyi's critical difference in mean rank is {ranking.critical_difference:.2f}."
     )
-    shown = pd.DataFrame(
-        {
-            _heading(what): exact[what],
-            "Mean rank": exact["mean_rank"].map("{:.2f}".format),
-        }
-    )
+    shown = pd.DataFrame({_heading(what): exact[what], "Mean rank": exact["mean_rank"].map("{:.2f}".format)})
     yield Table("friedman", caption, shown, exact.assign(statistic=ranking.statistic, p=ranking.p))
     pairs = [(a, b, ranking.nemenyi.loc[a, b]) for a, b in arm_pairs(list(ranking.nemenyi), None)]
     exact = pd.DataFrame(pairs, columns=["a", "b", "p"])
@@ -126,69 +105,46 @@ def ranks(ranking: seeds.Ranking, what: str = "arm") -> Iterator[Table]:
     )
 
 
-def seed_tests(
-    comparison: Comparison, evaluation: Evaluation, factor: str | None = None
-) -> tuple[list[Table], seeds.Ranking | None]:
+def seed_tests(evaluation: Evaluation, factor: str | None = None) -> tuple[list[Table], seeds.Ranking | None]:
     """The papers' tests, by arm or by the values of one setting. With a single repeat there are none."""
-    scores, what, baseline = evaluation.by_repeat(), factor or "arm", None if factor else comparison.baseline
+    scores, what, baseline = evaluation.by_repeat(), factor or "arm", None if factor else evaluation.baseline
     if factor:
-        values = {arm: own[factor] for arm, own in comparison.results.factors.items() if factor in own}
+        values = {arm: own[factor] for arm, own in evaluation.results.factors.items() if factor in own}
         scores = seeds.by_factor(scores, values)
     if not (scores.count() > 1).any():
         return [], None
-    lower, paired = lower_is_better(comparison.metric), evaluation.share_splits
-    tables = [seed_summary(scores, measure_of(comparison), lower, what)]
+    lower, paired = lower_is_better(evaluation.metric), evaluation.share_splits
+    tables = [seed_summary(scores, measure_of(evaluation), lower, what)]
     if pairs := arm_pairs(list(scores), baseline):
         tables.append(seed_pairs(scores, pairs, paired, what))
     ranking = seeds.rank_arms(scores, lower) if paired else None
     return [*tables, *(ranks(ranking, what) if ranking else [])], ranking
 
 
-def every_metric(comparison: Comparison, evaluation: Evaluation) -> Table:
+def every_metric(evaluation: Evaluation) -> Table:
     """The papers' main table. Its numbers also have each metric's bootstrap median, interval and rank."""
-    metrics = comparison.score_columns or PAPERS_METRICS
+    metrics = evaluation.results.score_columns or PAPERS_METRICS
     runs = {metric: evaluation.by_repeat(metric) for metric in metrics}
-    shown = pd.DataFrame(
-        {
-            heading(METRICS.get(metric, metric)): scores.apply(mean_and_sd)
-            for metric, scores in runs.items()
-            if len(scores)
-        }
-    )
+    columns = {metric: (heading(METRICS.get(metric, metric)), 3) for metric in metrics}
+    return _over_seeds("metrics_over_seeds", "Mean ± SD over training seeds on these images.", runs, columns)
+
+
+def _over_seeds(
+    name: str, caption: str, runs: dict[str, pd.DataFrame], columns: dict[str, tuple[str, int]]
+) -> Table:
+    """For each measure, `runs` has repeats × arms, and `columns` a heading and a number of decimals."""
+    shown, exact = {}, []
+    for measure, scores in runs.items():
+        title, decimals = columns[measure]
+        shown[title] = scores.apply(mean_and_sd, decimals=decimals)
+        summary = seeds.summarise(scores, lower_is_better(measure) or measure.endswith("epoch"))
+        exact.append(summary.reset_index(names="arm").assign(measure=measure))
     return Table(
-        "metrics_over_seeds",
-        "Mean ± SD over training seeds on these images.",
-        shown.rename_axis("Arm").reset_index(),
-        _long(runs),
+        name, caption, pd.DataFrame(shown).reset_index(names="Arm"), pd.concat(exact, ignore_index=True)
     )
-
-
-def _long(runs: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    tables = [
-        seeds.summarise(scores, lower_is_better(name) or name.endswith("epoch"))
-        .rename_axis("arm")
-        .reset_index()
-        .assign(measure=name)
-        for name, scores in runs.items()
-    ]
-    return pd.concat(tables, ignore_index=True)
 
 
 def training(evaluation: Evaluation) -> Table | None:
-    fits = evaluation.results.training
-    if fits.empty:
-        return None
-    fits = fits[
-        (fits["status"] == "done") & (fits["train_set"] == evaluation.sets[0] if evaluation.sets else True)
-    ]
-    tested = [
-        (name, fit.repeat, fit.fold, score(fit, "accuracy"))
-        for name, arm in evaluation.at(IMAGE).items()
-        for fit in arm.fits
-    ]
-    fits = pd.DataFrame(tested, columns=["arm", "repeat", "fold", "test_accuracy"]).merge(fits)
-    if fits.empty:
-        return None
     columns = {
         "train_accuracy": ("Training accuracy", 3),
         "validation_accuracy": ("Validation accuracy", 3),
@@ -197,16 +153,9 @@ def training(evaluation: Evaluation) -> Table | None:
         "best_validation_epoch": ("At epoch", 1),
         "seconds_per_epoch": ("Seconds per epoch", 2),
     }
-    means = fits[list(columns)].astype(float).groupby([fits["repeat"], fits["arm"]]).mean()
-    runs = {name: means[name].unstack()[fits["arm"].unique()] for name in columns}
-    shown = pd.DataFrame(
-        {
-            title: runs[name].apply(mean_and_sd, decimals=decimals)
-            for name, (title, decimals) in columns.items()
-        }
-    )
+    runs = evaluation.training_by_repeat(list(columns))
     caption = (
         "Accuracy by image at the epoch that was kept, as mean ± SD over repeats. Training accuracy is as it "
         "ran: on augmented batches, while the weights changed."
     )
-    return Table("training", caption, shown.rename_axis("Arm").reset_index(), _long(runs))
+    return _over_seeds("training", caption, runs, columns) if runs else None

@@ -152,12 +152,9 @@ def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str],
     even = factors.apply(lambda values: values.value_counts().nunique() == 1)
     varied = factors.loc[:, even & factors.nunique().between(2, len(factors) - 1)]
     # Settings that always change together give the same table.
-    distinct = (
-        varied.loc[:, ~varied.apply(lambda values: pd.factorize(values)[0]).T.duplicated()]
-        if varied.size
-        else varied
-    )
-    return [*asked, *distinct.columns[:MOST_COLUMNS], *telling[:MOST_COLUMNS]]
+    if varied.size:
+        varied = varied.loc[:, ~varied.apply(lambda values: pd.factorize(values)[0]).T.duplicated()]
+    return [*asked, *varied.columns[:MOST_COLUMNS], *telling[:MOST_COLUMNS]]
 
 
 def _training(
@@ -185,19 +182,14 @@ def _provenance(
 ) -> Iterator[object]:
     record, fits = study.record, comparison.results.training
     facts = [("Report written", datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"))]
-    facts += [(f"Data {name}".strip(), dataset.source) for name, dataset in record.datasets.items() if images]
-    facts += [
-        (f"Grouping {name}".strip(), dataset.grouped_by or "none")
-        for name, dataset in record.datasets.items()
-        if images
-    ]
+    if images:
+        facts += [(f"Data {name}".strip(), each.source) for name, each in record.datasets.items()]
+        facts += [
+            (f"Grouping {name}".strip(), each.grouped_by or "none") for name, each in record.datasets.items()
+        ]
     facts += [("Fingerprint of the data", record.fingerprint), ("Seed", str(record.settings.split.seed))]
-    facts.append(
-        (
-            "Fits ended",
-            f"{len(fits):,} of {record.planned_fits:,}, in {fits['seconds'].sum() / 60:,.1f} minutes",
-        )
-    )
+    minutes = fits["seconds"].sum() / 60
+    facts.append(("Fits ended", f"{len(fits):,} of {record.planned_fits:,}, in {minutes:,.1f} minutes"))
     if precisions := ", ".join(fits["precision"].unique()):
         facts.append(("Arithmetic", precisions))
     for run in record.runs:
@@ -217,11 +209,7 @@ def _provenance(
         settings.insert(0, "name in commands", list(titles))
     same = settings.nunique(dropna=False) == 1
     if not same.all():
-        yield Table(
-            "arms",
-            "How the arms differ.",
-            settings.loc[:, ~same].rename_axis("Arm").reset_index(),
-            folded=len(settings) > 8,
-        )
+        differing = settings.loc[:, ~same].reset_index(names="Arm")
+        yield Table("arms", "How the arms differ.", differing, folded=len(settings) > 8)
     shared = settings.loc[:, same].iloc[0].dropna().rename_axis("Setting").reset_index(name="Value")
     yield Table("settings", "The settings of every arm.", shared, folded=True)

@@ -12,10 +12,7 @@ from tfcyto.report.rule_words import describe_decisions
 from tfcyto.report.seed_tables import NO_SEEDS, SEEDS_CAUTION
 from tfcyto.report.table import Table
 from tfcyto.report.verdict import MOST_SENTENCES, comparison_notes, verdict_sentences
-from tfcyto.report.wording import (
-    title_of,
-    unit_of,
-)
+from tfcyto.report.wording import title_of, unit_of
 
 
 def study_summary(folder: StudyFolder) -> Iterator[str | Table]:
@@ -34,7 +31,7 @@ def study_summary(folder: StudyFolder) -> Iterator[str | Table]:
 
 def full_comparison(comparison: Comparison, by: Sequence[str] = ()) -> Iterator[str | Table]:
     # First, so that a wrong `by` is refused before anything is shown.
-    further = [(evaluation, details(comparison, evaluation, by)) for evaluation in comparison.evaluations]
+    further = [(evaluation, details(evaluation, by)) for evaluation in comparison.evaluations]
     yield f"ON NEW {unit_of(*comparison.evaluations).upper()}\n"
     yield from _verdict(comparison)
     yield ""
@@ -55,11 +52,10 @@ def _scores(comparison: Comparison, every_pair: bool) -> Iterator[str | Table]:
     for evaluation in comparison.evaluations:
         if evaluation.sets:
             yield title_of(evaluation)
-        yield headline.arm_scores(comparison, evaluation)
+        yield headline.arm_scores(evaluation)
         if len(comparison.pairs) > MOST_SENTENCES and evaluation.pairs:
-            yield headline.differences(
-                comparison, evaluation, evaluation.pairs if every_pair else headline.leading_pairs(evaluation)
-            )
+            pairs = evaluation.pairs if every_pair else headline.leading_pairs(evaluation)
+            yield headline.differences(evaluation, pairs)
 
 
 def _verdict(comparison: Comparison) -> list[str]:

@@ -8,7 +8,7 @@ from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.study_rules import StudyRules
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.report.clinical import metric_table
+from tfcyto.report.clinical import MAIN_METRICS, metric_table
 from tfcyto.report.rule_words import aggregate_words, point_name, value_range
 from tfcyto.report.table import Table
 
@@ -62,8 +62,7 @@ def threshold_blocks(
             f"A slide's score was {aggregate_words(table['aggregate'], 'tile')}, and its "
             "threshold was set on other patients' slides. With 95% confidence intervals."
         )
-        metrics = ["auc", "sensitivity", "specificity", "accuracy"]
-        yield metric_table("clinical_by_slide", caption, ["arm"], figures, metrics)
+        yield metric_table("clinical_by_slide", caption, ["arm"], figures, MAIN_METRICS)
         if images:
             yield Table(
                 "slides", "Each of those slides.", table[["arm", *table.columns.drop("arm")]], folded=True

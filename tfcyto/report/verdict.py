@@ -11,13 +11,7 @@ from tfcyto.analysis.sources import Results
 from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
 from tfcyto.errors import count, some_of
 from tfcyto.report.rule_words import rule_cautions
-from tfcyto.report.wording import (
-    measure_of,
-    named,
-    p_text,
-    title_of,
-    unit_of,
-)
+from tfcyto.report.wording import measure_of, named, p_text, title_of, unit_of
 
 MOST_SENTENCES = 6
 UNGROUPED = (
@@ -29,42 +23,29 @@ UNGROUPED = (
 def verdict_sentences(comparison: Comparison) -> list[str]:
     """A sentence for each pair if they are few; otherwise a count, and the sentences that matter most."""
     if not comparison.has_scores:
-        return [
-            f"There is no result: {next((found.reason for found in comparison.estimates), 'no fit has finished')}."
-        ]
-    measure = measure_of(comparison)
+        reason = next((found.reason for found in comparison.estimates), "no fit has finished")
+        return [f"There is no result: {reason}."]
     if not comparison.pairs:
-        alone = [_alone(evaluation, measure) for evaluation in comparison.evaluations]
-        return [*alone, "There is one arm, so there is nothing to compare it with."]
-    every = [
-        pair_sentence(pair, evaluation, measure)
-        for evaluation in comparison.evaluations
-        for pair in evaluation.pairs
-    ]
+        return [
+            *map(_alone, comparison.evaluations),
+            "There is one arm, so there is nothing to compare it with.",
+        ]
+    every = [pair_sentence(pair, each) for each in comparison.evaluations for pair in each.pairs]
     if len(every) <= MOST_SENTENCES:
         return every
     answered = [pair for pair in comparison.pairs if not pair.difference.reason]
     shown = sum(pair.significant for pair in answered)
     lead = (
-        f"Of {len(every)} comparisons on {measure}, {shown or 'none'} show{'s' * (shown < 2)} a "
+        f"Of {len(every)} comparisons on {measure_of(comparison)}, {shown or 'none'} show{'s' * (shown < 2)} a "
         f"difference on new {unit_of(*comparison.evaluations)} after Holm's adjustment"
     )
     if len(answered) < len(every):
         lead += f", and {len(every) - len(answered)} cannot be answered"
-    sentences = [f"{lead}. The table of differences has them all."]
-    if not answered:
-        return [*sentences, every[0]]
-    return [
-        *sentences,
-        *(
-            _leader(evaluation, measure)
-            for evaluation in comparison.evaluations
-            if len(evaluation.ranked) > 1
-        ),
-    ]
+    leaders = (_leader(each) for each in comparison.evaluations if len(each.ranked) > 1)
+    return [f"{lead}. The table of differences has them all.", *(leaders if answered else every[:1])]
 
 
-def _leader(evaluation: Evaluation, measure: str) -> str:
+def _leader(evaluation: Evaluation) -> str:
     """How the baseline, or else the best arm, stands against the others."""
     arm = evaluation.baseline or evaluation.ranked[0]
     pairs = [pair for pair in evaluation.pairs if arm in (pair.a, pair.b)]
@@ -77,15 +58,14 @@ def _leader(evaluation: Evaluation, measure: str) -> str:
         "there is no answer for {}": sum(bool(pair.difference.reason) for pair in pairs),
     }
     standing = "; ".join(words.format(times) for words, times in outcomes.items() if times)
-    role = "is the baseline" if evaluation.baseline else f"has the best mean {measure}"
+    role = "is the baseline" if evaluation.baseline else f"has the best mean {measure_of(evaluation)}"
     where = _prefix(evaluation)
     return f"{where}{named(arm)} {role}. Of the {count(len(pairs), 'other arm')}, {standing}."
 
 
-def _alone(evaluation: Evaluation, measure: str) -> str:
+def _alone(evaluation: Evaluation) -> str:
     arm, found = next(iter(evaluation.estimates.items()))
-    name = named(arm)
-    where = _prefix(evaluation)
+    name, where, measure = named(arm), _prefix(evaluation), measure_of(evaluation)
     if np.isnan(found.value):
         return f"{where}{name} has no score: {found.reason}."
     if found.reason:
@@ -103,14 +83,14 @@ def _prefix(evaluation: Evaluation) -> str:
     return f"{title_of(evaluation)}: " if evaluation.sets else ""
 
 
-def pair_sentence(pair: Pair, evaluation: Evaluation, measure: str) -> str:
+def pair_sentence(pair: Pair, evaluation: Evaluation) -> str:
     where = "Trained on {} and tested on {}: ".format(*evaluation.sets) if evaluation.sets else ""
     caveat = ""
     if not pair.difference.reason and not pair.paired:
         caveat = " The two were tested on different splits, so the test is unpaired and less sensitive."
     elif not pair.difference.reason and pair.left_out:
         caveat = f" This rests on the {count(pair.difference.fits, 'test part')} that both arms finished."
-    return where + _claim(pair, measure) + caveat
+    return where + _claim(pair, measure_of(evaluation)) + caveat
 
 
 def _claim(pair: Pair, measure: str) -> str:
@@ -144,9 +124,9 @@ def _gap(difference: float) -> str:
 
 def comparison_notes(comparison: Comparison) -> list[str]:
     """What a reader must know beside the verdict."""
-    results, measure = comparison.results, measure_of(comparison)
-    notes = [] if comparison.grouped else [UNGROUPED]
-    if comparison.score_columns:
+    results = comparison.results
+    notes = [] if comparison.results.grouped else [UNGROUPED]
+    if comparison.results.score_columns:
         notes += _score_table_notes(comparison)
     else:
         notes += progress_notes(results)
@@ -160,7 +140,7 @@ def comparison_notes(comparison: Comparison) -> list[str]:
             "picked afterwards is exploratory."
         )
     for evaluation in comparison.evaluations:
-        notes += [_prefix(evaluation) + note for note in _checks(evaluation, measure)]
+        notes += [_prefix(evaluation) + note for note in _checks(evaluation)]
     if any(found.method == JACKKNIFE for found in comparison.estimates):
         notes.append(
             "On a single test set, intervals allow for other test patients and for the seeds that were run. "
@@ -175,39 +155,39 @@ def comparison_notes(comparison: Comparison) -> list[str]:
 
 
 def progress_notes(results: Results) -> Iterator[str]:
-    for study in results.progress:
-        where = f"{study.source}: " if study.source else ""
-        if study.final:
+    for path, (record, fits) in results.studies.items():
+        where = f"{path}: " if results.several_sources else ""
+        if record.design == "final":
             yield f"{where}This study trained a final model and has no test part, so there is nothing to score."
-        if study.ended < study.planned:
+        if len(fits) < record.planned_fits:
             yield (
-                f"{where}The study is not finished: {study.ended:,} of {count(study.planned, 'fit')} have ended. "
-                "Stopping it because of what these results show would make the p-values too small."
+                f"{where}The study is not finished: {len(fits):,} of {count(record.planned_fits, 'fit')} "
+                "have ended. Stopping it because of what these results show would make the p-values too small."
             )
-        for arm, fits in study.failed.items():
+        for arm, failed in fits[fits["status"] == "failed"].groupby("arm", sort=False):
             yield (
-                f"{where}{count(fits, 'fit')} of {arm} failed. Its scores are those of the fits that did not, "
+                f"{where}{count(len(failed), 'fit')} of {arm} failed. Its scores are those of the fits that did not, "
                 "which may flatter it."
             )
 
 
 def _score_table_notes(comparison: Comparison) -> Iterator[str]:
-    if comparison.unscored_rows:
-        yield f"Left out for having no {comparison.metric}: {count(comparison.unscored_rows, 'row')}."
+    if comparison.results.unscored_rows:
+        yield f"Left out for having no {comparison.metric}: {count(comparison.results.unscored_rows, 'row')}."
     yield "Runs with the same repeat number are taken to share a split. Scores cannot show that they do."
     for evaluation in comparison.evaluations:
         if evaluation.partial_repeats:
             yield f"Left out for lacking a fold: {count(evaluation.partial_repeats, 'repeat')}."
 
 
-def _checks(evaluation: Evaluation, measure: str) -> Iterator[str]:
+def _checks(evaluation: Evaluation) -> Iterator[str]:
     skipped = [
         f"{found.skipped} of {found.skipped + found.fits} for {name}"
         for name, found in evaluation.estimates.items()
         if found.skipped and found.fits
     ]
     if skipped:
-        yield f"Test parts that lack a class needed for {measure} were skipped: {some_of(skipped, 4)}."
+        yield f"Test parts that lack a class needed for {measure_of(evaluation)} were skipped: {some_of(skipped, 4)}."
     if copied := list(filter(evaluation.has_copied_repeats, evaluation.arms)):
         yield f"Some repeats of {some_of(copied)} have the very same predictions, and count as one."
     if arm := next(filter(evaluation.reused_divisions, evaluation.arms), None):

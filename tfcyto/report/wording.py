@@ -11,11 +11,11 @@ from tfcyto.config.metrics import METRICS
 NOUNS = {IMAGE: "image", GROUP: "patient"}
 
 
-def measure_of(comparison: Comparison) -> str:
+def measure_of(subject: Comparison | Evaluation) -> str:
     """The headline's metric in words."""
-    if comparison.score_columns:
-        return comparison.metric
-    return METRICS[comparison.metric] + " by patient" * (comparison.level == GROUP and comparison.grouped)
+    if subject.results.score_columns:
+        return subject.metric
+    return METRICS[subject.metric] + " by patient" * (subject.level == GROUP and subject.results.grouped)
 
 
 def unit_of(*evaluations: Evaluation) -> str:
