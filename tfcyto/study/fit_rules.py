@@ -18,7 +18,7 @@ from tfcyto.analysis.study_fits import StudyFits
 from tfcyto.analysis.study_rules import StudyRules
 from tfcyto.files import write_text
 from tfcyto.folder import study_folder as names
-from tfcyto.folder.record import FitKey, StudyRecord
+from tfcyto.folder.record import FitKey, FitResult, StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.models.card import read_card, replace_card
 from tfcyto.study.task import Task
@@ -37,9 +37,19 @@ def set_rules(folder: StudyFolder, tasks: Sequence[Task], labels: np.ndarray) ->
     own = [task for task in done if (task.folder / names.NETWORK_OUTPUTS).is_file()]
     if all((task.folder / names.CALIBRATION).is_file() for task in own):
         return
-    first, record = own[0].key, folder.record
-    outputs = _network_outputs(folder, first) if record.calibrated else None
+    outputs = _network_outputs(folder, own[0].key) if folder.record.calibrated else None
     calibrations = {task.key: calibrate(task, labels, outputs) if outputs else Rules() for task in own}
+    _apply_rules(folder, calibrations, results)
+    # Written last, since these files say that the work is done.
+    for key, rules in calibrations.items():
+        write_text(folder.fit_folder(key) / names.CALIBRATION, rules.model_dump_json(exclude_none=True))
+
+
+def _apply_rules(
+    folder: StudyFolder, calibrations: dict[FitKey, Rules], results: dict[FitKey, FitResult]
+) -> None:
+    """Set thresholds on the calibrated probabilities, and store the predictions, results and cards that follow."""
+    first, record = next(iter(calibrations)), folder.record
     tables = {
         key: {
             folder.fit_folder(key) / name: _calibrated(folder, key, part, rules)
@@ -62,8 +72,6 @@ def set_rules(folder: StudyFolder, tasks: Sequence[Task], labels: np.ndarray) ->
             result = results[key].model_copy(update={"threshold": rules.image_threshold()})
             write_text(folder.fit_folder(key) / names.RESULT, result.model_dump_json(indent=1))
         _update_card(folder, key, rules)
-    for key, rules in calibrations.items():
-        write_text(folder.fit_folder(key) / names.CALIBRATION, rules.model_dump_json(exclude_none=True))
 
 
 def update_cards(folder: StudyFolder) -> None:
@@ -148,10 +156,8 @@ def _as_spelt(table: pd.DataFrame) -> pd.DataFrame:
 
 def _decisions(record: StudyRecord, table: pd.DataFrame, rules: Rules, elsewhere: Rules | None) -> np.ndarray:
     """`elsewhere` decides the examples of an external study's other data sets."""
-    chances, positive = (
-        table[record.probability_columns].to_numpy(),
-        ClassScheme.of_study(record).positive_index,
-    )
+    chances = table[record.probability_columns].to_numpy()
+    positive = ClassScheme.of_study(record).positive_index
     decided = rules.decide_images(chances, positive)
     if elsewhere:
         at_home = table["test_set"] == table["train_set"]
