@@ -110,7 +110,7 @@ def bootstrap(scores: pd.DataFrame, lower_is_better: bool = False) -> pd.DataFra
     )
 
 
-def summarise(scores: pd.DataFrame, lower_is_better: bool) -> pd.DataFrame:
+def describe_arms(scores: pd.DataFrame, lower_is_better: bool) -> pd.DataFrame:
     """A row for each arm, with `describe` and `bootstrap`."""
     described = pd.DataFrame([describe(runs) for _, runs in scores.items()], scores.columns)
     return described.join(bootstrap(scores, lower_is_better).add_prefix("bootstrap_"))

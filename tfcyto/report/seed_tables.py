@@ -38,7 +38,7 @@ def _heading(what: str) -> str:
 
 
 def seed_summary(scores: pd.DataFrame, measure: str, lower: bool, what: str = "arm") -> Table:
-    exact = seeds.summarise(scores, lower)
+    exact = seeds.describe_arms(scores, lower)
     shapiro = [seeds.shapiro_p(runs) for _, runs in scores.items()]
     exact.insert(exact.columns.get_loc("high") + 1, "shapiro_p", shapiro)
     shown = {
@@ -137,7 +137,7 @@ def _over_seeds(
     for measure, scores in runs.items():
         title, decimals = columns[measure]
         shown[title] = scores.apply(mean_and_sd, decimals=decimals)
-        summary = seeds.summarise(scores, lower_is_better(measure) or measure.endswith("epoch"))
+        summary = seeds.describe_arms(scores, lower_is_better(measure) or measure.endswith("epoch"))
         exact.append(summary.reset_index(names="arm").assign(measure=measure))
     return Table(
         name, caption, pd.DataFrame(shown).reset_index(names="Arm"), pd.concat(exact, ignore_index=True)
