@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from tfcyto.analysis.trend import jonckheere_terpstra, order_strata, trend
+from tfcyto.analysis.trend import Trend, jonckheere_terpstra, order_strata, trend
 from tfcyto.errors import UserError
-from tfcyto.report.trend import summarise
+from tfcyto.report.trend import Severity, summarise
 
 
 @pytest.mark.parametrize(
@@ -74,3 +74,9 @@ def test_many_slices_of_few_patients_make_no_trend():
         found = summarise(images, scores, list("01234"), "ill", pd.DataFrame(), [], {"model": "mean"})
         p_values.append(found.trends["model"].p)
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
+
+
+def test_a_significant_trend_is_never_given_a_p_of_five_percent():
+    rising, nothing = Trend(pd.DataFrame({"mean": [0.2, 0.8]}), tau=0.4, p=0.0497), pd.DataFrame()
+    (sentence,) = Severity("ill", {"model": rising}, nothing, nothing, nothing, []).sentences()
+    assert "rises with the grade" in sentence and "p = 0.049" in sentence

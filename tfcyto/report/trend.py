@@ -10,6 +10,7 @@ from tfcyto.analysis.intervals import ALPHA, Estimate
 from tfcyto.analysis.trend import Trend, patient_scores, trends_by_curve
 from tfcyto.errors import count, some_of
 from tfcyto.report.rule_words import aggregate_words
+from tfcyto.report.wording import p_text
 
 
 def finding(trend: Trend) -> str:
@@ -33,8 +34,7 @@ class Severity:
     def sentences(self) -> list[str]:
         adjusted = " after Holm's adjustment" * (len(self.trends) > 1)
         return [
-            f"{name}: {finding(each)} (Kendall's τ {each.tau:.2f}, "
-            f"{'p < 0.001' if each.p < 0.001 else f'p = {each.p:.3f}'}{adjusted})."
+            f"{name}: {finding(each)} (Kendall's τ {each.tau:.2f}, p {p_text(each.p, '= ')}{adjusted})."
             for name, each in self.trends.items()
         ]
 
