@@ -41,7 +41,7 @@ Model = Callable[[np.ndarray], np.ndarray]  # from features to logits
 
 
 @dataclass(frozen=True)
-class Cohort:
+class SimulatedPatients:
     name: str
     positive_share: float = 0.5  # of patients; there are always at least two
     size_sd: float = 0.0  # of the logarithm of a patient's number of tiles
@@ -52,16 +52,16 @@ class Cohort:
 
 
 COHORTS = [
-    Cohort("plain"),
-    Cohort("unequal sizes", size_sd=0.8),
-    Cohort("mixed labels", mixed=True),
-    Cohort("15% positive", positive_share=0.15),
-    Cohort("all three", 0.15, 0.8, True),
+    SimulatedPatients("plain"),
+    SimulatedPatients("unequal sizes", size_sd=0.8),
+    SimulatedPatients("mixed labels", mixed=True),
+    SimulatedPatients("15% positive", positive_share=0.15),
+    SimulatedPatients("all three", 0.15, 0.8, True),
 ]
 
 
 @functools.lru_cache(LAYOUTS)
-def layout(cohort: Cohort, patients: int, design: str, repeats: int, seed: int) -> tuple:
+def layout(cohort: SimulatedPatients, patients: int, design: str, repeats: int, seed: int) -> tuple:
     rng = np.random.default_rng([seed, patients])
     sizes = np.maximum(2, TILES * rng.lognormal(-(cohort.size_sd**2) / 2, cohort.size_sd, patients)).round()
     groups = np.repeat(np.arange(patients), sizes.astype(int))
@@ -207,7 +207,7 @@ OTHER_LEARNERS = {
 
 
 def simulate_repeats(
-    cohort: Cohort,
+    cohort: SimulatedPatients,
     patients: int,
     design: str,
     trials: int,
@@ -244,7 +244,7 @@ def simulate_repeats(
 
 
 def simulate(
-    cohort: Cohort,
+    cohort: SimulatedPatients,
     patients: int,
     design: str,
     trials: int,
@@ -271,7 +271,7 @@ def print_error_rows(*cells: object, found: dict[int, Rates]) -> None:
 
 
 def print_errors(trials: int, seed: int, repeats: list[int]) -> None:
-    print_row("Design", "Cohort", *ERROR_HEADINGS, heading=True)
+    print_row("Design", "SimulatedPatients", *ERROR_HEADINGS, heading=True)
     for design, cohort, patients in itertools.product(DESIGNS, COHORTS, (8, 24, 100)):
         found = simulate_repeats(cohort, patients, design, trials, seed, repeats)
         print_error_rows(design, cohort.name, patients, found=found)

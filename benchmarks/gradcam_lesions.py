@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.device import start_keras
-from tfcyto.inference.gradcam import is_empty
+from tfcyto.report.overlay import is_empty
 
 SIZE, RADIUS, TRAINED_ON, TESTED_ON = 112, 16, 64, 32
 RANDOM_DRAWS = 8

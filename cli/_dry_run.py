@@ -3,10 +3,10 @@
 from tfcyto.config.schema import Arm
 from tfcyto.console import say, show_table
 from tfcyto.device import start_keras
-from tfcyto.errors import count, duration, file_size, some_of
 from tfcyto.files import free_bytes
 from tfcyto.progress import note
 from tfcyto.study.costs import DryRun
+from tfcyto.wording import count, duration, file_size, some_of
 
 
 def show_dry_run(dry_run: DryRun, timed: bool) -> None:

@@ -21,7 +21,7 @@ def command(prune: bool, days: float, clear: bool) -> None:
     from tfcyto import console
     from tfcyto.data.cache import cache_root
     from tfcyto.data.cache_upkeep import cache_entries, prune_cache
-    from tfcyto.errors import file_size
+    from tfcyto.wording import file_size
 
     if prune or clear:
         console.say(f"Freed {file_size(prune_cache(0 if clear else days))}.")

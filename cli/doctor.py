@@ -7,7 +7,8 @@ import tempfile
 import click
 
 from tfcyto.device import backend_name, start_keras, unused_gpu_warning
-from tfcyto.errors import UserError, file_size
+from tfcyto.errors import UserError
+from tfcyto.wording import file_size
 
 SECONDS = 300
 

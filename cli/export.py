@@ -27,9 +27,9 @@ def command(**options: Any) -> None:
     The file is then loaded again, and its answers are compared with tfcyto's.
     """
     from tfcyto.console import say
-    from tfcyto.errors import count
     from tfcyto.inference.export import export_model
     from tfcyto.progress import note
+    from tfcyto.wording import count
 
     exported = export_model(**options)
     mean = f", the mean of {count(exported.models, 'model')}" if exported.models > 1 else ""

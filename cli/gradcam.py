@@ -26,9 +26,9 @@ def command(list_layers: bool, **options: Any) -> None:
     if not list_layers and not (options["inputs"] and options["out"]):
         raise click.UsageError("Give one or more INPUTs, and --out DIR.")
     from tfcyto.console import say
-    from tfcyto.errors import count
     from tfcyto.inference import overlays
     from tfcyto.progress import note
+    from tfcyto.wording import count
 
     if list_layers:
         layers = overlays.list_layers(options["models"], arm=options["arm"], train_set=options["train_set"])

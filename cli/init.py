@@ -16,8 +16,8 @@ def command(data: Path, out: Path, label: str | None) -> None:
     DATA is a table of images, or a folder of class folders.
     """
     from tfcyto.console import say
-    from tfcyto.errors import some_of
-    from tfcyto.study.starter import write_study_file
+    from tfcyto.study.template import write_study_file
+    from tfcyto.wording import some_of
 
     written = write_study_file(data, out, label)
     say(f"Wrote {out}, for {written.summary}: {some_of(written.classes, 12)}.")

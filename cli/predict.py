@@ -59,9 +59,9 @@ def _print_classification(result: "ClassificationResult") -> None:
     from tfcyto.analysis.intervals import Estimate
     from tfcyto.config.metrics import METRICS
     from tfcyto.console import say, show_table
-    from tfcyto.errors import count, some_of
     from tfcyto.inference.scores import SHOWN
     from tfcyto.progress import note
+    from tfcyto.wording import count, some_of
 
     if result.scores is not None:
         sizes = result.scores.groupby("level", sort=False)["n"].first()

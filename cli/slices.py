@@ -75,11 +75,11 @@ def command(sources: tuple[Path, ...], out: Path, **options: Any) -> None:
     If it is interrupted, the same command goes on where it stopped.
     """
     from tfcyto.console import say, show_table
-    from tfcyto.errors import count
     from tfcyto.ingest.slicing import slice_scans
     from tfcyto.ingest.slicing.patients import PatientRule
     from tfcyto.ingest.slicing.windowing import Selection
     from tfcyto.progress import note
+    from tfcyto.wording import count
 
     selection = Selection(**{field.name: options.pop(field.name) for field in fields(Selection)})
     rule = PatientRule(**{field.name: options.pop(field.name) for field in fields(PatientRule)})

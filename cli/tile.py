@@ -80,10 +80,10 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
     Run the command again to continue, to add slides or to apply new annotations.
     """
     from tfcyto.console import say, show_table
-    from tfcyto.errors import count, some_of
     from tfcyto.ingest.tiling import preview_slides, tile_slides
     from tfcyto.ingest.tiling.tile_labels import LabelRule
     from tfcyto.progress import note
+    from tfcyto.wording import count, some_of
 
     if preview:
         for picture in preview_slides(sources, out, **{name: options[name] for name in PREVIEW_OPTIONS}):

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.config.schema import Arm, Preprocessing, Settings
 from tfcyto.data.splits import kfold_splits
-from tfcyto.folder.record import DatasetRecord, FitResult, Run, StudyRecord
+from tfcyto.folder.record import DatasetRecord, FitResult, StudyRecord, StudyStart
 from tfcyto.folder.study_folder import StudyFolder
 
 TWO = ("normal", "abnormal")
@@ -75,7 +75,7 @@ def write_study(
         settings=settings,
         arms={arm: Arm.model_validate(plain | (changes or {}).get(arm, {})) for arm in skills},
         runs=[
-            Run(
+            StudyStart(
                 started="2026-01-01",
                 device="a CPU",
                 machine="Linux",

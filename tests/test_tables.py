@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from tfcyto import tables
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new, safe_name
-from tfcyto.tables import read_table, spelling_key, unify_spellings
+from tfcyto.spelling import spelling_key, unify_spellings
+from tfcyto.tables import read_table
 
 ROWS = [["a.png", "NA", "007"], ["b, c.png", "None", "7"]]
 

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from tfcyto.audit.run import audit_data
-from tfcyto.audit.study import audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
 from tfcyto.report.audit_text import copy_warnings, fault_names
+from tfcyto.study.audit import audit_study
 from tfcyto.synthetic.scans import write_scans
 
 

@@ -10,7 +10,7 @@ from tfcyto.config.study_file import read_study_file
 from tfcyto.data.manifest import load_manifest
 from tfcyto.data.sources import read_source
 from tfcyto.errors import UserError
-from tfcyto.study.starter import write_study_file
+from tfcyto.study.template import write_study_file
 
 
 def listed(root, text, name="labels.csv"):

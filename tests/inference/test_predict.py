@@ -14,7 +14,7 @@ from tfcyto.config.schema import ModelSettings, Preprocessing
 from tfcyto.data.images import preprocess, read_image
 from tfcyto.device import start_keras
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.inference.gradcam import gradcam
+from tfcyto.inference.engine import Engine
 from tfcyto.inference.predictor import Predictor, load_predictor
 from tfcyto.models.card import ModelCard
 
@@ -264,6 +264,11 @@ def test_mistakes_are_refused_and_nothing_is_written(study, new, tfcyto, tmp_pat
     )
 
 
+def first_class_maps(model, images):
+    engine = Engine(model)
+    return engine.gradcam(engine.present_weights(), np.stack(images), np.zeros(len(images)), None)
+
+
 def test_gradcam_peaks_on_the_lesion_but_not_with_random_weights(folds):
     from tfcyto.models.network import build_network
     from tfcyto.models.saved import load_model
@@ -273,7 +278,7 @@ def test_gradcam_peaks_on_the_lesion_but_not_with_random_weights(folds):
     saved = load_model(folds[0])
 
     def share_found():
-        maps = [cv2.resize(each, (SIZE, SIZE)) for each in gradcam(saved, images, 0)]
+        maps = [cv2.resize(each, (SIZE, SIZE)) for each in first_class_maps(saved.model, images)]
         peaks = np.array([np.unravel_index(each.argmax(), each.shape)[::-1] for each in maps])
         return (np.linalg.norm(peaks - centres, axis=1) <= RADIUS).mean()
 
@@ -295,7 +300,7 @@ def test_gradcam_at_the_last_layer_is_the_class_activation_map(folds, new):
     activations = np.asarray(keras.Model(saved.model.input, saved.model.get_layer("stage3").output)(pixels))
     kernel = saved.model.get_layer("logits").get_weights()[0]
     expected = np.maximum(activations @ (kernel[:, 0] - kernel[:, 1]) / 2 / 64, 0)
-    np.testing.assert_allclose(gradcam(saved, [image], 0), expected, atol=1e-6)
+    np.testing.assert_allclose(first_class_maps(saved.model, pixels), expected, atol=1e-6)
 
 
 def test_gradcam_writes_overlays_maps_and_a_sheet(study, old, new, tfcyto, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from tests.models.checkpoints import write_vit
 from tfcyto.config.schema import ModelSettings, Preprocessing, TrainSettings
-from tfcyto.inference.gradcam import gradcam
+from tfcyto.inference.engine import Engine
 from tfcyto.models.card import ModelCard
 from tfcyto.models.network import build_network
 from tfcyto.models.registry import ANY_VIT, all_models, describe
@@ -64,6 +64,7 @@ def test_build_step_save_load_and_explain(name, tmp_path):
     pixels = images.astype(np.float32)
     np.testing.assert_array_equal(saved.model(pixels), network.model(pixels))
 
-    maps = gradcam(saved, [images[0]] * 3, [0, 1, 2])
+    engine = Engine(saved.model)
+    maps = engine.gradcam(engine.present_weights(), images[[0, 0, 0]], np.arange(3), None)
     assert maps.shape[0] == 3 and maps.shape[1] == maps.shape[2] > 1
     assert maps.min() >= 0 and maps.max() > 0

@@ -9,8 +9,8 @@ import pandas as pd
 
 from tfcyto.analysis.pooling import Tiers, tiers_of, worst_labels
 from tfcyto.data.grades import grades_of
-from tfcyto.errors import some_of
 from tfcyto.folder.record import StudyRecord
+from tfcyto.wording import some_of
 
 
 @dataclass(frozen=True)

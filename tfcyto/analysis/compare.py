@@ -6,9 +6,10 @@ from pathlib import Path
 from tfcyto.analysis.comparison import Comparison, compare_results, compare_scores
 from tfcyto.analysis.foreign import ScoreTable, read_results
 from tfcyto.analysis.sources import gather
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.verdict import comparison_notes, verdict_sentences
+from tfcyto.wording import some_of
 
 
 class ComparisonWithVerdict(Comparison):

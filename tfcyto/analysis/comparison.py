@@ -19,8 +19,9 @@ from tfcyto.analysis.scoring import mean_score, score
 from tfcyto.analysis.sources import Results, arm_factors, arm_names
 from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
 from tfcyto.config.schema import CompareSettings
-from tfcyto.errors import UserError, did_you_mean, some_of
-from tfcyto.tables import column_key
+from tfcyto.errors import UserError
+from tfcyto.spelling import column_key
+from tfcyto.wording import did_you_mean, some_of
 
 SCORES_ALONE = "scores alone do not say which patients were tested; give `tfcyto compare` the predictions"
 NO_ORDER = "patients have images of several classes, and the classes have no known order"

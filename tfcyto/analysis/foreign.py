@@ -9,8 +9,10 @@ import pandas as pd
 from tfcyto.analysis.predictions import SETS
 from tfcyto.data.labels import natural_order
 from tfcyto.data.patient_ids import find_patient_column, read_patients
-from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, read_table, require_column, spelling_key, unify_spellings
+from tfcyto.errors import UserError
+from tfcyto.spelling import spelling_key, unify_spellings
+from tfcyto.tables import find_column, read_table, require_column
+from tfcyto.wording import count, some_of
 
 HEADINGS = ["arm", "repeat", "fold", "path", "group", "label"]
 NO_SCORE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–"}
@@ -95,8 +97,8 @@ def _refuse_repeated(keys: pd.DataFrame, path: Path) -> None:
 def _patients(cells: pd.Series, images: pd.Series, path: Path) -> pd.Series:
     if cells.isin(images.unique()).all():  # no patients are known, and an image stands for its copies
         return cells.str.replace("\\", "/")
-    way_on = "give them ids that differ in a letter, or give `compare` the study's folder if there is one"
-    ids = read_patients(cells, path, way_on=way_on)
+    advice = "give them ids that differ in a letter, or give `compare` the study's folder if there is one"
+    ids = read_patients(cells, path, advice=advice)
     _refuse_rows(ids == "", cells, path, "which is empty or names no patient. Fill it in, or remove the row.")
     return ids
 

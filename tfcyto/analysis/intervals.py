@@ -18,7 +18,7 @@ from tfcyto.analysis.jackknife import Jackknife, influences, jackknife
 from tfcyto.analysis.predictions import ArmPredictions, Predictions, predictions_by_fit
 from tfcyto.analysis.scoring import score
 from tfcyto.config.metrics import METRICS
-from tfcyto.errors import count
+from tfcyto.wording import count
 
 ALPHA = 0.05
 # With five groups, even all five favouring one arm has a two-sided chance of 1 in 16.

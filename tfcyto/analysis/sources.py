@@ -27,10 +27,11 @@ from tfcyto.config.aggregates import AUTO, aggregate_option
 from tfcyto.config.schema import CompareSettings
 from tfcyto.data.grades import grades_of
 from tfcyto.data.labels import guess_positive
-from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.errors import UserError
 from tfcyto.folder.record import StudyRecord
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import count, did_you_mean, some_of
 
 OWN_COLUMNS = ["path", "label", "group", "block", "pixel_hash", "dataset"]
 

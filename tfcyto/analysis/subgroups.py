@@ -9,7 +9,7 @@ from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.data.grades import known_order
 from tfcyto.data.labels import natural_order
 from tfcyto.errors import UserError
-from tfcyto.tables import unify_spellings
+from tfcyto.spelling import unify_spellings
 
 MOST_SUBGROUPS = 50
 NOT_GIVEN = "(not given)"

@@ -11,7 +11,8 @@ from tfcyto.analysis.intervals import ALPHA
 from tfcyto.analysis.pairs import holm
 from tfcyto.analysis.pooling import pool
 from tfcyto.data.grades import in_given_order, known_order
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
+from tfcyto.wording import some_of
 
 # Up to this many patients, the normal approximation gives way to permutations.
 FEW_PATIENTS, PERMUTATIONS = 60, 9999

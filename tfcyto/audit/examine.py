@@ -13,7 +13,8 @@ from tfcyto.audit.probes import run_probes
 from tfcyto.data.cache import CachedImages
 from tfcyto.data.labels import natural_order
 from tfcyto.data.split_names import ROLE_OF
-from tfcyto.tables import column_key, find_column, spelling_key
+from tfcyto.spelling import column_key, spelling_key
+from tfcyto.tables import find_column
 
 MASK_NAME = re.compile(r"(?:^|[/_. -])(?:masks?|seg|segmentations?)(?:[/_. -]|\d)", re.IGNORECASE)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.data.split_names import ROLE_OF
-from tfcyto.tables import column_key
+from tfcyto.spelling import column_key
 
 EXPORT_NAMES = (
     # Roboflow: x_jpg.rf.HASH.jpg, or x_jpg-rf-HASH_jpg.rf.HASH.jpg once it has been through twice.

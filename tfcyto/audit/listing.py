@@ -19,8 +19,10 @@ from tfcyto.data.patient_ids import (
     patient_columns,
 )
 from tfcyto.data.sources import NOT_AN_IMAGE, Source, read_labels, read_source
-from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, require_column, spelling_key
+from tfcyto.errors import UserError
+from tfcyto.spelling import spelling_key
+from tfcyto.tables import find_column, require_column
+from tfcyto.wording import count, some_of
 
 
 def list_images(
@@ -122,19 +124,19 @@ def _groups(
             notes.append(TOO_FEW_VALUES.format(heading))
             continue
         if heading in patients:
-            check_patient_ids(ids.unique(), source.path, exact=exact, way_on=EXACT_IDS_OPTION)
+            check_patient_ids(ids.unique(), source.path, exact=exact, advice=EXACT_IDS_OPTION)
             overruled = pattern or named not in (None, heading)
             more = " It names the patients, so it is used in place of your option." if overruled else ""
         else:
             if not exact and heading != FIELD_COLUMN:
-                check_spellings(ids.unique(), source.path, way_on=EXACT_IDS_OPTION)
+                check_spellings(ids.unique(), source.path, advice=EXACT_IDS_OPTION)
             more = "" if heading == named else " If that is not the patient, name another with --group."
         notes.append(f"Images are grouped by the column '{heading}'.{more}")
         return ids
     if pattern:
         ids = groups_from_paths(source, pattern)
         if not exact:
-            check_spellings(ids.unique(), source.path, way_on=EXACT_IDS_OPTION)
+            check_spellings(ids.unique(), source.path, advice=EXACT_IDS_OPTION)
         notes.append("Images are grouped by the pattern that --group-pattern gives.")
         return ids
     notes.append(

@@ -16,7 +16,7 @@ from tfcyto.audit.findings import LEAST_FLAGGED, Probe
 from tfcyto.data.headings import site_words
 from tfcyto.data.splits import Split, kfold_splits
 from tfcyto.errors import UserError
-from tfcyto.tables import unify_spellings
+from tfcyto.spelling import unify_spellings
 
 FOLDS = 5
 MOST_IMAGES = 20_000

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from tfcyto.config.schema import DatasetSettings, Settings
-from tfcyto.errors import UserError, did_you_mean
+from tfcyto.errors import UserError
+from tfcyto.wording import did_you_mean
 
 Key = tuple[str, ...]
 

@@ -12,7 +12,8 @@ from typing import Any
 from tfcyto.config import yaml_text
 from tfcyto.config.assignments import EMPTY, Assignment, flatten, settings_from
 from tfcyto.config.schema import Arm, ImageSettings, Preprocessing, Settings, ValueRange
-from tfcyto.errors import UserError, did_you_mean
+from tfcyto.errors import UserError
+from tfcyto.wording import did_you_mean
 
 MAX_ARMS = 500
 ARM_DATA_KEYS = [("data", name) for name in ImageSettings.model_fields]

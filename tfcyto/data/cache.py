@@ -20,10 +20,11 @@ from filelock import FileLock
 from tfcyto.config.schema import Preprocessing, ValueRange
 from tfcyto.data import images
 from tfcyto.data.shards import AddArray, ShardFolder, is_locked, read_arrays
-from tfcyto.errors import UserError, count, file_size
+from tfcyto.errors import UserError
 from tfcyto.files import free_bytes, remove_partials
 from tfcyto.parallel import in_parallel, usable_cores
 from tfcyto.progress import note, track
+from tfcyto.wording import count, file_size
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 from tfcyto.data.class_names import is_usual_class
 from tfcyto.data.split_names import FILLERS, ROLE_OF, role_in
-from tfcyto.errors import count
-from tfcyto.tables import column_key
+from tfcyto.spelling import column_key
+from tfcyto.wording import count
 
 Folder = tuple[str, ...]  # its names, from the data set's folder down
 

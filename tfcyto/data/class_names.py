@@ -2,7 +2,7 @@
 
 import re
 
-from tfcyto.tables import column_key
+from tfcyto.spelling import column_key
 
 _DIAGNOSIS = "(ab)?normal|benign|malignant|positive|negative|healthy|cancer|tumou?r|covid|pneumonia"
 _CLASS_FOLDER = re.compile(rf"(non?)?({_DIAGNOSIS}|covid19)|nilm|[lh]sil|ascus|asch|scc")

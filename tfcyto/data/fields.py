@@ -12,7 +12,8 @@ import pandas as pd
 from tfcyto.data.images import read_picture
 from tfcyto.data.sources import Source
 from tfcyto.data.value_range import find_value_range
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
+from tfcyto.wording import count
 
 FIELD_COLUMN = "field"
 WHOLE_FIELD = "a whole field, whose cells are used"

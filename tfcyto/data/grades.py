@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from tfcyto.data.class_names import HEALTHY
-from tfcyto.errors import UserError, did_you_mean, some_of
-from tfcyto.tables import spelling_key
+from tfcyto.errors import UserError
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import did_you_mean, some_of
 
 # Each grade is a pattern for its name, without spaces and punctuation.
 SCALES = (

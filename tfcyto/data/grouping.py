@@ -17,8 +17,10 @@ from tfcyto.data.patient_ids import (
     patient_columns,
 )
 from tfcyto.data.sources import Source
-from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, require_column, spelling_key, text_key, unify_spellings
+from tfcyto.errors import UserError
+from tfcyto.spelling import spelling_key, text_key, unify_spellings
+from tfcyto.tables import find_column, require_column
+from tfcyto.wording import count, some_of
 
 TOO_FEW_VALUES = "The column '{}' has too few values to tell patients apart, and is not used."
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from tfcyto.tables import column_key, words_in
+from tfcyto.spelling import column_key, words_in
 
 PATH_HEADINGS = ("path", "file path", "image path", "file", "file name", "image", "image name")
 # These name the images only if such images are found.

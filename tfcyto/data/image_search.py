@@ -11,9 +11,11 @@ import pandas as pd
 
 from tfcyto.data.images import IMAGE_SUFFIXES
 from tfcyto.data.split_names import role_in
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import is_clutter
-from tfcyto.tables import find_column, spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.tables import find_column
+from tfcyto.wording import count, some_of
 
 MAX_DEPTH = 4
 _IMAGES_FOLDER = re.compile(r"image|img|jpe?g|png|photo|picture", re.IGNORECASE)

@@ -7,8 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.data.class_names import POSITIVE_NAMES
-from tfcyto.errors import UserError, did_you_mean, some_of
-from tfcyto.tables import spelling_key
+from tfcyto.errors import UserError
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import did_you_mean, some_of
 
 MAX_CLASSES = 200
 

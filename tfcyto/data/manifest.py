@@ -14,8 +14,9 @@ from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
 from tfcyto.data.grouping import group_images, refuse_label_as_group
 from tfcyto.data.labels import class_of_labels, positive_class
 from tfcyto.data.sources import NOT_AN_IMAGE, Source, read_labels, read_source
-from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import column_key, unify_spellings
+from tfcyto.errors import UserError
+from tfcyto.spelling import column_key, unify_spellings
+from tfcyto.wording import count, some_of
 
 # A manifest's own column of one of these names is kept as `source_<name>`.
 OWN_COLUMNS = ("label", "group", "block", "pixel_hash", "dataset")

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.errors import UserError, some_of
-from tfcyto.tables import SPREADSHEET_ERRORS, text_key, unify_spellings
+from tfcyto.errors import UserError
+from tfcyto.spelling import text_key, unify_spellings
+from tfcyto.tables import SPREADSHEET_ERRORS
+from tfcyto.wording import some_of
 
 # For `read_table`, which looks for a header row. `find_patient_column` knows many more.
 PATIENT_HEADINGS = ("patient", "patient id", "patient no", "patient number", "subject", "subject id")
@@ -120,20 +122,20 @@ def are_running_numbers(ids: Iterable[str]) -> bool:
 
 
 def read_patients(
-    cells: pd.Series, where: Path | str, *, exact: bool = False, way_on: str = EXACT_IDS_SETTING
+    cells: pd.Series, where: Path | str, *, exact: bool = False, advice: str = EXACT_IDS_SETTING
 ) -> pd.Series:
     """`patient_cells`, checked by `check_patient_ids`."""
     ids = patient_cells(cells, exact=exact)
-    check_patient_ids(ids.unique(), where, exact=exact, way_on=way_on)
+    check_patient_ids(ids.unique(), where, exact=exact, advice=advice)
     return ids
 
 
 def check_patient_ids(
-    ids: Iterable[str], where: Path | str, *, exact: bool = False, way_on: str = EXACT_IDS_SETTING
+    ids: Iterable[str], where: Path | str, *, exact: bool = False, advice: str = EXACT_IDS_SETTING
 ) -> None:
     """Refuse ids that a spreadsheet has damaged, and one person under two spellings.
 
-    `exact` is the user's word that the ids are right as they are written; `way_on` says how to give it.
+    `exact` is the user's word that the ids are right as they are written; `advice` says how to give it.
     """
     distinct = sorted(set(ids))
     repair = "Take the ids again from where they came, into a column that is formatted as text."
@@ -145,20 +147,20 @@ def check_patient_ids(
     if not exact and (dates := [patient for patient in distinct if _DATE.fullmatch(patient)]):
         raise UserError(
             f"{where}: the patient ids {some_of(dates)} look like dates. A spreadsheet does this to ids such "
-            f"as 1-12. {repair} If the ids are right as they are, {way_on}."
+            f"as 1-12. {repair} If the ids are right as they are, {advice}."
         )
     if not exact:
-        check_spellings(distinct, where, way_on=way_on)
+        check_spellings(distinct, where, advice=advice)
 
 
-def check_spellings(ids: Iterable[str], where: Path | str, *, way_on: str = EXACT_IDS_SETTING) -> None:
+def check_spellings(ids: Iterable[str], where: Path | str, *, advice: str = EXACT_IDS_SETTING) -> None:
     """The part of `check_patient_ids` for ids that no spreadsheet has held, such as those in file names."""
     if alike := same_patients(ids):
         listed = some_of((" and ".join(map(repr, each[:3])) for each in alike), 3)
         raise UserError(
             f"{where}: some patient ids differ only in zeros or punctuation: {listed}. One patient under two "
             "ids would count as two people, and could be both trained and tested on. Write each patient's id "
-            f"in one way. If these really are different people, {way_on}."
+            f"in one way. If these really are different people, {advice}."
         )
 
 

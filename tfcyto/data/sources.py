@@ -13,17 +13,11 @@ from tfcyto.data.headings import ID_HEADINGS, LABEL_HEADINGS, PATH_HEADINGS, lik
 from tfcyto.data.image_search import find_images
 from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, list_files
 from tfcyto.data.patient_ids import patient_columns
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import require_exists
-from tfcyto.tables import (
-    SURE_TABLE_SUFFIXES,
-    TABLE_SUFFIXES,
-    find_column,
-    read_table,
-    require_column,
-    spelling_key,
-    unify_spellings,
-)
+from tfcyto.spelling import spelling_key, unify_spellings
+from tfcyto.tables import SURE_TABLE_SUFFIXES, TABLE_SUFFIXES, find_column, read_table, require_column
+from tfcyto.wording import some_of
 
 BINARY_CELLS = {"1": True, "true": True, "0": False, "false": False, "": False}
 MISSING_NUMBER = {"na", "n/a", "nan", "<na>", "null"}

@@ -1,6 +1,6 @@
 """The words by which folders and tables name the training, validation and test parts."""
 
-from tfcyto.tables import column_key, words_in
+from tfcyto.spelling import column_key, words_in
 
 _ROLES = {
     "train": ("train", "training"),

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
+from tfcyto.wording import count
 
 # A part is balanced when each class's images in it are within this share of what it should get.
 TOLERANCE = 0.2

@@ -25,7 +25,7 @@ class DatasetRecord(Stored):
     given_split: bool = False  # its test part is the manifest's, and so the same in every repeat
 
 
-class Run(Stored):
+class StudyStart(Stored):
     """One time that the study was started or resumed."""
 
     started: str
@@ -46,7 +46,7 @@ class StudyRecord(Stored):
     weights: dict[str, str] = {}  # each arm's starting weights, as the hash of their file
     calibrated: bool = True  # a study begun in format 1 is not, so that all its fits stay comparable
     notes: list[str] = []  # what the user was told about the data and its splits
-    runs: list[Run] = []
+    runs: list[StudyStart] = []
     defaults: dict[str, Any] = {}  # of the release that began the study; they rule when it resumes
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.data.cache import ImageCache
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new
 from tfcyto.inference.checkpoint import Checkpoint
 from tfcyto.inference.inputs import InputOptions, load_inputs
@@ -17,6 +17,7 @@ from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.inference.scores import rows_to_score, score_predictions
 from tfcyto.progress import note, warn
 from tfcyto.tables import write_safe_csv
+from tfcyto.wording import count
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,11 +12,12 @@ from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import minmax_ensemble
 from tfcyto.config.schema import Preprocessing
 from tfcyto.device import start_keras
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.inference.sources import Member
 from tfcyto.iterables import positions
 from tfcyto.models.card import ModelCard
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import some_of
 
 if TYPE_CHECKING:
     from tfcyto.inference.engine import Engines

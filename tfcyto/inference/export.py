@@ -17,13 +17,14 @@ from tfcyto import __version__
 from tfcyto.analysis.rule import Rule
 from tfcyto.data.images import describe_preprocessing
 from tfcyto.device import start_keras
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
 from tfcyto.files import PARTIAL_PREFIX, require_new, write_text
 from tfcyto.inference.predictor import Batch, Predictor, load_predictor
 from tfcyto.inference.provenance import Identity
 from tfcyto.inference.sources import Names
 from tfcyto.models.card import CARD_FILE
 from tfcyto.report.rule_words import aggregate_words
+from tfcyto.wording import count
 
 INPUT, OUTPUT = "images", "probabilities"
 OPSET = 17

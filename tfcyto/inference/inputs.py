@@ -14,12 +14,14 @@ from tfcyto.data.images import IMAGE_SUFFIXES
 from tfcyto.data.patient_ids import EXACT_IDS_OPTION, check_spellings, find_patient_column, read_patients
 from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import contrast_caution
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import is_clutter, require_exists
 from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.ingest.scale_check import scale_mismatch
 from tfcyto.progress import note, warn
-from tfcyto.tables import TABLE_SUFFIXES, find_column, require_column, spelling_key, text_key, unify_spellings
+from tfcyto.spelling import spelling_key, text_key, unify_spellings
+from tfcyto.tables import TABLE_SUFFIXES, find_column, require_column
+from tfcyto.wording import count, some_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ def load_inputs(
     tables = [_list(Path(path), len(paths) > 1, predictor, study, options) for path in paths]
     table = _each_once(pd.concat(tables, ignore_index=True).fillna(""))
     if not options.exact_ids:
-        check_spellings(table["group"].unique(), some_of(paths), way_on=EXACT_IDS_OPTION)
+        check_spellings(table["group"].unique(), some_of(paths), advice=EXACT_IDS_OPTION)
     table["group"] = unify_spellings(table["group"], text_key)
     labels = table["given_label"]
     table["label"] = labels.map({label: predictor.class_of(label) for label in labels.unique()})
@@ -137,4 +139,4 @@ def _groups(source: Source, study: DataSettings, options: InputOptions) -> pd.Se
         return groups_from_paths(source, pattern)
     if not (heading := heading or find_column(rows, *filter(None, [study.group]), "group")):
         return ""
-    return read_patients(rows[heading], source.path, exact=options.exact_ids, way_on=EXACT_IDS_OPTION)
+    return read_patients(rows[heading], source.path, exact=options.exact_ids, advice=EXACT_IDS_OPTION)

@@ -11,15 +11,17 @@ from PIL import Image
 
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.images import read_picture
-from tfcyto.data.overlay import is_empty, overlay
-from tfcyto.errors import UserError, count, did_you_mean
+from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new
 from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.predictor import Batch, Predictor, load_predictor
 from tfcyto.inference.sources import Names
 from tfcyto.progress import warn
 from tfcyto.report.contact_sheet import IMAGES_PER_SHEET, contact_sheet
-from tfcyto.tables import spelling_key, write_safe_csv
+from tfcyto.report.overlay import is_empty, overlay
+from tfcyto.spelling import spelling_key
+from tfcyto.tables import write_safe_csv
+from tfcyto.wording import count, did_you_mean
 
 INDEX = "gradcam.csv"
 

@@ -7,11 +7,11 @@ from tfcyto.analysis.classes import ask_for_grades
 from tfcyto.analysis.decisions import decide
 from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.rule import Rule
-from tfcyto.errors import count
 from tfcyto.inference.predictor import Predictor
 from tfcyto.iterables import positions
 from tfcyto.progress import note, warn
 from tfcyto.report.decisions import describe
+from tfcyto.wording import count
 
 
 def decide_patients(

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.inference.classify import ClassificationResult, classify_images
 from tfcyto.inference.inputs import InputOptions
 from tfcyto.inference.predictor import load_predictor
 from tfcyto.inference.screening import ScreeningResult, screen_slides
 from tfcyto.inference.sources import Names
 from tfcyto.ingest.tiling.slides import holds_slides
+from tfcyto.wording import some_of
 
 
 def predict(

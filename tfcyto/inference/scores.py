@@ -7,9 +7,10 @@ from tfcyto.analysis.intervals import Estimate, estimate
 from tfcyto.analysis.predictions import ArmPredictions, Predictions, predictions_by_fit
 from tfcyto.analysis.scoring import mean_score
 from tfcyto.config.metrics import METRICS
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.inference.predictor import Predictor
 from tfcyto.progress import warn
+from tfcyto.wording import count, some_of
 
 SCORING = ("all", "unseen", "none")
 SHOWN = ("auc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "mcc")

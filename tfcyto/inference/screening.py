@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from tfcyto.data.patient_ids import is_no_patient
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
 from tfcyto.inference.checkpoint import Checkpoint
 from tfcyto.inference.predictor import Predictor
@@ -27,7 +27,8 @@ from tfcyto.progress import note, warn
 from tfcyto.report import screening as pages
 from tfcyto.report.screening_accuracy import Accuracy, slide_accuracy
 from tfcyto.report.worklist import SlideRecord, make_worklist
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import count, some_of
 
 
 @dataclass(frozen=True)

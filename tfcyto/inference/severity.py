@@ -12,11 +12,12 @@ from tfcyto.analysis.pooling import minmax_ensemble
 from tfcyto.analysis.trend import order_strata
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.cache import ImageCache
+from tfcyto.data.headings import likely_group_columns
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import find_patient_column
-from tfcyto.data.sources import likely_group_columns, read_source
+from tfcyto.data.sources import read_source
 from tfcyto.data.value_range import contrast_caution
-from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.ensemble import share_engines
@@ -24,7 +25,9 @@ from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.inference.sources import check_study_options, open_file, open_study
 from tfcyto.report.severity import write_severity
 from tfcyto.report.trend import Severity, summarise
-from tfcyto.tables import find_column, require_column, spelling_key, unify_spellings
+from tfcyto.spelling import spelling_key, unify_spellings
+from tfcyto.tables import find_column, require_column
+from tfcyto.wording import count, did_you_mean, some_of
 
 
 @dataclass(frozen=True)

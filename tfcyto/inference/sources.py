@@ -8,11 +8,12 @@ from pathlib import Path
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.grades import grades_of
-from tfcyto.errors import UserError, did_you_mean, some_of
+from tfcyto.errors import UserError
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder, is_study
 from tfcyto.models.card import ModelCard, read_card
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import did_you_mean, some_of
 
 Names = str | Sequence[str] | None
 

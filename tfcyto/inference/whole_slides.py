@@ -11,7 +11,7 @@ from tfcyto.analysis.classes import ClassScheme
 from tfcyto.data.images import read_image
 from tfcyto.data.labels import class_finder
 from tfcyto.data.patient_ids import is_no_patient, match_patients
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.folder.study_folder import SLIDE_COLUMNS, WHOLE_SLIDES, StudyFolder
 from tfcyto.inference.ensemble import share_engines
@@ -23,6 +23,7 @@ from tfcyto.iterables import batched
 from tfcyto.parallel import in_parallel
 from tfcyto.progress import note, track, warn
 from tfcyto.tables import find_column, write_csv
+from tfcyto.wording import count, some_of
 
 BATCH = 128
 

@@ -6,18 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.data.patient_ids import PATIENT_HEADINGS, find_patient_column, is_no_patient, match_patients
-from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.errors import UserError
 from tfcyto.ingest.identifiers import why_identifying
 from tfcyto.progress import note, warn
-from tfcyto.tables import (
-    column_key,
-    find_column,
-    read_table,
-    require_column,
-    spelling_key,
-    text_key,
-    unify_spellings,
-)
+from tfcyto.spelling import column_key, spelling_key, text_key, unify_spellings
+from tfcyto.tables import find_column, read_table, require_column
+from tfcyto.wording import count, did_you_mean, some_of
 
 SLIDE_COLUMNS = {
     "patient": PATIENT_HEADINGS,
@@ -35,11 +29,11 @@ def read_id_table(
     identify: Callable[[str], str],
     *,
     keep_anyway: Sequence[str] = (),
-    way_on: str,
+    advice: str,
 ) -> pd.DataFrame:
     """Those of `columns` that the table has, under our names, then `keep`. Indexed by `identify(id)`.
 
-    A column of `keep` that could identify a patient is refused, with the advice `way_on`.
+    A column of `keep` that could identify a patient is refused, with the advice `advice`.
     """
     table = read_table(path, [*id_headings, *(name for names in columns.values() for name in names)])
     patient = find_patient_column(table)
@@ -60,7 +54,7 @@ def read_id_table(
     owners = owners.mask(owners.map(is_no_patient), table[id_heading]).map(spelling_key)
     for heading in (require_column(table, name, path) for name in keep):
         if heading not in headings.values() and (reason := why_identifying(table[heading], owners)):
-            raise identifying_column(path, heading, reason, way_on)
+            raise identifying_column(path, heading, reason, advice)
     headings |= {each: each for each in (require_column(table, name, path) for name in [*keep, *keep_anyway])}
     unused = [each for each in table if each not in (id_heading, *headings.values())]
     if "patient" in columns and not patient and unused:
@@ -85,10 +79,10 @@ def read_id_table(
     return rows.set_index("")
 
 
-def identifying_column(path: Path, heading: str, reason: str, way_on: str) -> UserError:
+def identifying_column(path: Path, heading: str, reason: str, advice: str) -> UserError:
     return UserError(
         f"{path}: the column '{heading}' looks like names, dates or ids, because {reason}. "
-        f"It could identify a patient, so it is not written beside the images. {way_on}"
+        f"It could identify a patient, so it is not written beside the images. {advice}"
     )
 
 

@@ -2,9 +2,10 @@
 
 import pandas as pd
 
-from tfcyto.errors import some_of
 from tfcyto.ingest.tiling.scale import same_scale
-from tfcyto.tables import find_column, spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.tables import find_column
+from tfcyto.wording import some_of
 
 WIDTH_TOLERANCE = 0.15
 

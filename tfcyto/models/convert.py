@@ -6,10 +6,11 @@ import keras
 import numpy as np
 from safetensors import safe_open
 
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.models.gabor import GaborConv2D
 from tfcyto.models.layers import BARE, Builder
 from tfcyto.models.registry import ModelInfo
+from tfcyto.wording import count, some_of
 
 TORCH_NAMES = {
     "kernel": "weight",

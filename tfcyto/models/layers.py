@@ -76,7 +76,7 @@ class Builder:
         """Apply any layer: a class, or the name of one in `keras.layers`."""
         from keras import layers
 
-        make = getattr(layers, kind) if isinstance(kind, str) else kind
+        make: Any = getattr(layers, kind) if isinstance(kind, str) else kind
         if "data_format" in inspect.signature(make.__init__).parameters:
             options.setdefault("data_format", "channels_last")  # the user's keras.json may say otherwise
         self.layers.append(make(name=name, **{"dtype": self.precision, **options}))

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfcyto.config.schema import ModelSettings
-from tfcyto.errors import UserError, did_you_mean
+from tfcyto.errors import UserError
 from tfcyto.models import families
+from tfcyto.wording import did_you_mean
 
 if TYPE_CHECKING:
     from tfcyto.models.layers import Builder, Maps, Vectors

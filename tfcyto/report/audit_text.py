@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from tfcyto.audit.findings import FINDINGS, LEAST_FLAGGED, MEAN_IMAGES, CopySet, Findings, Probe
-from tfcyto.errors import count
 from tfcyto.files import atomic, write_text
+from tfcyto.wording import count
 
 NOT_RULED_OUT, NEARLY_PERFECT = 0.7, 0.9  # AUCs
 PROBED = {

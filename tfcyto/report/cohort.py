@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN
-from tfcyto.errors import count, some_of
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.plots import LINE, PAGE_WIDTH, Plot, finish, line_count, new_figure, wrap
 from tfcyto.report.table import Table
+from tfcyto.wording import count, some_of
 
 MOST_ROWS = 200
 PARTS_ACROSS, MOST_PARTS, GAP = 4, 12, 0.28

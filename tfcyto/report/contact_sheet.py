@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from tfcyto.config.schema import ValueRange
 from tfcyto.data.images import read_picture
-from tfcyto.data.overlay import colour_bar
+from tfcyto.report.overlay import colour_bar
 
 PANEL, CAPTION, GAP, BAR = 160, 50, 12, 24
 COLUMNS, IMAGES_PER_SHEET = 4, 48

@@ -2,8 +2,8 @@
 
 from tfcyto.analysis.decisions import Decisions
 from tfcyto.analysis.pooling import UNKNOWN
-from tfcyto.errors import count
 from tfcyto.report.rule_words import aggregate_words, point_name, too_few_for_target, value_range
+from tfcyto.wording import count
 
 
 def describe(decisions: Decisions, noun: str, parts: str, option: str) -> list[str]:

@@ -9,12 +9,13 @@ import pandas as pd
 
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.data.images import read_picture
-from tfcyto.data.overlay import colour_bar, is_empty, overlay
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.overlay import colour_bar, is_empty, overlay
 from tfcyto.report.page import Section
 from tfcyto.report.plots import COLOURS, Plot, finish, panel_grid, wrap
 from tfcyto.report.table import Table
+from tfcyto.wording import count
 
 MOST_ARMS = 2
 WRONG, RIGHT = 8, 4

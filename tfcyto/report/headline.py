@@ -5,11 +5,11 @@ import pandas as pd
 from tfcyto.analysis.comparison import Comparison, Evaluation
 from tfcyto.analysis.pairs import Pair
 from tfcyto.analysis.predictions import ArmPredictions
-from tfcyto.errors import count
 from tfcyto.report.clinical import MAIN_METRICS, estimate_row, leading_arms, metric_table, refer_to
 from tfcyto.report.table import Table
 from tfcyto.report.verdict import MOST_SENTENCES
 from tfcyto.report.wording import NOUNS, heading, interval_note, measure_of, p_text, rounded, span, unit_of
+from tfcyto.wording import count
 
 PICKED = "the arm that validation picked"
 

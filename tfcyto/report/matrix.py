@@ -8,10 +8,10 @@ from tfcyto.analysis.intervals import Estimate
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.transfer import Cell, matrix_cells, shared_images
 from tfcyto.config.metrics import METRICS
-from tfcyto.errors import count
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.verdict import progress_notes
 from tfcyto.report.wording import heading
+from tfcyto.wording import count
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE, MORE_AT_CHANCE, TR
 from tfcyto.analysis.sources import Results
 from tfcyto.config.schema import Arm, TrainSettings
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
-from tfcyto.errors import count
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.names import network_title
 from tfcyto.report.rule_words import describe_decisions
 from tfcyto.report.wording import measure_of
+from tfcyto.wording import count
 
 SCALED = "16-bit values from {:,} to {:,} scaled linearly to 8 bits"
 EQUALIZED = {

@@ -11,7 +11,6 @@ from tfcyto.analysis.comparison import Comparison, Evaluation
 from tfcyto.analysis.cross_fitting import GROUP
 from tfcyto.analysis.curves import confusion_counts
 from tfcyto.analysis.predictions import ArmPredictions
-from tfcyto.errors import count, some_of
 from tfcyto.files import safe_name
 from tfcyto.report import comparison_plots, curve_plots, headline, performance_plots
 from tfcyto.report.clinical import CALIBRATION, leading_arms
@@ -21,6 +20,7 @@ from tfcyto.report.plots import COLOURS, Plot
 from tfcyto.report.seed_tables import NO_SEEDS, SEEDS_CAUTION
 from tfcyto.report.table import Table
 from tfcyto.report.wording import NOUNS, measure_of, named, title_of, unit_of
+from tfcyto.wording import count, some_of
 
 LEAST_OPEN_REPEATS = 5
 MOST_OPEN_ROWS = 12

@@ -10,7 +10,7 @@ from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.thresholds import positives_needed
 from tfcyto.config.aggregates import parse_aggregate
-from tfcyto.errors import count
+from tfcyto.wording import count
 
 
 def aggregate_words(aggregates: Iterable[str], parts: str = "image") -> str:

@@ -7,9 +7,9 @@ import pandas as pd
 
 from tfcyto.analysis.intervals import estimate_from_table
 from tfcyto.config.metrics import METRICS
-from tfcyto.errors import count
 from tfcyto.report.table import Table
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import count
 
 SHOWN_METRICS = ("sensitivity", "specificity", "accuracy", "auc")
 

@@ -9,9 +9,9 @@ from tfcyto.analysis.comparison import Evaluation, lower_is_better
 from tfcyto.analysis.intervals import ALPHA
 from tfcyto.analysis.pairs import arm_pairs
 from tfcyto.config.metrics import METRICS
-from tfcyto.errors import count
 from tfcyto.report.table import Table
 from tfcyto.report.wording import heading, mean_and_sd, measure_of, p_text, rounded, span
+from tfcyto.wording import count
 
 PAPERS_METRICS = [
     "accuracy",

@@ -8,9 +8,9 @@ import pandas as pd
 
 from tfcyto.analysis.intervals import ALPHA, Estimate
 from tfcyto.analysis.trend import Trend, patient_scores, trends_by_curve
-from tfcyto.errors import count, some_of
 from tfcyto.report.rule_words import aggregate_words
 from tfcyto.report.wording import p_text
+from tfcyto.wording import count, some_of
 
 
 def finding(trend: Trend) -> str:

@@ -9,9 +9,9 @@ from tfcyto.analysis.intervals import ALPHA, JACKKNIFE, number
 from tfcyto.analysis.pairs import Pair
 from tfcyto.analysis.sources import Results
 from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
-from tfcyto.errors import count, some_of
 from tfcyto.report.rule_words import rule_cautions
 from tfcyto.report.wording import measure_of, named, p_text, title_of, unit_of
+from tfcyto.wording import count, some_of
 
 MOST_SENTENCES = 6
 UNGROUPED = (

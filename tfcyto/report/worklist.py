@@ -11,10 +11,10 @@ from tfcyto.analysis.decisions import decide
 from tfcyto.analysis.pooling import tier_of
 from tfcyto.analysis.rule import Rule
 from tfcyto.data.patient_ids import patient_key
-from tfcyto.errors import count
 from tfcyto.folder.record import Stored
 from tfcyto.report.decisions import describe
 from tfcyto.report.screening import FAILED, INADEQUATE, NEGATIVE, RANKED, SUSPICIOUS
+from tfcyto.wording import count
 
 MOST_BLURRED = 0.75  # of the tiles with cells: the Bethesda system's limit for obscured cells
 COUNTS = ["suspicious_tiles", "tiles", "blurred"]

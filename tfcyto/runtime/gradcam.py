@@ -10,11 +10,12 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from tfcyto.data.overlay import LEAST_MAP_SIDE
-from tfcyto.errors import UserError, did_you_mean
+from tfcyto.errors import UserError
 from tfcyto.models.layers import GRADCAM_LAYER
 from tfcyto.runtime import backend
+from tfcyto.wording import did_you_mean
 
+LEAST_MAP_SIDE = 4  # cells
 # These only move or thin out a map, so the layer before them says the same more sharply.
 _PASSIVE = (layers.MaxPooling2D, layers.AveragePooling2D, layers.ZeroPadding2D, layers.Dropout, keras.Model)
 _PLUMBING = (".pad", ".repeat", ".resample")

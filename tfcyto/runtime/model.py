@@ -94,7 +94,7 @@ def call_padded(function: Callable[[Any], Any], batches: Iterable[Any], size: in
         (function(backend.to_device(keras.tree.map_structure(padded, batch))), keras.tree.flatten(batch)[0])
         for batch in batches
     )
-    for (outputs, rows), _next in itertools.pairwise(itertools.chain(sent, [(None, None)])):
+    for (outputs, rows), _next in itertools.pairwise(itertools.chain(sent, [(None, ())])):
         yield backend.to_host(outputs)[: len(rows)]
 
 

@@ -17,8 +17,10 @@ from tfcyto.data.fields import FIELD_COLUMN
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import EXACT_IDS_SETTING, are_running_numbers, match_patients
 from tfcyto.data.value_range import range_note
-from tfcyto.errors import UserError, count, some_of
-from tfcyto.tables import find_column, spelling_key, text_key
+from tfcyto.errors import UserError
+from tfcyto.spelling import spelling_key, text_key
+from tfcyto.tables import find_column
+from tfcyto.wording import count, some_of
 
 KEPT_TOGETHER = "Each set stays on one side of every split."
 SCALE_COLUMNS = ("mpp", "tile_size", "window")

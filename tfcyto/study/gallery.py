@@ -3,14 +3,14 @@
 import numpy as np
 
 from tfcyto.data.images import pixel_hash, preprocess, read_image
-from tfcyto.data.overlay import LEAST_MAP_SIDE
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.engine import Engines
 from tfcyto.progress import note, warn
 from tfcyto.report.gallery import choose_examples
-from tfcyto.runtime.gradcam import NoMapError
+from tfcyto.runtime.gradcam import LEAST_MAP_SIDE, NoMapError
+from tfcyto.wording import count
 
 
 def write_gallery_maps(folder: StudyFolder) -> None:

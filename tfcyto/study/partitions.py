@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.config.schema import Settings, SplitSettings
-from tfcyto.data.class_folders import ROLE_OF
 from tfcyto.data.manifest import Manifest
+from tfcyto.data.split_names import ROLE_OF
 from tfcyto.data.splits import Groups, Split, distinct_partitions, holdout_splits, kfold_splits
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.folder.record import Design
+from tfcyto.spelling import column_key, spelling_key
 from tfcyto.study.cohort import Cohort, in_dataset
-from tfcyto.tables import column_key, find_column, require_column, spelling_key
+from tfcyto.tables import find_column, require_column
+from tfcyto.wording import count, some_of
 
 TEST_SHARE = {"holdout": 0.1, "external": 0.2}
 

@@ -18,7 +18,7 @@ from tfcyto.data.cache import ImageCache
 from tfcyto.data.manifest import Manifest
 from tfcyto.data.splits import Groups, Split
 from tfcyto.data.value_range import shared_value_range
-from tfcyto.errors import UserError, did_you_mean
+from tfcyto.errors import UserError
 from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
 from tfcyto.folder.study_folder import RESULT, StudyFolder, fit_folder, is_study
 from tfcyto.ingest.tiling.cut_slides import tiling_of
@@ -30,6 +30,7 @@ from tfcyto.study.partitions import Partition, describe_partitions, draw_partiti
 from tfcyto.study.request import StudyRequest, datasets_of
 from tfcyto.study.resuming import refuse_changes, resume_cohort, resume_partitions, resume_settings
 from tfcyto.study.task import StudyData, Task
+from tfcyto.wording import did_you_mean
 
 COMMAND_OF = {"holdout": "train", "given": "train", "final": "train --final"}  # the others share their name
 

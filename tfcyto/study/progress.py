@@ -4,10 +4,10 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 
-from tfcyto.errors import duration
 from tfcyto.folder.record import FitResult
 from tfcyto.progress import note, progress_bar
 from tfcyto.study.task import Task
+from tfcyto.wording import duration
 
 LOG_SECONDS = 300
 

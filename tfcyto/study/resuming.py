@@ -12,10 +12,11 @@ from tfcyto.config.schema import Arm, ImageSettings, Settings
 from tfcyto.config.study_file import Study
 from tfcyto.data.patient_ids import EXACT_IDS_SETTING, is_no_patient
 from tfcyto.data.splits import Split
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import IMAGES, SPLITS, StudyFolder
 from tfcyto.study.cohort import KEPT_TOGETHER, Cohort, fingerprint, in_dataset, kept_together, people
 from tfcyto.study.partitions import Partition
+from tfcyto.wording import count, some_of
 
 # Arms answer for model, train and preprocessing. Files may move: their contents are compared instead.
 FREE_DATA_SETTINGS = {"path", "exact_ids", "aggregate", "grades", *ImageSettings.model_fields}

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tfcyto.audit.study import audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
 from tfcyto.device import start_keras
-from tfcyto.errors import UserError, count, file_size
+from tfcyto.errors import UserError
 from tfcyto.files import free_bytes
 from tfcyto.folder.record import FitResult
 from tfcyto.folder.study_folder import StudyFolder, is_study
 from tfcyto.inference.whole_slides import score_whole_slides
 from tfcyto.progress import note, warn
+from tfcyto.study.audit import audit_study
 from tfcyto.study.costs import study_bytes
 from tfcyto.study.fit_rules import update_cards
 from tfcyto.study.plan import Plan, make_plan, require_free_for_study
@@ -25,6 +25,7 @@ from tfcyto.study.request import StudyRequest
 from tfcyto.study.runners import start_runner
 from tfcyto.study.store import Store, lock_study
 from tfcyto.study.task import Task
+from tfcyto.wording import count, file_size
 
 TABLES_SECONDS = 120
 NEARLY_FULL_BYTES = 1024**2

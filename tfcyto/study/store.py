@@ -17,7 +17,7 @@ from tfcyto.analysis.sources import gather
 from tfcyto.analysis.study_tables import groups_table, metrics_table
 from tfcyto.files import atomic, remove_partials, write_text
 from tfcyto.folder import study_folder as names
-from tfcyto.folder.record import FitResult, Run, StudyRecord
+from tfcyto.folder.record import FitResult, StudyRecord, StudyStart
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.output_folder import locked
 from tfcyto.study.fit_rules import set_rules
@@ -66,7 +66,7 @@ class Store:
         versions = {"tfcyto": __version__, "python": platform.python_version()}
         versions |= {name: installed[name] for name in RECORDED_PACKAGES if name in installed}
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        run = Run(started=started, device=device, machine=platform.platform(), versions=versions)
+        run = StudyStart(started=started, device=device, machine=platform.platform(), versions=versions)
         record = self.folder.record
         self._write_record(record.model_copy(update={"runs": [*record.runs, run]}))
 

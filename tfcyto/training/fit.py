@@ -125,6 +125,3 @@ class Fit:
 
 def _best_epoch(history: list[dict[str, float]]) -> int:
     return int(np.argmin([row["validation_loss"] for row in history])) + 1
-
-
-def log_probabilities() -> None: ...

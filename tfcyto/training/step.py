@@ -141,6 +141,3 @@ class Trainer:
 
     def _decay(self, weights: Any, rate: Any) -> Any:
         return ops.pad(weights[: self.model.decayed] * rate, [(0, self.model.size - self.model.decayed)])
-
-
-PREDICTION_BATCH = 32

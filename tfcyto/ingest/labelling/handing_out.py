@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.data.sources import Source, read_source
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
 from tfcyto.ingest.id_tables import check_choice
 from tfcyto.ingest.labelling.packets import (
@@ -22,7 +22,9 @@ from tfcyto.ingest.labelling.packets import (
     new_ids,
     write_packet,
 )
-from tfcyto.tables import find_column, spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.tables import find_column
+from tfcyto.wording import count, some_of
 
 KEY = "key.json"
 

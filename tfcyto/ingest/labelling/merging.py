@@ -9,7 +9,7 @@ import pandas as pd
 
 from tfcyto.data.labels import class_finder
 from tfcyto.data.sources import Source
-from tfcyto.errors import UserError, count, did_you_mean, some_of
+from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import check_known
 from tfcyto.ingest.labelling.agreement import DISAGREE, agreement, settle
 from tfcyto.ingest.labelling.handing_out import (
@@ -23,7 +23,8 @@ from tfcyto.ingest.labelling.handing_out import (
 from tfcyto.ingest.labelling.packets import UNCLASSIFIABLE, folder_key, folder_name, read_packet
 from tfcyto.output_folder import OwnTables, read_record
 from tfcyto.progress import warn
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import count, did_you_mean, some_of
 
 
 @dataclass(frozen=True)

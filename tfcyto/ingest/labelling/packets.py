@@ -18,14 +18,8 @@ from tfcyto.data.value_range import find_value_range
 from tfcyto.files import atomic, require_exists
 from tfcyto.ingest.encoding import encode_jpeg, encode_png, resized
 from tfcyto.progress import track
-from tfcyto.tables import (
-    SURE_TABLE_SUFFIXES,
-    find_column,
-    read_table,
-    require_column,
-    spelling_key,
-    write_csv,
-)
+from tfcyto.spelling import spelling_key
+from tfcyto.tables import SURE_TABLE_SUFFIXES, find_column, read_table, require_column, write_csv
 
 UNCLASSIFIABLE = "unclassifiable"
 UNSORTED = "to-sort"

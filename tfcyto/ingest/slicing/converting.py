@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.ingest.id_tables import check_kept_names
 from tfcyto.ingest.slicing.decoders import release_decoders, render_apart
@@ -23,6 +23,7 @@ from tfcyto.ingest.slicing.windowing import Selection, Window
 from tfcyto.output_folder import MANIFEST, OwnTables
 from tfcyto.parallel import in_parallel
 from tfcyto.progress import note, track, warn
+from tfcyto.wording import count, some_of
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfcyto.data.patient_ids import is_no_patient, same_patients
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import check_choice
 from tfcyto.ingest.slicing.volumes import NiftiVolume, Volume
 from tfcyto.progress import note, warn
-from tfcyto.tables import text_key
+from tfcyto.spelling import text_key
+from tfcyto.wording import some_of
 
 _PLACEHOLDER = re.compile(
     r"anon(ymous|ymi[sz]ed)?|none|na|no ?id|patient( ?id)?|de-?identified|removed|0+|x+"

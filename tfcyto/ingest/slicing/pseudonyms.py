@@ -13,11 +13,13 @@ import pandas as pd
 import platformdirs
 
 from tfcyto.data.patient_ids import patient_keys, same_patients
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.output_folder import read_record
 from tfcyto.progress import note, warn
-from tfcyto.tables import read_table, text_key
+from tfcyto.spelling import text_key
+from tfcyto.tables import read_table
+from tfcyto.wording import count, some_of
 
 KEY_COLUMNS = ["pseudonym", "site", "id", "series", "source"]
 

@@ -16,12 +16,13 @@ from tfcyto.data.patient_ids import (
     match_patients,
     patient_key,
 )
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, identifying_column, read_id_table
 from tfcyto.ingest.identifiers import FEW_PATIENTS, why_identifying
 from tfcyto.ingest.slicing.patients import PatientRule, people_of
 from tfcyto.ingest.slicing.volumes import Volume
-from tfcyto.tables import column_key, text_key, unify_spellings
+from tfcyto.spelling import column_key, text_key, unify_spellings
+from tfcyto.wording import some_of
 
 ID_HEADINGS = (*PATIENT_HEADINGS, "id", "case", "case id", "scan", "folder", "file", "file name", "path")
 
@@ -70,8 +71,8 @@ def labels_from_table(
         if name == "label":
             reason = reason or _why_no_label_column(table[name])
         if reason:
-            way_on = "Name the right column with --label-column." if name == "label" else _KEEP_ANYWAY
-            raise identifying_column(source.path, heading, reason, way_on)
+            advice = "Name the right column with --label-column." if name == "label" else _KEEP_ANYWAY
+            raise identifying_column(source.path, heading, reason, advice)
     by_person = table.to_dict("index")
     return [dict(by_person.get(person, {})) for person in people]
 
@@ -100,7 +101,7 @@ def _read_by_person(
         source.keep,
         known_name,
         keep_anyway=source.keep_anyway,
-        way_on=_KEEP_ANYWAY,
+        advice=_KEEP_ANYWAY,
     )
     if "label" not in table:
         raise UserError(
@@ -118,7 +119,7 @@ def _read_by_person(
     table = table.set_index("")
     if set(people) - set(table.index):
         spare = table.index.difference(people)
-        check_patient_ids(spare, source.path, exact=rule.exact_ids, way_on=EXACT_IDS_OPTION)
+        check_patient_ids(spare, source.path, exact=rule.exact_ids, advice=EXACT_IDS_OPTION)
     check_matches(source.path, table.index, list(dict.fromkeys(people)), "patient", required=False)
     return table
 

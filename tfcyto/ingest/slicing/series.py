@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfcyto.data.images import list_files
-from tfcyto.errors import count
 from tfcyto.files import require_exists
 from tfcyto.ingest.slicing.dicom_files import CAPTURE, DicomVolume, Frame, NotUsedError, read_frames
 from tfcyto.ingest.slicing.stacks import Stack, sort_into_stacks
 from tfcyto.ingest.slicing.volumes import BadScanError, Volume, is_nifti, open_nifti
 from tfcyto.progress import track, warn
+from tfcyto.wording import count
 
 FEWEST_SECONDARY_SLICES = 3  # fewer are the pages of a report, and not a scan that a converter has saved
 

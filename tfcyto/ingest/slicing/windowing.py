@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from tfcyto.errors import UserError, did_you_mean
+from tfcyto.errors import UserError
 from tfcyto.ingest.encoding import encode_png
 from tfcyto.ingest.slicing.hounsfield import spread_evenly
 from tfcyto.ingest.slicing.volumes import BadScanError, Volume
+from tfcyto.wording import did_you_mean
 
 # Centre and width, in Hounsfield units.
 WINDOWS = {

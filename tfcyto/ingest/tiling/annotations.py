@@ -14,13 +14,14 @@ import shapely
 from shapely import affinity
 
 from tfcyto.data.images import list_files
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import require_exists
 from tfcyto.ingest.tiling.qupath import Origin, origins, read_objects
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
 from tfcyto.ingest.tiling.slide_names import name_slides, slides_by_any_name
 from tfcyto.progress import warn
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import count, some_of
 
 ANNOTATION_SUFFIXES = frozenset({".geojson", ".json", ".xml"})
 # By file ending: what it is, and the way to a format that is read.
@@ -126,8 +127,8 @@ def without(drawn: Sequence[Annotation], areas: Sequence[shapely.Geometry]) -> I
 
 
 def _unread(path: Path) -> str:
-    name, way_on = UNREAD_ANNOTATIONS[path.suffix.lower()]
-    return f"{path} holds annotations in {name}, which tfcyto does not read. {way_on}"
+    name, advice = UNREAD_ANNOTATIONS[path.suffix.lower()]
+    return f"{path} holds annotations in {name}, which tfcyto does not read. {advice}"
 
 
 def _from_geojson(content: Any) -> Iterator[Annotation]:

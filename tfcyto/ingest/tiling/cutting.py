@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_choice, check_kept_names
 from tfcyto.ingest.tiling.annotations import match_annotations
 from tfcyto.ingest.tiling.cut_slides import PREVIEWS, RECORD, Record
@@ -24,6 +24,7 @@ from tfcyto.ingest.tiling.tile_folder import FIRST_COLUMNS, FORMATS, LAST_COLUMN
 from tfcyto.ingest.tiling.tile_labels import CONFLICT, LabelRule
 from tfcyto.output_folder import MANIFEST, OwnTables, read_record, resumable_folder
 from tfcyto.progress import note, warn
+from tfcyto.wording import count
 
 SUMMARY = "summary.csv"
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import check_known
 from tfcyto.ingest.tiling.annotations import Annotation, read_annotations
 from tfcyto.ingest.tiling.cut_slides import Record
@@ -18,7 +18,8 @@ from tfcyto.ingest.tiling.scale import MeasuredSlide
 from tfcyto.ingest.tiling.slide_table import SlideTable
 from tfcyto.ingest.tiling.tile_labels import LabelRule, label_tiles, relabel_tiles, rule_behind
 from tfcyto.progress import note, warn
-from tfcyto.tables import spelling_key, unify_spellings
+from tfcyto.spelling import spelling_key, unify_spellings
+from tfcyto.wording import count
 
 
 @dataclass(frozen=True)

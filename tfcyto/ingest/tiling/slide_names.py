@@ -9,12 +9,13 @@ from pathlib import Path
 
 from tfcyto.data.images import SLIDE_SUFFIXES
 from tfcyto.data.patient_ids import is_no_patient
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import is_clutter
 from tfcyto.ingest.tiling.readers.dicom_slides import dicom_level
 from tfcyto.ingest.tiling.readers.formats import TIFF_SUFFIXES
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import some_of
 
 # What exports call any folder or slide, and a UID, which no person would use as a name.
 _NO_NAME = re.compile(

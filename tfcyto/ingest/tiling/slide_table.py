@@ -7,13 +7,14 @@ from pathlib import Path, PureWindowsPath
 import pandas as pd
 
 from tfcyto.data.patient_ids import EXACT_IDS_OPTION, match_patients, read_patients
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, read_id_table
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
 from tfcyto.ingest.tiling.scale import is_plausible
 from tfcyto.ingest.tiling.slide_names import name_slides, slides_by_any_name
 from tfcyto.progress import note, warn
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import some_of
 
 SLIDE_HEADINGS = ("slide", "slide id", "slide name", "file", "file name", "path")
 
@@ -49,7 +50,7 @@ def read_slide_table(
         keep,
         lambda text: _slide_meant(text, names),
         keep_anyway=keep_anyway,
-        way_on="Leave it out or, if it identifies nobody, name it with --keep-anyway.",
+        advice="Leave it out or, if it identifies nobody, name it with --keep-anyway.",
     )
     if table.columns.empty:
         raise UserError(f"{path} has none of the columns {some_of(SLIDE_COLUMNS)}.")
@@ -64,7 +65,7 @@ def read_slide_table(
     check_matches(path, table.index, wanted, "slide", required or bool(misspelt))
     table = table[table.index.isin(list(names.values()))]
     if "patient" in table:
-        patients = read_patients(table["patient"], path, exact=exact_ids, way_on=EXACT_IDS_OPTION)
+        patients = read_patients(table["patient"], path, exact=exact_ids, advice=EXACT_IDS_OPTION)
         if required and len(unknown := table.index[patients == ""]):
             warn(f"{path} gives no patient for {some_of(unknown)}. A study will leave their tiles out.")
     written = table.pop("slide_mpp") if "slide_mpp" in table else pd.Series(dtype=str)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfcyto.data.images import IMAGE_SUFFIXES, SLIDE_SUFFIXES, list_files
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import require_exists
 from tfcyto.ingest.tiling.readers.dicom_slides import dicom_level, one_file_a_slide
 from tfcyto.ingest.tiling.readers.formats import (
@@ -17,6 +17,7 @@ from tfcyto.ingest.tiling.readers.formats import (
 from tfcyto.ingest.tiling.readers.recognising import is_huge_tiff, is_readable_kind, is_slide
 from tfcyto.ingest.tiling.slide_names import name_slides, plain_stem
 from tfcyto.progress import note, warn
+from tfcyto.wording import count, some_of
 
 SLIDE_BYTES = 10 * 1024**2  # a file of an unknown kind and this size may well be a slide
 MOST_LISTED = 20

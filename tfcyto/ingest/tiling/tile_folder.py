@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import safe_name, write_text
 from tfcyto.ingest.encoding import encode_jpeg, encode_png
 from tfcyto.ingest.tiling.cut_slides import SLIDE_RECORD, Record
@@ -23,7 +23,8 @@ from tfcyto.ingest.tiling.settings import Tiling
 from tfcyto.ingest.tiling.slide_pass import open_pass
 from tfcyto.output_folder import read_record
 from tfcyto.progress import warn
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import some_of
 
 UNFINISHED_RECORD = "unfinished.json"  # holds a slide's labels while it is cut again
 FORMATS = {"png": (".png", encode_png), "jpeg": (".jpg", encode_jpeg)}

@@ -10,7 +10,7 @@ import shapely
 
 from tfcyto.errors import UserError
 from tfcyto.ingest.tiling.annotations import Annotation, without
-from tfcyto.tables import spelling_key
+from tfcyto.spelling import spelling_key
 
 NOT_ANNOTATED = "not annotated"
 IGNORED = "marked to be ignored"

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from tfcyto.config.schema import ModelSettings
-from tfcyto.errors import UserError, some_of
+from tfcyto.errors import UserError
 from tfcyto.models.layers import Builder, Maps, Vectors
 from tfcyto.models.registry import ANY_VIT, ModelInfo, local_weights, register
 from tfcyto.models.weights import WEIGHTS_FILE, hub_file, tensor_shapes
+from tfcyto.wording import some_of
 
 CONFIG_FILE = "config.json"
 SPARE_TENSORS = ("head.", "mask_token")

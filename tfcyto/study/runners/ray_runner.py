@@ -13,11 +13,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tfcyto import __version__
 from tfcyto.device import backend_name, start_keras, unused_gpu_warning
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
 from tfcyto.parallel import usable_cores
 from tfcyto.progress import note, warn
 from tfcyto.study.runners.private_ray import without_api_server
 from tfcyto.study.task import Outcome, StudyData, Task
+from tfcyto.wording import count
 
 MAX_LOSSES = 3
 WAIT_NOTE_SECONDS = 120

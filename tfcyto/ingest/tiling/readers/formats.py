@@ -67,8 +67,8 @@ def is_dicom(path: Path) -> bool:
     return file_start(path)[128:132] == b"DICM"
 
 
-def not_read(path: Path, what: str, way_on: str = CONVERT) -> BadSlideError:
-    return BadSlideError(f"{path} {what}, which tfcyto does not read. {way_on}")
+def not_read(path: Path, what: str, advice: str = CONVERT) -> BadSlideError:
+    return BadSlideError(f"{path} {what}, which tfcyto does not read. {advice}")
 
 
 def damaged(path: Path, cause: object) -> BadSlideError:
@@ -88,8 +88,8 @@ def explain_unknown(path: Path) -> BadSlideError:
     """For a file that no reader recognises."""
     suffix = path.suffix.lower()
     if suffix in UNREAD_FORMATS:
-        name, way_on = UNREAD_FORMATS[suffix]
-        return not_read(path, f"is in the {name} format", way_on)
+        name, advice = UNREAD_FORMATS[suffix]
+        return not_read(path, f"is in the {name} format", advice)
     if suffix in PICTURE_SUFFIXES:
         return BadSlideError(
             f"{path} is a photograph or another single picture, and tfcyto does not read that format as a "

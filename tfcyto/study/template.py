@@ -12,14 +12,16 @@ import numpy as np
 from tfcyto.config.schema import Settings
 from tfcyto.data import images
 from tfcyto.data.fields import FIELD_COLUMN, Fields, find_fields
+from tfcyto.data.headings import LABEL_HEADINGS, likely_group_columns
 from tfcyto.data.labels import guess_positive, natural_order
 from tfcyto.data.patient_ids import find_patient_column, read_patients
-from tfcyto.data.sources import LABEL_HEADINGS, Source, likely_group_columns, read_labels, read_source
+from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import find_value_range
-from tfcyto.errors import UserError, count, some_of
+from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
 from tfcyto.progress import note, warn
 from tfcyto.tables import SURE_TABLE_SUFFIXES, find_column
+from tfcyto.wording import count, some_of
 
 # An image is grey if its colour channels differ by less than this on average, of 255.
 GREY_WITHIN = 3
@@ -142,7 +144,7 @@ def _group_line(source: Source, fields: Fields | None) -> tuple[str, bool]:
     if patient := find_patient_column(rows):
         try:
             read_patients(
-                rows[patient], source.path, way_on="add `exact_ids: true` under `data` in the study file"
+                rows[patient], source.path, advice="add `exact_ids: true` under `data` in the study file"
             )
         except UserError as error:
             warn(f"The study will not start yet. {error}")

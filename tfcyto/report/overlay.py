@@ -4,7 +4,6 @@ import cv2
 import numpy as np
 
 OPACITY = 0.55
-LEAST_MAP_SIDE = 4  # cells
 
 
 def is_empty(raw_map: np.ndarray) -> bool:
