@@ -7,10 +7,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from tfcyto.audit.run import audit_data
+from tfcyto.audit.run import audit_data, audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
 from tfcyto.report.audit_text import copy_warnings, fault_names
-from tfcyto.study.audit import audit_study
 from tfcyto.synthetic.scans import write_scans
 
 

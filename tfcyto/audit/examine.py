@@ -12,7 +12,7 @@ from tfcyto.audit.findings import ClassDistance, CopiedImage, CopySet, DatasetSu
 from tfcyto.audit.probes import run_probes
 from tfcyto.data.cache import CachedImages
 from tfcyto.data.labels import natural_order
-from tfcyto.data.split_names import ROLE_OF
+from tfcyto.data.vocabulary import ROLE_OF
 from tfcyto.spelling import column_key, spelling_key
 from tfcyto.tables import find_column
 

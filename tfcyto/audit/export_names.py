@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.data.split_names import ROLE_OF
+from tfcyto.data.vocabulary import ROLE_OF
 from tfcyto.spelling import column_key
 
 EXPORT_NAMES = (

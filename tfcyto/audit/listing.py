@@ -9,7 +9,6 @@ import pandas as pd
 
 from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
 from tfcyto.data.grouping import TOO_FEW_VALUES, groups_from_paths
-from tfcyto.data.headings import GROUP_HEADINGS, site_words
 from tfcyto.data.labels import MAX_CLASSES
 from tfcyto.data.patient_ids import (
     EXACT_IDS_OPTION,
@@ -19,6 +18,7 @@ from tfcyto.data.patient_ids import (
     patient_columns,
 )
 from tfcyto.data.sources import NOT_AN_IMAGE, Source, read_labels, read_source
+from tfcyto.data.vocabulary import GROUP_HEADINGS, site_words
 from tfcyto.errors import UserError
 from tfcyto.spelling import spelling_key
 from tfcyto.tables import find_column, require_column

@@ -13,8 +13,8 @@ from scipy.special import stdtrit
 from tfcyto.analysis.intervals import wilson_interval
 from tfcyto.audit.appearance import Appearance
 from tfcyto.audit.findings import LEAST_FLAGGED, Probe
-from tfcyto.data.headings import site_words
 from tfcyto.data.splits import Split, kfold_splits
+from tfcyto.data.vocabulary import site_words
 from tfcyto.errors import UserError
 from tfcyto.spelling import unify_spellings
 

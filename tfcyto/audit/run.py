@@ -1,4 +1,4 @@
-"""`tfcyto audit`: from tables or folders to findings."""
+"""Running an audit: on tables or folders for `tfcyto audit`, or on a study's images before it trains."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from tfcyto.audit.duplicates import find_duplicates, join_groups
 from tfcyto.audit.examine import examine
-from tfcyto.audit.findings import Findings
+from tfcyto.audit.findings import FINDINGS, Findings, load_findings
 from tfcyto.audit.listing import list_images
-from tfcyto.data.cache import THUMBNAIL, BadImagesError, ImageCache
+from tfcyto.data.cache import THUMBNAIL, BadImagesError, CachedImages, ImageCache
 from tfcyto.data.value_range import find_value_range, range_note
 from tfcyto.files import require_new
-from tfcyto.report.audit_text import audit_warnings
+from tfcyto.report.audit_text import audit_warnings, save_findings
 
 
 @dataclass(frozen=True)
@@ -67,3 +68,12 @@ def audit_data(
         findings, mean_images = examine(table, facts, pixels[thumbnail], duplicates)
     findings.notes, findings.left_out, findings.value_range = notes, left_out, value_range
     return Audit(findings, mean_images, dict(zip(table["path"], table["file"], strict=True)))
+
+
+def audit_study(
+    out: Path, table: pd.DataFrame, facts: pd.DataFrame, thumbnails: CachedImages, copies: list[np.ndarray]
+) -> list[str]:
+    """Store in `out` what the report shows, unless it is there. Returns the warnings."""
+    if not (out / FINDINGS).is_file():
+        save_findings(out, *examine(table, facts, thumbnails, copies))
+    return audit_warnings(load_findings(out)[0])

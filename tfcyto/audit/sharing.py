@@ -7,7 +7,7 @@ from collections.abc import Collection
 from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.audit.findings import ClassDistance, DatasetSummary, Findings, Probe
 from tfcyto.audit.probes import IMAGE_PROBES
-from tfcyto.data.headings import site_words
+from tfcyto.data.vocabulary import site_words
 
 
 class Aliases:

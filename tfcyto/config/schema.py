@@ -5,6 +5,7 @@ import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -48,6 +49,7 @@ AnyCase = BeforeValidator(_lower)
 CanBeOff = BeforeValidator(_off_is_none)
 Name = Annotated[str | None, BeforeValidator(_null_is_none)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Aggregate = Annotated[str, AfterValidator(spell_aggregate)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -76,18 +78,13 @@ class ManifestSettings(Section):
     classes: dict[str, Names] | None = None
     positive: Name = None
     grades: Names = []  # the classes, mildest first
-    aggregate: str = AUTO
+    aggregate: Aggregate = AUTO
     exclude: Names = []
 
     @field_validator("classes", mode="before")
     @classmethod
     def _list_keeps_labels(cls, value: Any) -> Any:
         return {str(name): [name] for name in value} if isinstance(value, list) else _off_is_none(value)
-
-    @field_validator("aggregate")
-    @classmethod
-    def _known_aggregate(cls, value: str) -> str:
-        return spell_aggregate(value)
 
     @field_validator("group_pattern")
     @classmethod

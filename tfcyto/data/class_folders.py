@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from tfcyto.data.class_names import is_usual_class
-from tfcyto.data.split_names import FILLERS, ROLE_OF, role_in
+from tfcyto.data.vocabulary import FILLERS, ROLE_OF, is_usual_class, role_in
 from tfcyto.spelling import column_key
 from tfcyto.wording import count
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tfcyto.data.class_names import HEALTHY
+from tfcyto.data.vocabulary import HEALTHY
 from tfcyto.errors import UserError
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import did_you_mean, some_of

@@ -8,7 +8,6 @@ import pandas as pd
 
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.fields import FIELD_COLUMN, Fields
-from tfcyto.data.headings import likely_group_columns
 from tfcyto.data.patient_ids import (
     check_patient_ids,
     check_spellings,
@@ -17,6 +16,7 @@ from tfcyto.data.patient_ids import (
     patient_columns,
 )
 from tfcyto.data.sources import Source
+from tfcyto.data.vocabulary import likely_group_columns
 from tfcyto.errors import UserError
 from tfcyto.spelling import spelling_key, text_key, unify_spellings
 from tfcyto.tables import find_column, require_column

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.data.images import IMAGE_SUFFIXES
-from tfcyto.data.split_names import role_in
+from tfcyto.data.vocabulary import role_in
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter
 from tfcyto.spelling import spelling_key

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.data.class_names import POSITIVE_NAMES
+from tfcyto.data.vocabulary import POSITIVE_NAMES
 from tfcyto.errors import UserError
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import did_you_mean, some_of

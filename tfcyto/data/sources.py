@@ -9,10 +9,10 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.data.class_folders import label_by_folders
-from tfcyto.data.headings import ID_HEADINGS, LABEL_HEADINGS, PATH_HEADINGS, likely_group_columns
 from tfcyto.data.image_search import find_images
 from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, list_files
 from tfcyto.data.patient_ids import patient_columns
+from tfcyto.data.vocabulary import ID_HEADINGS, LABEL_HEADINGS, PATH_HEADINGS, likely_group_columns
 from tfcyto.errors import UserError
 from tfcyto.files import require_exists
 from tfcyto.spelling import spelling_key, unify_spellings
