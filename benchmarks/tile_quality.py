@@ -11,7 +11,7 @@ import numpy as np
 
 from tfcyto.data.images import read_image
 from tfcyto.ingest.tiling.quality import assess
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import Tiling
 
 ASSUMED_MPP = {"herlev": 0.2, "cric": 0.23}
 BLURS = (0, 1, 2, 3, 5)  # the SD of a Gaussian, in µm

@@ -13,7 +13,7 @@ from tfcyto.errors import UserError
 from tfcyto.ingest.tiling import tile_slides
 from tfcyto.ingest.tiling.locators import Locations
 from tfcyto.ingest.tiling.measuring import measure_slides
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import Tiling
 from tfcyto.ingest.tiling.slide_pass import open_pass
 from tfcyto.synthetic.slides import PlantedCell, write_annotations
 
@@ -108,7 +108,7 @@ def test_a_position_is_given_once(slide, tmp_path):
 
 def test_light_modules_do_not_load_their_whole_package():
     program = (
-        "import sys, tfcyto.ingest.tiling.settings, tfcyto.ingest.tiling.scale, tfcyto.ingest.slicing.decoders;"
+        "import sys, tfcyto.ingest.tiling.scale, tfcyto.ingest.slicing.decoders;"
         "print(*sorted({'openslide', 'shapely', 'pandas'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

@@ -14,8 +14,7 @@ from tfcyto.ingest.tiling.cut_slides import PREVIEWS, RECORD, Record
 from tfcyto.ingest.tiling.locators import GRID, Locator
 from tfcyto.ingest.tiling.measuring import measure_slides
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
-from tfcyto.ingest.tiling.scale import MeasuredSlide, choose_mpp, same_scale, too_coarse
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling, choose_mpp, same_scale, too_coarse
 from tfcyto.ingest.tiling.slide_labels import apply_labels, plan_labels
 from tfcyto.ingest.tiling.slide_names import name_slides
 from tfcyto.ingest.tiling.slide_table import read_slide_table

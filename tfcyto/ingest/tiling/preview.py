@@ -14,8 +14,14 @@ from tfcyto.ingest.tiling.measuring import measure_slides
 from tfcyto.ingest.tiling.pictures import CAPTION_HEIGHT, save_picture
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.readers.slide import open_slide
-from tfcyto.ingest.tiling.scale import MAX_ENLARGEMENT, MPP_AT_1X, MeasuredSlide, choose_mpp, same_scale
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import (
+    MAX_ENLARGEMENT,
+    MPP_AT_1X,
+    MeasuredSlide,
+    Tiling,
+    choose_mpp,
+    same_scale,
+)
 from tfcyto.ingest.tiling.slide_table import read_slide_table
 from tfcyto.ingest.tiling.slides import find_slides
 from tfcyto.ingest.tiling.survey import Survey, survey_slide

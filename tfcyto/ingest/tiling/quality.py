@@ -6,7 +6,7 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import Tiling
 
 MIN_STAINED_AREA = 12.0  # µm²: less than the smallest nucleus
 MIN_CONTRAST = 20  # grey levels

@@ -1,4 +1,4 @@
-"""How many microns a pixel is: on each slide, and in the tiles that are asked for."""
+"""The tiles that are asked for, and how their scale compares with each slide's."""
 
 import math
 import statistics
@@ -13,6 +13,27 @@ MPP_AT_1X = 10.0  # by convention 20× is 0.5 µm per pixel, and 40× is 0.25
 SAME_SCALE = 0.02  # scanners of one make differ by about this share
 MAX_ENLARGEMENT = 1.25
 PLAUSIBLE_MPP = (0.05, 20.0)
+TILE_SIZES = (16, 4096)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """What decides which tiles a slide gives. Screening uses a model's own scale and size."""
+
+    mpp: float = DEFAULT_MPP
+    size: int = 256
+    overlap: int = 0
+    min_sharpness: float = 0.38
+
+    def __post_init__(self) -> None:
+        if not TILE_SIZES[0] <= self.size <= TILE_SIZES[1]:
+            raise UserError(
+                f"The tile size is {self.size}. Expected {TILE_SIZES[0]} to {TILE_SIZES[1]} pixels."
+            )
+        if not 0 <= self.overlap < self.size:
+            raise UserError(f"--overlap is {self.overlap}. Expected 0 to {self.size - 1} pixels.")
+        if not 0 <= self.min_sharpness <= 1:
+            raise UserError(f"--min-sharpness is {self.min_sharpness}. Expected 0 to 1.")
 
 
 @dataclass(frozen=True, kw_only=True)

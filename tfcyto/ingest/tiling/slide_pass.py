@@ -10,8 +10,7 @@ import numpy as np
 from tfcyto.ingest.tiling.locators import GRID, Locator
 from tfcyto.ingest.tiling.quality import TileStatus
 from tfcyto.ingest.tiling.readers.slide import open_slide
-from tfcyto.ingest.tiling.scale import MeasuredSlide
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling
 from tfcyto.ingest.tiling.survey import survey_slide
 from tfcyto.ingest.tiling.tile_reader import TileReader
 from tfcyto.parallel import in_parallel

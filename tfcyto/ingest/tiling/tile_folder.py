@@ -18,8 +18,7 @@ from tfcyto.ingest.tiling.locators import Locator
 from tfcyto.ingest.tiling.pictures import write_overview
 from tfcyto.ingest.tiling.readers.dicom_slides import dicom_level
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
-from tfcyto.ingest.tiling.scale import MeasuredSlide, same_scale
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling, same_scale
 from tfcyto.ingest.tiling.slide_pass import open_pass
 from tfcyto.output_folder import read_record
 from tfcyto.progress import warn

@@ -7,8 +7,7 @@ from tfcyto.ingest.tiling.filling import cleared, context_needed, filling_and_fr
 from tfcyto.ingest.tiling.quality import Quality, TileStatus, assess, focus
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.readers.slide import Slide
-from tfcyto.ingest.tiling.scale import SAME_SCALE, same_scale
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import SAME_SCALE, Tiling, same_scale
 
 MAX_READ_SIDE = 8192
 
