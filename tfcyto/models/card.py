@@ -10,8 +10,8 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from tfcyto.analysis.rule import Rules
-from tfcyto.config.aggregates import AUTO, MEAN, spell_aggregate
-from tfcyto.config.schema import ModelSettings, Preprocessing
+from tfcyto.config.aggregates import AUTO, MEAN
+from tfcyto.config.schema import Aggregate, ModelSettings, Preprocessing
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
 
@@ -43,7 +43,7 @@ class ModelCard(BaseModel):
     model: ModelSettings
     grades: list[str] | None = None  # the classes, mildest first
     merged_labels: dict[str, list[str]] | None = None  # data.classes
-    aggregate: str = AUTO
+    aggregate: Aggregate = AUTO
     rules: Rules = Field(default=Rules(), repr=False)
     threshold: float | None = None  # for images; unset, an image gets the likeliest class
     tiling: TileSettings | None = None
@@ -54,11 +54,6 @@ class ModelCard(BaseModel):
     training_hashes: list[str] = Field(default=[], repr=False)
     # The fingerprints of the slides whose diagnoses set `rules.slide`.
     threshold_slides: list[str] = Field(default=[], repr=False)
-
-    @field_validator("aggregate")
-    @classmethod
-    def _known(cls, value: str) -> str:
-        return spell_aggregate(value)
 
     @field_validator("model")
     @classmethod
