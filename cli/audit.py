@@ -1,7 +1,7 @@
 """`tfcyto audit`."""
 
-import itertools
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -21,14 +21,7 @@ MOST_PRINTED = 10
     is_flag=True,
     help="Write no pictures, paths, ids or remarks, so that the page can be shared.",
 )
-def command(
-    data: tuple[Path, ...],
-    out: Path | None,
-    as_json: bool,
-    no_images: bool,
-    exact_ids: bool,
-    **columns: str | None,
-) -> None:
+def command(data: tuple[Path, ...], out: Path | None, as_json: bool, no_images: bool, **options: Any) -> None:
     """Look for copies, leaks and shortcuts, before a reviewer does.
 
     Each DATA is a table of images or a folder of class folders. Give several to find images that they share.
@@ -41,11 +34,11 @@ def command(
 
     if out:
         require_new(out)  # before the long part
-    audit = audit_data(data, exact_ids=exact_ids, **columns)
+    audit = audit_data(data, **options)
     findings = audit.findings
     for text in findings.notes:
         note(text)
-    for path, why in itertools.islice(findings.left_out.items(), MOST_PRINTED):
+    for path, why in list(findings.left_out.items())[:MOST_PRINTED]:
         note(f"Not audited: {path}: {why}")
     if as_json:
         click.echo(findings_json(findings))

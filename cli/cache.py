@@ -19,8 +19,7 @@ def command(prune: bool, days: float, clear: bool) -> None:
     It holds copies only, which are made again when needed. TFCYTO_CACHE moves it.
     """
     from tfcyto import console
-    from tfcyto.data.cache import cache_root
-    from tfcyto.data.cache_upkeep import cache_entries, prune_cache
+    from tfcyto.data.cache import cache_entries, cache_root, prune_cache
     from tfcyto.wording import file_size
 
     if prune or clear:

@@ -129,14 +129,13 @@ def _read_delimited(path: Path, headings: Sequence[str]) -> pd.DataFrame:
             f"{path}: a row does not fit the header ({str(error).strip()}). "
             "Check for an unclosed quote, or a cell that holds the separator and has no quotes."
         ) from None
-    cells = cells.set_axis(cells.index + position + 1)
+    cells = cells.set_axis(cells.index + position + 1).fillna("")
     _refuse_swallowed_rows(cells, separator, path)
     return cells
 
 
 def _refuse_swallowed_rows(cells: pd.DataFrame, separator: str, path: Path) -> None:
     """All between two stray quotation marks is read as one cell. A real note's lines do not look like rows."""
-    cells = cells.fillna("")
     if not any("\n" in text or "\r" in text for text in ("".join(cells[at].tolist()) for at in cells)):
         return
     several_lines = cells.apply(lambda column: column.str.contains("[\r\n]")).any(axis=1)
@@ -230,15 +229,8 @@ def _sheet_cells(sheet: Any, position: int, path: Path) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), index=list(rows), dtype=str)
 
 
-def _without_errors(column: pd.Series) -> pd.Series:
-    errors = [
-        cell for cell in set(column.tolist()) if cell[:1] == "#" and spelling_key(cell) in SPREADSHEET_ERRORS
-    ]
-    return column.mask(column.isin(errors), "") if errors else column
-
-
 def _name_columns(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
+    cells = cells.apply(lambda column: column.str.strip())
     header, body = cells.iloc[0], cells.iloc[1:]
     # Tables pasted one below another repeat their header.
     body = body[(body != "").any(axis=1) & (body != header).any(axis=1)]
@@ -252,4 +244,7 @@ def _name_columns(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     repeated = named[named.map(column_key).duplicated(keep=False)]
     if len(repeated):
         raise UserError(f"{path}: the columns {some_of(map(repr, repeated))} have the same name. Rename one.")
-    return body[named.index].apply(_without_errors).set_axis(list(named), axis=1)
+    table = body[named.index].set_axis(list(named), axis=1)
+    texts = {cell for heading in table for cell in table[heading].tolist() if cell[:1] == "#"}
+    errors = [cell for cell in texts if spelling_key(cell) in SPREADSHEET_ERRORS]
+    return table.replace(errors, "") if errors else table

@@ -3,6 +3,10 @@
 import difflib
 from collections.abc import Iterable
 
+from rich import filesize
+
+file_size = filesize.decimal  # '512 bytes', '1.5 MB'
+
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A suggestion to append to a message: the nearest choice, or else all of them."""
@@ -30,11 +34,3 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.1f} {unit}"
     return f"{seconds:.0f} s"
-
-
-def file_size(size: int) -> str:
-    """'512 bytes', '1.5 MB'."""
-    for unit, length in (("PB", 10**15), ("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if size >= length:
-            return f"{size / length:,.1f} {unit}"
-    return count(size, "byte")

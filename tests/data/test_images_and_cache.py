@@ -9,8 +9,7 @@ from PIL import Image
 
 from tfcyto.config.schema import Preprocessing
 from tfcyto.data import cache, images
-from tfcyto.data.cache import ImageCache
-from tfcyto.data.cache_upkeep import cache_entries, prune_cache
+from tfcyto.data.cache import ImageCache, cache_entries, prune_cache
 from tfcyto.errors import UserError
 
 RGB = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)

@@ -10,8 +10,8 @@ from PIL import Image, ImageOps
 from tfcyto.audit.run import audit_data
 from tfcyto.config.schema import Preprocessing
 from tfcyto.data import images
-from tfcyto.data.bit_depth import to_8_bit
 from tfcyto.data.cache import ImageCache
+from tfcyto.data.images import to_8_bit
 from tfcyto.data.value_range import contrast_caution, find_value_range, shared_value_range
 from tfcyto.errors import UserError
 

@@ -3,20 +3,24 @@
 `candidates` and `reframed` propose a few partners for each thumbnail, and `likeness` decides.
 """
 
+import functools
 import hashlib
+import re
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
 from tfcyto.audit.candidates import likely_pairs
-from tfcyto.audit.export_names import copies_by_name
 from tfcyto.audit.likeness import grey, orient, same_picture, same_when_warped
 from tfcyto.audit.reframed import reframed_pairs
 from tfcyto.data.cache import CachedImages, copy_searches_folder
+from tfcyto.data.vocabulary import ROLE_OF
 from tfcyto.files import atomic
 from tfcyto.progress import track
+from tfcyto.spelling import column_key
 
 # Changes whenever the search does, so that its stored answers are not used again.
 VERSION = 6
@@ -26,15 +30,21 @@ MOST_MISSES = 2
 MOST_BLANK_COPIES = 3
 # A smaller image has too little detail to tell a crop of it from a cell of much the same shape.
 LEAST_SIDE_TO_WARP = 40
+# The names that augmenting tools give to their copies say which file each was made from.
+EXPORT_NAMES = (
+    # Roboflow: x_jpg.rf.HASH.jpg, or x_jpg-rf-HASH_jpg.rf.HASH.jpg once it has been through twice.
+    re.compile(r"(.+?)(?:\.rf\.[0-9a-z]{6,}|[-_]rf[-_][0-9a-f]{32})[._]"),
+    # Augmentor: FOLDER_original_x.jpg_UUID.jpg
+    re.compile(r".*?_original_(.+?)_[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\."),
+)
+# Roboflow makes up to 50 versions. More files than that came from many pictures with one name, such as image.png.
+MOST_VERSIONS = 51
 
 
 def find_duplicates(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.ndarray]:
     """The positions of each set of copies, in order. The answer does not depend on the order of the images."""
-    found = [
-        *_same_pictures(facts, thumbnails),
-        *_blank_copies(facts, thumbnails),
-        *copies_by_name(facts["file"]),
-    ]
+    found = _same_pictures(facts, thumbnails) + _blank_copies(facts, thumbnails)
+    found += _copies_by_name(facts["file"])
     return sorted(_sets(join_groups(pd.Series(range(len(facts))), found)), key=lambda each: each[0])
 
 
@@ -52,7 +62,7 @@ def join_groups(groups: pd.Series, duplicates: list[np.ndarray]) -> np.ndarray:
     return csgraph.connected_components(graph, directed=False)[1][group_of]
 
 
-def _sets(keys: np.ndarray) -> list[np.ndarray]:
+def _sets(keys: np.ndarray | pd.Series) -> list[np.ndarray]:
     """The positions of each key that occurs more than once."""
     return [each for each in pd.Series(keys).groupby(keys, sort=False).indices.values() if len(each) > 1]
 
@@ -65,6 +75,31 @@ def _blank_copies(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.ndar
         return rare
     # This scanner does write identical blanks. Only one with grain in it cannot have come about twice.
     return [each for each in rare if np.ptp(grey(thumbnails[each[:1]])) > 1]
+
+
+def _copies_by_name(files: pd.Series) -> list[np.ndarray]:
+    """The positions of each set of files that were made from one, with that one if it is there.
+
+    Two class folders may each have had a 1.jpg. So the folders must agree too, but for train, valid and test.
+    """
+    originals = [_original(file.name.casefold()) for file in files]
+    if not any(originals):
+        return []
+
+    @functools.cache
+    def folder_of(folder: Path) -> str:
+        return "/".join(part for part in folder.parts if column_key(part) not in ROLE_OF)
+
+    keys = pd.Series(
+        # Roboflow writes x (2).jpg as x-2-_jpg.
+        folder_of(file.parent) + "/" + re.sub(r"[\W_]+", "-", original or file.name.casefold())
+        for file, original in zip(files, originals, strict=True)
+    )
+    return [each for each in _sets(keys) if len(each) <= MOST_VERSIONS and any(originals[at] for at in each)]
+
+
+def _original(name: str) -> str:
+    return next((found[1] for pattern in EXPORT_NAMES if (found := pattern.match(name))), "")
 
 
 def _same_pictures(facts: pd.DataFrame, thumbnails: CachedImages) -> list[np.ndarray]:

@@ -27,8 +27,7 @@ def examine(
     `table` is text: path, label, group (a path, where none is known), block, maybe dataset, and any others.
     """
     table, facts = table.reset_index(drop=True).fillna(""), facts.reset_index(drop=True)
-    if "dataset" not in table:
-        table = table.assign(dataset="")
+    table["dataset"] = table.get("dataset", "")
     findings = Findings(
         datasets=[],
         copy_sets=_copy_sets(table, facts, duplicates),

@@ -1,14 +1,20 @@
 """What an audit found. `report.audit_text` puts it into words, and writes the JSON that a study keeps."""
 
+import itertools
+import re
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
+from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.config.schema import ValueRange
+from tfcyto.data.vocabulary import site_words
 from tfcyto.errors import UserError
 
 FINDINGS, MEAN_IMAGES = "audit.json", "mean_images.npz"
+IMAGE_PROBES = ("size", "format", "border", "brightness")
 LEAST_FLAGGED = 0.6  # the AUC below which a shortcut is too weak to matter
 
 
@@ -83,3 +89,46 @@ def load_findings(folder: Path) -> tuple[Findings, list[np.ndarray]]:
         raise UserError(f"{folder / FINDINGS} is damaged. Move it away, and run the study again.") from None
     with np.load(folder / MEAN_IMAGES) as stored:
         return findings, [stored[f"arr_{number}"] for number in range(len(findings.datasets))]
+
+
+def hide_names(findings: Findings, public: Collection[str] = ()) -> list[str]:
+    """Replace the words that a user typed, any of which may name a patient. Returns what each alias stands for.
+
+    Every caution stays. So do the lists of files, which are only to be counted.
+    """
+    datasets = {
+        each.name: each.name if each.name in ("", *public) else f"data set {number}"
+        for number, each in enumerate(findings.datasets, 1)
+    }
+    labels = _label_aliases(findings.datasets, public)
+    for dataset in findings.datasets:
+        dataset.name, dataset.groups_by_class = datasets[dataset.name], {}
+        dataset.classes = {labels[label]: images for label, images in dataset.classes.items()}
+    for probe in findings.shortcuts:
+        probe.dataset, probe.label = datasets[probe.dataset], probe.label and labels[probe.label]
+        kind = probe.probe if probe.probe in IMAGE_PROBES else " ".join(site_words(probe.probe))
+        probe.probe, probe.renamed = kind, kind != probe.probe
+    for pair in findings.class_distances:
+        pair.dataset, pair.a, pair.b = datasets[pair.dataset], labels[pair.a], labels[pair.b]
+    findings.notes = [_note_without_names(note, datasets) for note in findings.notes]
+    return [f"{alias} is '{name}'" for name, alias in (*datasets.items(), *labels.items()) if alias != name]
+
+
+def _label_aliases(sets: list[DatasetSummary], public: Collection[str]) -> dict[str, str]:
+    """A label keeps its name if it is `public`, or if enough patients share it that it is no remark about one.
+
+    Where no patients are known, a class folder may bear a patient's name.
+    """
+    labels = {label: label for each in sets for label in each.classes}
+    common = {label for each in sets for label, size in each.groups_by_class.items() if size >= LEAST_GROUPS}
+    hidden = [label for label in labels if label not in common and label not in public]
+    free = (name for number in itertools.count(1) if (name := f"label {number}") not in labels)
+    return labels | dict(zip(hidden, free, strict=False))
+
+
+def _note_without_names(note: str, datasets: dict[str, str]) -> str:
+    note = re.sub(r"the folder '.*'", "one folder", note)
+    for name in sorted(datasets, key=len, reverse=True):
+        if name and note.startswith(f"{name}: "):
+            return datasets[name] + note.removeprefix(name)
+    return note

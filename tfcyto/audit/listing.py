@@ -98,9 +98,7 @@ def _listed_images(
     groups = _groups(source, labels, group, pattern, exact, notes)
     if (groups != "").any() and (unknown := int((groups == "").sum())):
         notes.append(f"{count(unknown, 'image')} with no patient: each counts as a patient of its own.")
-    table = pd.DataFrame(
-        {"path": rows["path"], "label": labels, "group": groups.mask(groups == "", rows["path"])}
-    )
+    table = rows[["path"]].assign(label=labels, group=groups.mask(groups == "", rows["path"]))
     if split := find_column(rows, "split"):
         table["split"] = rows[split]
     sites = [each for each in rows.columns if site_words(each) and each != heading]

@@ -11,8 +11,9 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from tfcyto.analysis.intervals import wilson_interval
+from tfcyto.analysis.scoring import placements
 from tfcyto.audit.appearance import Appearance
-from tfcyto.audit.findings import LEAST_FLAGGED, Probe
+from tfcyto.audit.findings import IMAGE_PROBES, LEAST_FLAGGED, Probe
 from tfcyto.data.splits import Split, kfold_splits
 from tfcyto.data.vocabulary import site_words
 from tfcyto.errors import UserError
@@ -22,7 +23,6 @@ FOLDS = 5
 MOST_IMAGES = 20_000
 MOST_CATEGORIES = 100
 STEPS = (0.1, 0.3, 0.5, 0.7, 0.9)
-IMAGE_PROBES = ("size", "format", "border", "brightness")
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,10 @@ def run_probes(dataset: str, table: pd.DataFrame, facts: pd.DataFrame, appearanc
         return [Probe(dataset=dataset, probe=name) for name in names]
     width, height = np.log(facts[["width", "height"]].to_numpy(float)).T
     sizes = facts["width"].astype(str) + "×" + facts["height"].astype(str)
+    shapes = _steps(np.column_stack([width, height, width + height, width - height]))
     designs = [
-        np.hstack([_steps(np.column_stack([width, height, width + height, width - height])), _common(sizes)]),
+        # One source's images are often all of one size, in the midst of another's.
+        np.hstack([shapes, _categories(sizes, least=max(2, len(sizes) / 50))]),
         _categories(facts["format"] + " " + facts["mode"]),
         _steps(appearance.border[rows]),
         _steps(appearance.brightness[rows]),
@@ -75,16 +77,10 @@ def run_probes(dataset: str, table: pd.DataFrame, facts: pd.DataFrame, appearanc
         # One marked class among seven would vanish in an average, so the clearest is taken, and paid for.
         alpha = 0.05 / len(estimates)
         label, clearest = max(estimates.items(), key=lambda item: item[1].interval(alpha)[0])
-        probes.append(
-            Probe(
-                dataset=dataset,
-                probe=name,
-                auc=clearest.auc,
-                ci=clearest.interval(alpha),
-                flagged=clearest.auc >= LEAST_FLAGGED and clearest.interval(alpha / len(names))[0] > 0.5,
-                label=label if several else None,
-            )
-        )
+        auc, ci = clearest.auc, clearest.interval(alpha)
+        flagged = auc >= LEAST_FLAGGED and clearest.interval(alpha / len(names))[0] > 0.5
+        named = label if several else None
+        probes.append(Probe(dataset=dataset, probe=name, auc=auc, ci=ci, flagged=flagged, label=named))
     return probes
 
 
@@ -111,13 +107,8 @@ def _steps(values: np.ndarray) -> np.ndarray:
 
 def _categories(values: pd.Series, least: float = 1) -> np.ndarray:
     counts = values.value_counts().head(MOST_CATEGORIES)
-    codes = pd.Index(counts.index[counts >= least]).get_indexer(values)
-    return (codes[:, None] == np.arange((counts >= least).sum())).astype(np.float32)
-
-
-def _common(sizes: pd.Series) -> np.ndarray:
-    """One source's images are often all of one size, in the midst of another's."""
-    return _categories(sizes, max(2, len(sizes) / 50))
+    common = counts.index[counts >= least]
+    return (common.get_indexer(values)[:, None] == np.arange(len(common))).astype(np.float32)
 
 
 def _out_of_fold(design: np.ndarray, labels: np.ndarray, splits: list[Split]) -> np.ndarray:
@@ -138,18 +129,16 @@ def _estimate(
     scores: np.ndarray, is_case: np.ndarray, groups: np.ndarray, splits: list[Split]
 ) -> AucEstimate:
     """Images are ranked only against their own fold, and DeLong's variance is summed within groups."""
-    placements = np.full(len(scores), np.nan)
-    for split in splits:
-        cases, controls = split.test[is_case[split.test]], split.test[~is_case[split.test]]
-        if len(cases) and len(controls):
-            placements[cases] = _share_below(scores[cases], scores[controls])
-            placements[controls] = 1 - _share_below(scores[controls], scores[cases])
-    sides = [np.flatnonzero(side & ~np.isnan(placements)) for side in (is_case, ~is_case)]
+    placed = np.full(len(scores), np.nan)
+    for test in (split.test for split in splits):
+        if is_case[test].any() and not is_case[test].all():
+            placed[test] = placements(scores[test], is_case[test])
+    sides = [np.flatnonzero(side & ~np.isnan(placed)) for side in (is_case, ~is_case)]
     if not len(sides[0]):
         return AucEstimate(0.5, 1e-6, 1)
-    auc = float(np.mean([placements[side].mean() for side in sides]))
+    auc = float(np.mean([placed[side].mean() for side in sides]))
     influence = sum(
-        np.bincount(groups[each], placements[each] - auc, groups.max() + 1) / len(each) for each in sides
+        np.bincount(groups[each], placed[each] - auc, groups.max() + 1) / len(each) for each in sides
     )
     # Each image is both learned from and tested, which doubles the variance when there is nothing to learn.
     variance = 2 * float(np.square(influence).sum())
@@ -160,8 +149,3 @@ def _estimate(
         trials = min(auc * (1 - auc) / variance, 6 / sum(1 / len(side) for side in sides))
     tested = len(np.unique(groups[np.concatenate(sides)]))
     return AucEstimate(auc, trials, max(1, min(tested - 1, 2 * (min(group_counts) - 1))))
-
-
-def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
-    others = np.sort(others)
-    return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))

@@ -61,16 +61,14 @@ def settings_from(defaults: dict[str, Any], assignments: Iterable[Assignment]) -
                 node[part] = {}
             node = node[part]
         node[assignment.key[-1]] = copy.deepcopy(assignment.value)
-    tree["datasets"] = {name: _dataset_settings(tree["data"], own) for name, own in tree["datasets"].items()}
+    for name, own in tree["datasets"].items():
+        # A data set's own way of grouping replaces the shared one, of either kind.
+        grouping = {"group": None, "group_pattern": None} if {"group", "group_pattern"} & own.keys() else {}
+        tree["datasets"][name] = tree["data"] | grouping | own
     try:
         return Settings.model_validate(tree)
     except ValidationError as invalid:
         raise UserError("\n".join(_explain(error, assignments) for error in invalid.errors())) from None
-
-
-def _dataset_settings(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    grouping = {"group": None, "group_pattern": None} if {"group", "group_pattern"} & own.keys() else {}
-    return shared | grouping | own
 
 
 def _is_path(key: Key, value: Any) -> bool:

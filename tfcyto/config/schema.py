@@ -47,7 +47,8 @@ def _listed(value: Any) -> Any:
 # Scalars arrive from YAML as text, so that a class called `no` or `007` stays what it is.
 AnyCase = BeforeValidator(_lower)
 CanBeOff = BeforeValidator(_off_is_none)
-Name = Annotated[str | None, BeforeValidator(_null_is_none)]
+CanBeUnset = BeforeValidator(_null_is_none)
+Name = Annotated[str | None, CanBeUnset]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Aggregate = Annotated[str, AfterValidator(spell_aggregate)]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -172,7 +173,7 @@ class TrainSettings(Section):
     learning_rate: float = Field(default=0.001, gt=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
     # Unset, it is 0.01 for AdamW and 0 otherwise: as an L2 term, 0.01 would be far too strong.
-    weight_decay: Annotated[Annotated[float, Field(ge=0)] | None, BeforeValidator(_null_is_none)] = None
+    weight_decay: Annotated[Annotated[float, Field(ge=0)] | None, CanBeUnset] = None
     schedule: Schedule = Schedule()
     sam_rho: float = Field(default=0.0, ge=0)
     sam_every: int = Field(default=1, ge=1)
@@ -195,7 +196,7 @@ class SplitSettings(Section):
     repeats: int = Field(default=5, ge=1, le=1000)
     validation: float = Field(default=0.1, ge=0, le=0.5)
     # The hold-out's test share. Unset, it is 0.1 for `train` and 0.2 for `external`.
-    test: Annotated[Annotated[float, Field(gt=0, le=0.5)] | None, BeforeValidator(_null_is_none)] = None
+    test: Annotated[Annotated[float, Field(gt=0, le=0.5)] | None, CanBeUnset] = None
     # The manifest column that gives the split; `auto` takes one called `split`, and `none` draws our own.
     column: str = "auto"
     seed: int = Field(default=0, ge=0, lt=2**32)

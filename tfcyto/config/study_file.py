@@ -49,9 +49,8 @@ class StudyFile:
         settings = settings_from(defaults, self.base)
         arms: dict[str, Arm] = {}
         for variants in itertools.product(*self.axes):
-            own = settings_from(
-                defaults, [*self.base, *(each for _, changes in variants for each in changes)]
-            )
+            changes = [each for _, of_variant in variants for each in of_variant]
+            own = settings_from(defaults, self.base + changes)
             name = ", ".join(name for name, _ in variants) or own.model.name
             if name in arms:
                 raise UserError(
@@ -72,9 +71,7 @@ def read_study_file(
     """`config` is a file or a ready study's name; `overrides` are KEY=VALUE texts, as for `--set`."""
     tree, folder = _load(Path(config)) if config else ({}, Path())
     origin = str(config or "the default study")
-    grid = {
-        key: (values, origin, folder) for key, values in _grid_entries(tree.pop("grid", ""), origin).items()
-    }
+    grid = _grid_entries(tree.pop("grid", ""), origin, folder)
     arms = _named_arms(tree.pop("arms", ""), origin, folder)
     base = list(flatten((), tree, origin, folder))
     times_given = Counter(assignment.key for assignment in base)
@@ -90,10 +87,8 @@ def read_study_file(
         key, value = _parse_override(override)
         head, _, rest = key.partition(".")
         if head == "grid":
-            given = {rest: value} if rest else _grid_entries(value, "--set")
-            grid = (grid if rest else {}) | {
-                each: (values, "--set", Path()) for each, values in given.items()
-            }
+            given = {rest: (value, "--set", Path())} if rest else _grid_entries(value, "--set", Path())
+            grid = grid | given if rest else given
         elif head == "arms":
             arms = _set_in_arms(arms, rest, value)
         else:
@@ -115,17 +110,12 @@ def ready_studies() -> dict[str, Path]:
 
 
 def _load(config: Path) -> tuple[dict[str, Any], Path]:
-    file, folder = config, config.parent
-    if not config.is_file():
-        ready = ready_studies()
-        found = ready.get(str(config)) or ready.get(f"{config}.yaml")
-        if found is None:
-            raise UserError(
-                f"{config} is neither a file nor a ready study. {did_you_mean(config.name, ready)}"
-            )
-        file, folder = found, Path()
-    elif config.resolve() in [each.resolve() for each in ready_studies().values()]:
-        folder = Path()
+    ready = ready_studies()
+    file = config if config.is_file() else ready.get(str(config)) or ready.get(f"{config}.yaml")
+    if file is None:
+        raise UserError(f"{config} is neither a file nor a ready study. {did_you_mean(config.name, ready)}")
+    # A ready study's paths start from the working folder.
+    folder = Path() if file.resolve() in [each.resolve() for each in ready.values()] else config.parent
     try:
         with file.open(encoding="utf-8-sig") as opened:
             tree = yaml_text.parse(opened.read(yaml_text.MAX_CHARACTERS + 1), str(config))
@@ -147,15 +137,18 @@ def _parse_override(override: str) -> tuple[str, Any]:
     return key, yaml_text.parse(text, f"--set {key}", key) if is_yaml else text
 
 
-def _grid_entries(grid: Any, origin: str, prefix: str = "") -> dict[str, Any]:
+def _grid_entries(grid: Any, origin: str, folder: Path, prefix: str = "") -> dict[str, tuple[Any, str, Path]]:
+    """For each dotted key: its values, where they were given, and the folder that their paths start from."""
     if grid in (*EMPTY, "none"):
         return {}
     if not isinstance(grid, dict):
         raise UserError(f"{origin}: grid maps settings to lists of values, such as train.sam_rho: [0, 0.05].")
-    entries: dict[str, Any] = {}
+    entries: dict[str, tuple[Any, str, Path]] = {}
     for key, values in grid.items():
-        nested = isinstance(values, dict)
-        entries |= _grid_entries(values, origin, f"{prefix}{key}.") if nested else {prefix + key: values}
+        if isinstance(values, dict):
+            entries |= _grid_entries(values, origin, folder, f"{prefix}{key}.")
+        else:
+            entries[prefix + key] = values, origin, folder
     return entries
 
 

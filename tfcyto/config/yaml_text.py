@@ -7,7 +7,7 @@ import itertools
 import re
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events, nodes
+from ruamel.yaml import YAML, YAMLError, nodes
 
 from tfcyto.errors import UserError
 
@@ -24,15 +24,11 @@ def parse(text: str, where: str, key: str = "") -> Any:
     if len(text) > MAX_CHARACTERS:
         raise UserError(f"{where} is longer than the {MAX_CHARACTERS:,} characters that a study file may be.")
     try:
-        depth = 0
-        for event in YAML(typ="base", pure=True).parse(text):
-            depth += isinstance(event, events.CollectionStartEvent)
-            depth -= isinstance(event, events.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise _too_large(where)
         tree = _expanded(YAML(typ="base", pure=True).load(text), where)
         _refuse_decimal_commas(YAML(typ="base", pure=True).compose(text), key, where)
         return tree
+    except RecursionError:
+        raise _too_large(where) from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""

@@ -6,6 +6,7 @@ An image is found by the hash of its file's bytes, in a folder that is named by 
 import hashlib
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,9 +18,9 @@ import pandas as pd
 import platformdirs
 from filelock import FileLock
 
-from tfcyto.config.schema import Preprocessing, ValueRange
+from tfcyto.config.schema import Preprocessing
 from tfcyto.data import images
-from tfcyto.data.shards import AddArray, ShardFolder, is_locked, read_arrays
+from tfcyto.data.shards import AddArray, ShardFolder, is_leased, is_locked, prune_shards, read_arrays
 from tfcyto.errors import UserError
 from tfcyto.files import free_bytes, remove_partials
 from tfcyto.parallel import in_parallel, usable_cores
@@ -31,6 +32,8 @@ T = TypeVar("T")
 THUMBNAIL = Preprocessing(image_size=64)
 SHARD_BYTES = 256 * 1024**2
 MOST_THREADS, FILES_AT_ONCE = 16, 16
+FOLDERS = "[0-9]*px-*/"  # one for each preprocessing, named by its key
+DAY = 86400
 FACT_TYPES = {
     "file_hash": str,
     "pixel_hash": str,
@@ -134,6 +137,37 @@ class ImageCache(ExitStack):
         return ShardFolder(self.root / preprocessing.key, 3 * preprocessing.image_size**2, FACT_TYPES)
 
 
+@dataclass(frozen=True)
+class CacheEntry:
+    name: str
+    images: int
+    size: int
+    idle_days: float
+    in_use: bool
+
+
+def cache_entries() -> list[CacheEntry]:
+    """One for each preprocessing."""
+    entries = []
+    for folder in sorted(cache_root().glob(FOLDERS)):
+        if shards := [shard.stat() for shard in folder.glob("[!.]*.u8")]:
+            size, side = sum(shard.st_size for shard in shards), int(folder.name.partition("px")[0])
+            idle = (time.time() - max(shard.st_mtime for shard in shards)) / DAY
+            entries.append(CacheEntry(folder.name, size // (3 * side**2), size, idle, is_leased(folder)))
+    return entries
+
+
+def prune_cache(idle_days: float = 0) -> int:
+    """Remove what has not been used for so long, unless a running command holds it. Gives the bytes freed."""
+    cutoff = time.time() - idle_days * DAY
+    freed = sum(prune_shards(folder, cutoff) for folder in sorted(cache_root().glob(FOLDERS)))
+    for search in copy_searches_folder().glob("*"):
+        if (status := search.stat()).st_mtime <= cutoff:
+            search.unlink(missing_ok=True)
+            freed += status.st_size
+    return freed
+
+
 def _file_hash(file: Path) -> str:
     return _digest(images.read_bytes(file))
 
@@ -165,14 +199,6 @@ def _for_each(
             yield file, outcome
 
 
-def _facts(decoded: images.Decoded, value_range: ValueRange | None) -> tuple[object, ...]:
-    """FACT_TYPES, after the file's hash."""
-    pixels = decoded.pixels
-    height, width = pixels.shape[:2]
-    blank = images.is_nearly_blank(pixels, value_range)
-    return images.pixel_hash(pixels, value_range), width, height, decoded.format, decoded.mode, blank
-
-
 def _fill(
     file_of: dict[str, Path], folders: dict[Preprocessing, ShardFolder], problems: dict[Path, str]
 ) -> None:
@@ -193,11 +219,13 @@ def _fill(
         if _digest(content) != hash_of[file]:
             raise images.BadImageError("it changed while it was being read")
         decoded = images.decode(content)
+        pixels, (height, width) = decoded.pixels, decoded.pixels.shape[:2]
         lacking = [each for each in folders if hash_of[file] in missing[each]]
-        facts = {
-            ends: (hash_of[file], *_facts(decoded, ends)) for ends in {each.value_range for each in lacking}
-        }
-        return {each: (facts[each.value_range], images.preprocess(decoded.pixels, each)) for each in lacking}
+        facts = {}  # FACT_TYPES, under each range
+        for ends in {each.value_range for each in lacking}:
+            pixel_hash, blank = images.pixel_hash(pixels, ends), images.is_nearly_blank(pixels, ends)
+            facts[ends] = hash_of[file], pixel_hash, width, height, decoded.format, decoded.mode, blank
+        return {each: (facts[each.value_range], images.preprocess(pixels, each)) for each in lacking}
 
     prepared = _for_each(prepare, list(hash_of), "Decoding images", problems)
     shard_length = max(1, SHARD_BYTES // max(folder.array_bytes for folder in folders.values()))

@@ -28,9 +28,8 @@ def label_by_folders(
     cells: dict[str, dict[Folder, str]]
     if parts := _split_folders(children):
         cells = _by_parts(inside, parts)
-        if stray := sum(
-            folder[depth:] in inside and folder[depth:] not in cells["label"] for folder in folders
-        ):
+        beside = inside - cells["label"].keys()
+        if stray := sum(folder[depth:] in beside for folder in folders):
             notes.append(
                 f"The classes are the folders inside the training and test folders. The {count(stray, 'image')} "
                 "in other folders beside those have no label. To use them, move them in."
@@ -88,12 +87,9 @@ def _by_parts(folders: Collection[Folder], parts: dict[str, str]) -> dict[str, d
     for folder in (folder for folder in folders if folder[0] in parts):
         part = parts[folder[0]]
         # As in training_set/training_set/normal, or train/images/normal.
-        names = [
-            name
-            for name in folder[1:]
-            if name != folder[0] and column_key(name) not in (*FILLERS, column_key(folder[0]))
-        ]
-        labels[folder] = next(iter(names), "") if part else folder[0]
+        wrappers = (*FILLERS, column_key(folder[0]))
+        names = (name for name in folder[1:] if column_key(name) not in wrappers)
+        labels[folder] = next(names, "") if part else folder[0]
         splits[folder] = part or "train"
     return {"label": labels, "split": splits}
 

@@ -64,17 +64,13 @@ def _images_under(root: Path, start: str) -> Iterator[str]:
     """Masks have their images' names, so their folders are passed over."""
     top, seen = root / start, set()
     for parent, folders, names in os.walk(top, followlinks=True):
-        here = Path(parent)
-        is_new = here.resolve() not in seen
-        seen.add(here.resolve())
-        below = here.relative_to(top)
-        goes_on = is_new and len(below.parts) < MAX_DEPTH
-        folders[:] = sorted(
-            n for n in folders if goes_on and not is_clutter(n) and not _NOT_THE_IMAGES.search(n)
-        )
-        for name in names if is_new else []:
+        here, below = Path(parent).resolve(), Path(parent).relative_to(top)
+        wanted = [name for name in sorted(folders) if not (is_clutter(name) or _NOT_THE_IMAGES.search(name))]
+        folders[:] = wanted if here not in seen and len(below.parts) < MAX_DEPTH else []
+        for name in [] if here in seen else names:
             if posixpath.splitext(name)[1].lower() in IMAGE_SUFFIXES and not is_clutter(name):
                 yield posixpath.normpath(f"{start}/{below.as_posix()}/{name}")
+        seen.add(here)
 
 
 def _endings(file: str) -> Iterator[str]:
@@ -101,7 +97,6 @@ def _narrowed(
     for files, part, class_name in zip(matches, parts, labels, strict=True):
         role = role_of[part]
         own = [file for file in files if role not in known or role in roles[posixpath.dirname(file)]]
-        narrowed.append(
-            [file for file in own if spelling_key(class_name) in names[posixpath.dirname(file)]] or own
-        )
+        in_class = [file for file in own if spelling_key(class_name) in names[posixpath.dirname(file)]]
+        narrowed.append(in_class or own)
     return narrowed if any(narrowed) else matches

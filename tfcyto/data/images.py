@@ -10,11 +10,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
-from PIL.TiffImagePlugin import TILEWIDTH, TiffImageFile
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TILEWIDTH, TiffImageFile
 
 from tfcyto.config.schema import Preprocessing, ValueRange
-from tfcyto.data.bit_depth import WHITE, has_deep_colour, narrowest, read_deep_colour, to_8_bit
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter
 
@@ -27,6 +26,9 @@ MOST_PAGES = 8  # a picture and its thumbnails
 NEW_SUBFILE_TYPE, REDUCED_RESOLUTION = 254, 1  # a TIFF tag, and its bit that marks a thumbnail
 MOST_OUT_OF_RANGE = 0.75  # padding round a scan is less of an image than this
 FEW_LEVELS = 6
+WHITE = 65535
+STEP = 257  # from one 8-bit level to the next
+PNG_DEPTH_AT = 24  # the byte of a PNG's header that gives its bits a channel
 CLAHE_CLIP_LIMIT = 2.0
 CLAHE_GRID = (8, 8)
 
@@ -54,6 +56,21 @@ def list_files(folder: Path) -> list[Path]:
         folders[:] = [n for n in folders if not is_clutter(n) and (here / n).resolve() not in above]
         found += [here / name for name in names if not is_clutter(name)]
     return sorted(found)
+
+
+def may_be_16_bit(file: Path) -> bool:
+    """Judged by the header alone. A file that cannot be read is reported elsewhere."""
+    try:
+        with file.open("rb") as opened:
+            start = opened.read(PNG_DEPTH_AT + 1)
+            if not start.startswith((b"II", b"MM")):
+                return start.startswith(b"\x89PNG") and start[PNG_DEPTH_AT:] == b"\x10"
+            with Image.open(opened, formats=["TIFF"]) as image:
+                # Its first page may be an 8-bit thumbnail.
+                has_pages = getattr(image, "is_animated", False)
+                return image.mode.startswith("I") or _has_deep_colour(image, start) or has_pages
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return False
 
 
 def read_bytes(path: Path) -> bytes:
@@ -85,9 +102,8 @@ def decode(content: bytes) -> Decoded:
     except Image.DecompressionBombError:
         raise BadImageError(too_large) from None
     except UnidentifiedImageError:
-        raise BadImageError(
-            "not a PNG, JPEG, BMP or TIFF image" if content else "the file is empty"
-        ) from None
+        why = "not a PNG, JPEG, BMP or TIFF image" if content else "the file is empty"
+        raise BadImageError(why) from None
     except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError) as error:
         raise BadImageError(f"the file is damaged ({error})") from None
 
@@ -105,11 +121,23 @@ def read_picture(path: Path, value_range: ValueRange | None) -> np.ndarray:
     return to_8_bit(read_image(path), value_range)
 
 
+def to_8_bit(pixels: np.ndarray, value_range: ValueRange | None = None) -> np.ndarray:
+    """RGB uint8. The range's ends become black and white; without one, 0 and 65,535 do."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    low, high = value_range or (0, WHITE)
+    if value_range is None and pixels.ndim == 3:
+        return (pixels >> 8).astype(np.uint8)  # as Pillow does, and so as stored models expect
+    levels = np.round((np.arange(WHITE + 1) - low) * 255 / (high - low)).clip(0, 255).astype(np.uint8)
+    scaled = levels[pixels]
+    return np.dstack([scaled] * 3) if scaled.ndim == 2 else scaled
+
+
 def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """Bring to 8 bits, resize to a square, then equalise the luminance."""
-    if pixels.dtype == np.uint16:
-        _require_in_range(pixels, preprocessing.value_range)
-        pixels = to_8_bit(pixels, preprocessing.value_range)
+    if pixels.dtype == np.uint16 and preprocessing.value_range:
+        _require_in_range(pixels, *preprocessing.value_range)
+    pixels = to_8_bit(pixels, preprocessing.value_range)
     size = preprocessing.image_size
     if pixels.shape[:2] != (size, size):
         shrinks = min(pixels.shape[:2]) >= size
@@ -117,9 +145,8 @@ def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
         if not shrinks and max(pixels.shape[:2]) > size:
             smaller = (min(pixels.shape[1], size), min(pixels.shape[0], size))
             pixels = cv2.resize(pixels, smaller, interpolation=cv2.INTER_AREA)
-        pixels = cv2.resize(
-            pixels, (size, size), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-        )
+        interpolation = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+        pixels = cv2.resize(pixels, (size, size), interpolation=interpolation)
     if preprocessing.equalize == "none":
         return pixels
     luminance, *colour = cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb))
@@ -146,11 +173,8 @@ def pixel_hash(pixels: np.ndarray, value_range: ValueRange | None = None) -> str
     """The same for one picture in any lossless format, and under any range that gives it contrast."""
     # Rounded in one way for all, so that models with different ranges know the same image.
     hashed = to_8_bit(pixels)
-    if (
-        value_range
-        and pixels.dtype == np.uint16
-        and np.count_nonzero(np.bincount(hashed.ravel())) < FEW_LEVELS
-    ):
+    has_range = value_range and pixels.dtype == np.uint16
+    if has_range and np.count_nonzero(np.bincount(hashed.ravel())) < FEW_LEVELS:
         hashed = pixels  # different images could round to the same
     digest = hashlib.sha256(str(hashed.shape).encode())
     digest.update(np.ascontiguousarray(hashed).data)
@@ -162,10 +186,7 @@ def is_nearly_blank(pixels: np.ndarray, value_range: ValueRange | None = None) -
     return bool(cv2.meanStdDev(to_8_bit(pixels, value_range))[1].max() < 2)
 
 
-def _require_in_range(values: np.ndarray, value_range: ValueRange | None) -> None:
-    if value_range is None:
-        return
-    low, high = value_range
+def _require_in_range(values: np.ndarray, low: int, high: int) -> None:
     beyond = (values < low - (high - low) / 2) | (values > high + (high - low) / 2)
     if beyond.mean() > MOST_OUT_OF_RANGE:
         raise BadImageError(
@@ -204,19 +225,53 @@ def _pages_alike(image: Image.Image, *pages: int) -> bool:
 
 
 def _upright_pixels(image: Image.Image, content: bytes) -> np.ndarray:
-    if has_deep_colour(image, content) and (deep := read_deep_colour(image, content)) is not None:
-        return narrowest(deep)
+    if _has_deep_colour(image, content) and (deep := _read_deep_colour(image, content)) is not None:
+        return _narrowest(deep)
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
         values = np.asarray(image)
-        if values.min() < 0 or values.max() > 65535:
+        if values.min() < 0 or values.max() > WHITE:
             raise BadImageError("its values do not fit 16 bits. Save it as an 8-bit or 16-bit image.")
-        return narrowest(values.astype(np.uint16))
+        return _narrowest(values.astype(np.uint16))
     if image.mode == "F":
         raise BadImageError("floating-point pixels have no fixed scale. Save it as an 8-bit or 16-bit image.")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _has_deep_colour(image: Image.Image, content: bytes) -> bool:
+    """Pillow gives only the upper 8 bits of these."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if isinstance(image, TiffImageFile):
+        return 16 in image.tag_v2.get(BITSPERSAMPLE, ())
+    return image.format == "PNG" and content[PNG_DEPTH_AT] == 16
+
+
+def _read_deep_colour(image: Image.Image, content: bytes) -> np.ndarray | None:
+    """Height × width × 3 uint16, upright. None if parts are transparent, which no camera writes."""
+    import imagecodecs
+    import tifffile
+
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if isinstance(image, TiffImageFile):
+        with tifffile.TiffFile(io.BytesIO(content)) as tiff:
+            page = tiff.pages[image.tell()]
+            values = np.moveaxis(page.asarray(), page.axes.index("S"), -1)
+    else:
+        values = imagecodecs.png_decode(content)
+    if image.mode == "RGBA" and values[..., -1].min() < WHITE:
+        return None
+    values = values[..., :3] if values.shape[-1] >= 3 else values[..., [0, 0, 0]]
+    values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
+    values = values[::-1] if orientation in (3, 4, 7, 8) else values
+    return np.ascontiguousarray(values[:, ::-1] if orientation in (2, 3, 6, 7) else values)
+
+
+def _narrowest(values: np.ndarray) -> np.ndarray:
+    """An 8-bit picture that was only saved with 16 bits is given back as 8-bit."""
+    return values if (values % STEP).any() else to_8_bit(values)
 
 
 # Our own limit is lower than Pillow's, and its message says what to do.

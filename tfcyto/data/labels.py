@@ -22,9 +22,8 @@ def class_of_labels(
     class_of = _merge(present, classes, source, notes) if classes else {label: label for label in present}
     names = set(class_of.values())
     folded = set(map(spelling_key, names))
-    if not classes and (
-        slips := [name for name in present if name.endswith(".") and spelling_key(name[:-1]) in folded]
-    ):
+    slips = [name for name in present if name.endswith(".") and spelling_key(name[:-1]) in folded]
+    if slips and not classes:
         raise UserError(
             f"{source}: the label {some_of(map(repr, slips))} differs from another only by a full stop. "
             "Correct it, or say which labels are which class in data.classes."

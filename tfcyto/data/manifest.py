@@ -46,7 +46,7 @@ def load_manifest(settings: DataSettings) -> Manifest:
     labels = (unify_spellings if settings.classes else read_labels)(rows[label_heading])
     reason = pd.Series("", index=rows.index)
 
-    def leave_out(these: pd.Series, why: str) -> None:
+    def leave_out(these: pd.Series | np.ndarray, why: str) -> None:
         reason.mask(these & (reason == ""), why, inplace=True)
 
     leave_out(rows["path"] == "", "no path")
@@ -68,14 +68,11 @@ def load_manifest(settings: DataSettings) -> Manifest:
     class_of = class_of_labels(labels[reason == ""], settings.classes, source.path, notes)
     classes = list(dict.fromkeys(class_of.values()))
     leave_out(~labels.isin(class_of), OTHER_LABEL)
-    leave_out(
-        groups == "", "no patient" if grouping.together is None else "not grouped by the study's settings"
-    )
+    ungrouped = "no patient" if grouping.together is None else "not grouped by the study's settings"
+    leave_out(groups == "", ungrouped)
     grouping.check_ids(reason == "", source.path, settings.exact_ids)
     table = pd.DataFrame({"path": rows["path"], "label": labels.map(class_of), "group": groups})
-    leave_out(
-        _repeated_rows(table[reason == ""], source).reindex(rows.index, fill_value=False), "listed twice"
-    )
+    leave_out(rows.index.isin(_repeated_rows(table[reason == ""], source)), "listed twice")
 
     others = rows.drop(columns="path")
     table = table.join(others.drop(columns=label_heading).rename(columns=_clear_of_ours))
@@ -135,11 +132,11 @@ def _matches_exclude(source: Source, patterns: list[str], notes: list[str]) -> p
     return matches
 
 
-def _repeated_rows(table: pd.DataFrame, source: Source) -> pd.Series:
+def _repeated_rows(table: pd.DataFrame, source: Source) -> pd.Index:
     table = table.assign(path=table["path"].map(os.path.normpath))
     distinct = table.drop_duplicates()
     conflicts = distinct[distinct.duplicated("path", keep=False)]
     if len(conflicts):
         listed = (f"{path} (rows {some_of(rows.index)})" for path, rows in conflicts.groupby("path"))
         raise UserError(f"{source.path} gives these more than one label or patient: {some_of(listed, 20)}.")
-    return table.duplicated()
+    return table.index[table.duplicated()]

@@ -144,13 +144,14 @@ def check_patient_ids(
             f"{where}: a spreadsheet has rounded the patient ids {some_of(rounded)}, so different patients "
             f"can no longer be told apart. {repair}"
         )
-    if not exact and (dates := [patient for patient in distinct if _DATE.fullmatch(patient)]):
+    if exact:
+        return
+    if dates := [patient for patient in distinct if _DATE.fullmatch(patient)]:
         raise UserError(
             f"{where}: the patient ids {some_of(dates)} look like dates. A spreadsheet does this to ids such "
             f"as 1-12. {repair} If the ids are right as they are, {advice}."
         )
-    if not exact:
-        check_spellings(distinct, where, advice=advice)
+    check_spellings(distinct, where, advice=advice)
 
 
 def check_spellings(ids: Iterable[str], where: Path | str, *, advice: str = EXACT_IDS_SETTING) -> None:

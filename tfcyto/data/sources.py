@@ -56,19 +56,16 @@ class Source:
 
     def label_column(self, name: str) -> str:
         """As `require_column`, with advice for a table that has a column for each class."""
-        if (
-            not find_column(self.rows, name)
-            and name == "label"
-            and len((binary := _binary_columns(self.rows)).columns) > 1
-        ):
-            odd = binary.index[binary.sum(axis=1) != 1]
-            raise UserError(
-                f"{self.path} has no column 'label'. "
-                + (f"In row {some_of(odd)}, not exactly one of {some_of(binary)} is 1. " if len(odd) else "")
-                + "Add a column 'label' with each image's class, or name the column that holds it "
-                f"(data.label, or --label). The columns are: {some_of(self.rows, 30)}."
-            )
-        return require_column(self.rows, name, self.path)
+        is_missing = name == "label" and not find_column(self.rows, name)
+        if not is_missing or len((binary := _binary_columns(self.rows)).columns) < 2:
+            return require_column(self.rows, name, self.path)
+        odd = binary.index[binary.sum(axis=1) != 1]
+        raise UserError(
+            f"{self.path} has no column 'label'. "
+            + (f"In row {some_of(odd)}, not exactly one of {some_of(binary)} is 1. " if len(odd) else "")
+            + "Add a column 'label' with each image's class, or name the column that holds it "
+            f"(data.label, or --label). The columns are: {some_of(self.rows, 30)}."
+        )
 
 
 def read_source(path: Path, label: str = "label") -> Source:
@@ -101,14 +98,12 @@ def _read_listing(path: Path, label: str) -> Source:
         raise UserError(f"{path} has a header but no rows.")
     named = find_column(table, *PATH_HEADINGS)
     for heading in [named] if named else _possible_path_columns(table):
-        rows = table.rename(columns={heading: "path"})
-        rows["path"] = (
-            rows["path"].str.replace("\\", "/", regex=False).str.replace(r"^(\./)+", "", regex=True)
-        )
-        if len(totals := rows.index[rows["path"].str.fullmatch("(grand |sub)?(totals?|sum):?", case=False)]):
+        cells = table[heading].str.replace("\\", "/", regex=False).str.replace(r"^(\./)+", "", regex=True)
+        if len(totals := cells.index[cells.str.fullmatch("(grand |sub)?(totals?|sum):?", case=False)]):
             raise UserError(
                 f"{path}, row {some_of(totals)}: this is a total, and not an image. Remove the row."
             )
+        rows = table.rename(columns={heading: "path"}).assign(path=cells)
         source = Source(path, path.parent, rows, [])
         source = _with_one_hot_labels(source) if label == "label" else source
         if any(map(os.path.isfile, source.some_files())):

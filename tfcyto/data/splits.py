@@ -4,11 +4,14 @@ scikit-learn's StratifiedGroupKFold shuffles only ties, and so gives unequal gro
 seed. Here groups are dealt at random within their stratum, and a deal is kept if it is balanced and new.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 
 from tfcyto.errors import UserError
 from tfcyto.wording import count
@@ -65,11 +68,9 @@ class Groups:
     def split(self, repeat: int, fold: int, test: np.ndarray, validation: float, seed: int) -> Split:
         """Test on these groups, and take `validation` of the other images in whole groups, if that can be."""
         rng = np.random.default_rng([seed, repeat, fold, 1])
-        held = np.zeros(len(test), bool)
-        if validation > 0:
-            drawn = _best_draw(lambda: _draw_part(self.counts[~test], validation, rng), lambda _: True, DRAWS)
-            if drawn is not None:
-                held[~test] = drawn
+        held, draw = np.zeros(len(test), bool), partial(_draw_part, self.counts[~test], validation)
+        if validation > 0 and (drawn := _best_draw(draw, rng, DRAWS)) is not None:
+            held[~test] = drawn
         return Split(repeat, fold, self.images_in(~test & ~held), self.images_in(held), self.images_in(test))
 
 
@@ -81,7 +82,7 @@ def kfold_splits(
     data.require_two_of_each_class()
     if len(data.counts) < folds:
         raise data.refuse(f"{folds} folds need at least {folds} groups.", "Lower split.folds.")
-    partitions = _new_partitions(lambda rng: _draw_folds(data.counts, folds, rng), repeats, seed)
+    partitions = _new_partitions(partial(_draw_folds, data.counts, folds), repeats, seed)
     splits = [
         data.split(repeat, fold + 1, fold_of == fold, validation, seed)
         for repeat, fold_of in enumerate(partitions, 1)
@@ -101,7 +102,7 @@ def holdout_splits(
     """`test` and `validation` are shares of the whole, so 0.1 and 0.1 give 80:10:10."""
     data = Groups(labels, groups)
     data.require_two_of_each_class()
-    parts = _new_partitions(lambda rng: _draw_part(data.counts, test, rng), repeats, seed)
+    parts = _new_partitions(partial(_draw_part, data.counts, test), repeats, seed)
     share = min(validation / (1 - test), 0.5)
     splits = [data.split(repeat, 1, part, share, seed) for repeat, part in enumerate(parts, 1)]
     if not splits:
@@ -121,35 +122,27 @@ def distinct_partitions(splits: Sequence[Split]) -> int:
 
 
 Draw = tuple[float, np.ndarray] | None  # how unbalanced, and each group's part; None if it lacks a class
+Drawer = Callable[[Generator], Draw]
 
 
-def _new_partitions(
-    draw: Callable[[np.random.Generator], Draw], repeats: int, seed: int
-) -> Iterator[np.ndarray]:
+def _new_partitions(draw: Drawer, repeats: int, seed: int) -> list[np.ndarray]:
     """A new partition for each repeat. When no new one can be found, the ones found are used again in turn."""
     found: dict[bytes, np.ndarray] = {}
     for repeat in range(1, repeats + 1):
         rng = np.random.default_rng([seed, repeat])
-        for draws in (DRAWS, DRAWS_WHEN_SCARCE):
-            part = _best_draw(lambda rng=rng: draw(rng), lambda each: each.tobytes() not in found, draws)  # type: ignore[misc]
-            if part is not None:
-                break
-        else:
-            used = list(found.values())
-            yield from (used[each % len(used)] for each in range(len(used), repeats if used else 0))
-            return
+        part = _best_draw(draw, rng, DRAWS, found)
+        if part is None and (part := _best_draw(draw, rng, DRAWS_WHEN_SCARCE, found)) is None:
+            break
         found[part.tobytes()] = part
-        yield part
+    return list(itertools.islice(itertools.cycle(found.values()), repeats))
 
 
-def _best_draw(
-    draw: Callable[[], Draw], is_new: Callable[[np.ndarray], bool], draws: int
-) -> np.ndarray | None:
+def _best_draw(draw: Drawer, rng: Generator, draws: int, taken: Container[bytes] = ()) -> np.ndarray | None:
     """The first draw within the tolerance, or else the best balanced."""
     least, best = np.inf, None
     for _ in range(draws):
-        drawn = draw()
-        if drawn is not None and drawn[0] < least and is_new(drawn[1]):
+        drawn = draw(rng)
+        if drawn is not None and drawn[0] < least and drawn[1].tobytes() not in taken:
             least, best = drawn
             if least <= TOLERANCE:
                 break
@@ -162,7 +155,7 @@ def _strata(counts: np.ndarray) -> np.ndarray:
     return present[:, np.argsort(present.sum(axis=0), kind="stable")].argmax(axis=1)
 
 
-def _draw_folds(counts: np.ndarray, folds: int, rng: np.random.Generator) -> Draw:
+def _draw_folds(counts: np.ndarray, folds: int, rng: Generator) -> Draw:
     order = np.lexsort((rng.random(len(counts)), _strata(counts)))
     fold_of = np.empty(len(counts), np.int64)
     fold_of[order] = np.arange(len(counts)) % folds
@@ -176,7 +169,7 @@ def _draw_folds(counts: np.ndarray, folds: int, rng: np.random.Generator) -> Dra
     return float(imbalance), pd.factorize(fold_of)[0]
 
 
-def _draw_part(counts: np.ndarray, share: float, rng: np.random.Generator) -> Draw:
+def _draw_part(counts: np.ndarray, share: float, rng: Generator) -> Draw:
     """Whole groups with about `share` of each class. Both they and the rest have every class."""
     total, strata = counts.sum(axis=0), _strata(counts)
     chosen = np.zeros(len(counts), bool)

@@ -5,20 +5,16 @@ would lose how bright it is beside the others, which may be the finding.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import cv2
 import numpy as np
 
 from tfcyto.config.schema import Preprocessing, ValueRange
-from tfcyto.data import images
-from tfcyto.data.bit_depth import WHITE, may_be_16_bit
+from tfcyto.data.images import WHITE, may_be_16_bit, read_image
 from tfcyto.errors import UserError
-
-T = TypeVar("T")
 
 FILES_OPENED, IMAGES_MEASURED, SIDE_MEASURED = 2000, 200, 512
 MARGIN = 0.05  # left beyond each end, for the images that were not measured
@@ -74,9 +70,14 @@ def _with_margin(used: list[ValueRange]) -> ValueRange | None:
 
 def _used_range(files: Sequence[Path]) -> ValueRange | None:
     deep = [file for file in _evenly_spaced(files, FILES_OPENED) if may_be_16_bit(file)]
-    ends = np.array(list(_ends_of_each(_evenly_spaced(deep, IMAGES_MEASURED))))
-    if not len(ends):
+    measured = []
+    for file in _evenly_spaced(deep, IMAGES_MEASURED):
+        with suppress(UserError):  # it is reported with the other images that cannot be read
+            if (pixels := read_image(file)).dtype == np.uint16:
+                measured.append(_ends(pixels))
+    if not measured:
         return None
+    ends = np.array(measured)
     # A stray file of another kind must not take the contrast from all the others.
     low, high = np.quantile(ends[:, 0], 0.05, method="higher"), np.quantile(ends[:, 1], 0.95, method="lower")
     usual = ends[(ends[:, 0] >= low - 3 * (high - low)) & (ends[:, 1] <= high + 3 * (high - low))]
@@ -84,15 +85,8 @@ def _used_range(files: Sequence[Path]) -> ValueRange | None:
     return int(kept.min()), int(kept.max())
 
 
-def _evenly_spaced(items: Sequence[T], most: int) -> list[T]:
-    return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)]
-
-
-def _ends_of_each(files: list[Path]) -> Iterator[ValueRange]:
-    for file in files:
-        with suppress(UserError):  # it is reported with the other images that cannot be read
-            if (pixels := images.read_image(file)).dtype == np.uint16:
-                yield _ends(pixels)
+def _evenly_spaced(files: Sequence[Path], most: int) -> list[Path]:
+    return [files[at] for at in np.linspace(0, len(files) - 1, min(most, len(files))).astype(int)]
 
 
 def _ends(pixels: np.ndarray) -> ValueRange:

@@ -8,8 +8,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from tfcyto.audit.appearance import HISTOGRAM_BINS, histogram
-from tfcyto.audit.findings import FINDINGS, CopySet, DatasetSummary, Findings, load_findings
-from tfcyto.audit.sharing import Aliases, for_sharing
+from tfcyto.audit.findings import FINDINGS, CopySet, DatasetSummary, Findings, hide_names, load_findings
 from tfcyto.config.schema import ValueRange
 from tfcyto.data.images import read_picture
 from tfcyto.errors import UserError
@@ -41,9 +40,9 @@ Locate = Callable[[str], Path] | None
 def write_audit(out: Path, findings: Findings, mean_images: list[np.ndarray], locate: Locate) -> Path:
     """The page, with its tables, figures and JSON beside it."""
     if locate is None:
-        if key := Aliases(findings).key:
+        findings = findings.model_copy(deep=True)
+        if key := hide_names(findings):
             note(f"These could name a patient, so the page numbers them: {'; '.join(key)}.")
-        findings = for_sharing(findings)
     sections = [
         Section("Data", [_datasets_table(findings), *findings.notes]),
         Section("Copies", _copies(findings, locate, MOST_PICTURES)),
@@ -75,9 +74,10 @@ def _stored_audit(folder: StudyFolder, images: bool) -> tuple[Findings, list[np.
         return None
     findings, mean_images = load_findings(folder.path / "audit")
     findings.value_range = folder.record.value_range
-    # The rest of the report shows the study's classes and the names that its file gives the data sets.
-    public = [*folder.record.classes, *folder.record.datasets]
-    return findings if images else for_sharing(findings, public), mean_images
+    if not images:
+        # The rest of the report shows the study's classes and the names that its file gives the data sets.
+        hide_names(findings, public=[*folder.record.classes, *folder.record.datasets])
+    return findings, mean_images
 
 
 def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
