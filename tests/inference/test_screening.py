@@ -256,3 +256,30 @@ def test_mistakes_are_refused_before_any_work(tfcyto, folder, tmp_path, monkeypa
 def test_a_full_folder_is_not_written_to(folder, predictor):
     with pytest.raises(UserError, match="already exists"):
         screen_slides(predictor, [folder / "slides"], folder)
+
+
+def test_a_folder_of_tiles_is_known_by_its_slide(tfcyto, folder, predictor, tmp_path):
+    def predict(model, tiles, name, *options):
+        result = tfcyto("predict", "--model", model, tiles, "--out", tmp_path / name, *options)
+        return read_csv(tmp_path / name / "predictions.csv"), result.stderr
+
+    study, tiles = folder / "study", shutil.copytree(folder / "tiles/tiles/slide-01", tmp_path / "copied")
+    tested = read_csv(study / "predictions.csv").query("path.str.contains('slide-01')")
+    models = {member.key.fold: member.path for member in predictor.members}
+    unaware = models.pop(tested.fold.iloc[0])
+    found, said = predict(study, tiles, "all")
+    assert len(tested) < len(found), "some tiles have no label, and so are not in the study"
+    assert f"{len(found)} of {len(found)} images are the study's own" in said and "Not images" not in said
+    assert found.p_abnormal.tolist() == pytest.approx(predict(unaware, tiles, "one")[0].p_abnormal.tolist())
+    alone = shutil.copy(models.popitem()[1], tmp_path / "alone.keras")
+    assert predict(alone, tiles, "alone")[0].in_training.all()
+
+    # With no tile that the study has, and no id to go by, the slide's fingerprint still tells.
+    for path in tested.path:
+        (tiles / path.rpartition("/")[2]).unlink()
+    left = len(found) - len(tested)
+    assert (
+        f"{left} of {left} images are the study's own" in predict(study, tiles, "rest", "--new-patients")[1]
+    )
+    (tiles / "slide.json").write_text('{"scanner": "ours"}')
+    assert "passed over" in predict(study, tiles, "foreign")[1]

@@ -17,7 +17,9 @@ from tfcyto.data.value_range import contrast_caution
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter, require_exists
 from tfcyto.inference.predictor import Batch, Predictor
+from tfcyto.inference.provenance import slide_in
 from tfcyto.ingest.scale_check import scale_mismatch
+from tfcyto.ingest.tiling.cut_slides import SLIDE_RECORD
 from tfcyto.progress import note, warn
 from tfcyto.spelling import spelling_key, text_key, unify_spellings
 from tfcyto.tables import TABLE_SUFFIXES, find_column, require_column
@@ -82,7 +84,10 @@ def _list(
     rows = source.rows
     for text in source.notes:
         note(text)
-    if passed_over := source.passed_over + _loose_files(source):
+    others = map(Path, source.passed_over + _loose_files(source))
+    if passed_over := [
+        file.as_posix() for file in others if not (file.name == SLIDE_RECORD and slide_in(path / file.parent))
+    ]:
         note(f"Not images, and passed over in {path}: {some_of(passed_over)}.")
     if (rows["path"] == "").any():
         raise UserError(f"{source.path}, row {some_of(rows.index[rows['path'] == ''])}: no path. Fill it in.")

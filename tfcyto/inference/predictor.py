@@ -17,9 +17,10 @@ from tfcyto.config.schema import Preprocessing
 from tfcyto.data.cache import CachedImages
 from tfcyto.data.images import is_nearly_blank, pixel_hash, preprocess
 from tfcyto.data.labels import class_finder
+from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.errors import UserError
 from tfcyto.inference.ensemble import Ensemble, Pixels
-from tfcyto.inference.provenance import Identity, Provenance, Selection
+from tfcyto.inference.provenance import Identity, Provenance, Selection, slide_in
 from tfcyto.inference.rules import DecisionRules
 from tfcyto.inference.sources import ModelSource, Names, open_sources
 from tfcyto.iterables import positions
@@ -125,9 +126,16 @@ class Predictor:
         exact_ids: bool,
     ) -> Batch:
         """From what `ImageCache.load` gives. With `new_patients`, only a known image ties a patient to a study."""
-        ids = [""] * len(facts) if new_patients else patients
-        identities = list(map(Identity, facts["pixel_hash"], facts["blank"], facts["file"], ids))
-        selections = self.provenance.select_by_patient(identities, patients, exact_ids)
+        slide_of, identities, people = functools.cache(slide_in), [], []
+        for image, patient in zip(facts.itertuples(), patients, strict=True):
+            # A folder of tiles names no patient, but the record that `tile` left in it does.
+            slide = None if patient else slide_of(image.file.parent)
+            if slide and not is_no_patient(slide.patient, exact=exact_ids):
+                patient = slide.patient
+            fingerprint, group = slide.fingerprint if slide else "", "" if new_patients else patient
+            identities.append(Identity(image.pixel_hash, image.blank, image.file, group, slide=fingerprint))
+            people.append(patient or fingerprint)
+        selections = self.provenance.select_by_patient(identities, people, exact_ids)
         return Batch(lambda form, rows: pixels[form][rows], selections)
 
     def in_chunks(self, batch: Batch, task: str = "Predicting") -> Iterator[tuple[np.ndarray, Batch]]:

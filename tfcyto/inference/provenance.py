@@ -8,9 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.data.patient_ids import match_patients
+from tfcyto.errors import UserError
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.sources import Member, ModelSource
+from tfcyto.ingest.tiling.cut_slides import CutSlide, cut_slide
 from tfcyto.iterables import positions
 
 
@@ -23,6 +25,7 @@ class Identity:
     file: Path | None = None
     group: str = ""
     block: str | None = None  # if it is known already
+    slide: str = ""  # the fingerprint of the slide that it was cut from
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,14 @@ class Selection:
     @property
     def familiarity(self) -> tuple[bool, bool]:
         return self.seen, self.held_out
+
+
+def slide_in(folder: Path) -> CutSlide | None:
+    """The slide whose tiles `tfcyto tile` put in this folder. A slide.json from other software says nothing."""
+    try:
+        return cut_slide(folder)
+    except (UserError, LookupError, TypeError, AttributeError):
+        return None
 
 
 def patient_blocks(study: StudyFolder, dataset: str) -> dict[str, str]:
@@ -77,6 +88,8 @@ class StudyIndex:
             return self._blocks[rows[0]]
         if len(rows) and image.file and (block := self._by_file.get(image.file.resolve())):
             return block
+        if image.slide and (block := self._by_slide.get(image.slide)) in self._known_blocks:
+            return block
         self.learn_spellings([image.group])
         return self._by_spelling[image.group]
 
@@ -91,6 +104,10 @@ class StudyIndex:
     def _slides(self) -> pd.DataFrame:
         slides = self._study.whole_slides()
         return slides[slides["dataset"] == self._train_set]
+
+    @functools.cached_property
+    def _by_slide(self) -> dict[str, str]:
+        return dict(zip(self._slides["fingerprint"], self._slides["block"], strict=True))
 
     @functools.cached_property
     def _by_file(self) -> dict[Path, str]:
