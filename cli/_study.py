@@ -2,11 +2,12 @@
 
 import shlex
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from ._options import all_of
 
 if TYPE_CHECKING:
     from tfcyto.study.request import Command
@@ -18,30 +19,19 @@ data_option = click.option(
     "--data", type=Path, metavar="PATH", help="A table of images, or a folder of class folders."
 )
 
-
-def study_options(function: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option("--config", metavar="FILE", help="A study file, or a ready one such as quick.yaml."),
-        click.option(
-            "--out", type=Path, metavar="DIR", help="The study's folder.  [default: runs/<study file's name>]"
-        ),
-        click.option(
-            "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting; repeatable."
-        ),
-        click.option(
-            "--dry-run", is_flag=True, help="Show the arms, folds and disk needed, and train nothing."
-        ),
-        click.option(
-            "--time", "timed", is_flag=True, help="A dry run that also estimates the study's length."
-        ),
-        click.option(
-            "--workers", type=click.IntRange(min=1), metavar="N", help="Run N fits at once, with Ray."
-        ),
-        click.option("--ray", metavar="ADDRESS", help="Run the fits on this Ray cluster."),
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return function
+study_options = all_of(
+    click.option("--config", metavar="FILE", help="A study file, or a ready one such as quick.yaml."),
+    click.option(
+        "--out", type=Path, metavar="DIR", help="The study's folder.  [default: runs/<study file's name>]"
+    ),
+    click.option(
+        "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting; repeatable."
+    ),
+    click.option("--dry-run", is_flag=True, help="Show the arms, folds and disk needed, and train nothing."),
+    click.option("--time", "timed", is_flag=True, help="A dry run that also estimates the study's length."),
+    click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Run N fits at once, with Ray."),
+    click.option("--ray", metavar="ADDRESS", help="Run the fits on this Ray cluster."),
+)
 
 
 def run(

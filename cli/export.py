@@ -1,21 +1,15 @@
 """`tfcyto export`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from ._models import model_options
+from ._options import PATH, model_options
 
 
 @click.command()
 @model_options
-@click.option(
-    "--out",
-    required=True,
-    type=click.Path(path_type=Path),
-    help="A new .onnx file, or a folder for a SavedModel.",
-)
+@click.option("--out", required=True, type=PATH, help="A new .onnx file, or a folder for a SavedModel.")
 @click.option(
     "--format",
     type=click.Choice(["onnx", "savedmodel"], case_sensitive=False),

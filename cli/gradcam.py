@@ -1,17 +1,16 @@
 """`tfcyto gradcam`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from ._models import model_options, reading_options
+from ._options import PATH, model_options, reading_options
 
 
 @click.command()
 @model_options
-@click.argument("inputs", metavar="INPUT...", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="A new folder.")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, type=PATH)
+@click.option("--out", type=PATH, metavar="DIR", help="A new folder.")
 @click.option(
     "--class", "class_name", metavar="CLASS", help="The class to explain.  [default: the predicted]"
 )

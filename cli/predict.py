@@ -1,24 +1,53 @@
 """`tfcyto predict`."""
 
-from pathlib import Path
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ._models import model_options, reading_options
+from ._options import PATH, all_of, model_options, reading_options
 from ._rule import rule_options
-from ._screening import print_screening, slide_options
 
 if TYPE_CHECKING:
     from tfcyto.inference.classify import ClassificationResult
+    from tfcyto.inference.screening import ScreeningResult
+
+_POSITIVE = click.FloatRange(0, min_open=True)
+# Each is unset unless given, so that the defaults stand in `screen_slides` alone.
+_SLIDE_OPTIONS: list[tuple[str, Any, str, str]] = [
+    ("--slides slides_table", PATH, "TABLE", "their patients and labels, to score them."),
+    (
+        "--suspicious",
+        lambda text: text.split(","),
+        "A,B",
+        "the classes to look for.  [default: the positive class]",
+    ),
+    ("--min-tiles", click.IntRange(1), "N", "fewer usable tiles are inadequate.  [default: 50]"),
+    ("--gallery", click.IntRange(1, 1000), "N", "how many tiles to show.  [default: 24]"),
+    ("--overlap", int, "N", "pixels that neighbouring tiles share.  [default: as in training]"),
+    ("--min-sharpness", float, "X", "as in `tfcyto tile`.  [default: as in training]"),
+    ("--slide-mpp", _POSITIVE, "X", "µm per pixel of those that do not give theirs."),
+    ("--mpp", _POSITIVE, "X", "µm per pixel of the training images, if the model does not know it."),
+    ("--tile-size", int, "N", "the training images' side, if the model does not know it."),
+    ("--workers", click.IntRange(1, 256), "N", "threads that read tiles."),
+]
+slide_options = all_of(
+    click.option(
+        "--threshold-from-labels",
+        is_flag=True,
+        help="Slides: set the threshold on the labelled slides given here, in place of the study's.",
+    ),
+    *(
+        click.option(*names.split(), type=kind, metavar=metavar, help=f"Slides: {text}")
+        for names, kind, metavar, text in _SLIDE_OPTIONS
+    ),
+)
 
 
 @click.command()
 @model_options
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option(
-    "--out", required=True, type=click.Path(path_type=Path), help="A new .csv file; for slides, a new folder."
-)
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
+@click.option("--out", required=True, type=PATH, help="A new .csv file; for slides, a new folder.")
 @click.option(
     "--ensemble",
     type=click.Choice(["mean", "minmax"], case_sensitive=False),
@@ -50,7 +79,7 @@ def command(**options: Any) -> None:
 
     result = predict(**options)
     if isinstance(result, ScreeningResult):
-        print_screening(result)
+        _print_screening(result)
     else:
         _print_classification(result)
 
@@ -80,3 +109,21 @@ def _print_classification(result: "ClassificationResult") -> None:
     totals = some_of((f"{name} {number:,}" for name, number in called.items()), 10)
     say(f"Predicted {count(len(result.images), 'image')}: {totals}. Wrote {some_of(result.files)}")
     note("Next: `tfcyto gradcam` with the same model and inputs shows what the answers rest on.")
+
+
+def _print_screening(screened: "ScreeningResult") -> None:
+    """The exit status is 1 if a slide could not be read."""
+    from tfcyto.console import say, show_table
+    from tfcyto.report.screening import FAILED
+    from tfcyto.report.table import cell_text
+
+    shown = screened.worklist[["rank", "slide", "result", "score", "suspicious_tiles", "tiles", "note"]]
+    show_table([name.replace("_", " ") for name in shown], shown.astype(object).map(cell_text).to_numpy())
+    say(" ".join(screened.rule))
+    if accuracy := screened.accuracy:
+        show_table(accuracy.table.header, accuracy.table.rows, accuracy.table.caption)
+        for line in accuracy.notes:
+            say(line)
+    say(f"For research, not for diagnosis. Open {screened.page}")
+    if (shown["result"] == FAILED).any():
+        sys.exit(1)

@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
+from ._options import PATH
 from ._rule import aggregate_option
-
-PATH = click.Path(path_type=Path)
 
 
 @click.command()

@@ -7,15 +7,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tfcyto.analysis.classes import ask_for_grades
+from tfcyto.analysis.decisions import decide
+from tfcyto.analysis.pooling import UNKNOWN
+from tfcyto.analysis.rule import Rule
 from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new
 from tfcyto.inference.checkpoint import Checkpoint
 from tfcyto.inference.inputs import InputOptions, load_inputs
-from tfcyto.inference.patients import decide_patients
 from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.inference.scores import rows_to_score, score_predictions
+from tfcyto.iterables import positions
 from tfcyto.progress import note, warn
+from tfcyto.report.decisions import describe
 from tfcyto.tables import write_safe_csv
 from tfcyto.wording import count
 
@@ -38,7 +43,8 @@ def classify_images(
     patient_threshold: float | None = None,
 ) -> ClassificationResult:
     """`score`: `all` labelled images, refusing if the model was trained on any; the `unseen` ones; or `none`."""
-    checkpoint = Checkpoint(_output_files(out)[0], predictor.ensemble)
+    files = _output_files(out)
+    checkpoint = Checkpoint(files[0], predictor.ensemble)
     predictor.rules.require_image_threshold()
     if patient_threshold is not None and (predictor.positive is None or not 0 <= patient_threshold <= 1):
         raise UserError("--patient-threshold needs a model with a positive class, and a value from 0 to 1.")
@@ -46,9 +52,8 @@ def classify_images(
         inputs, batch = load_inputs(paths, predictor, cache, options)
         inputs["scored"] = rows_to_score(inputs, predictor.classes, score)
         probabilities = np.concatenate(list(_predict(predictor, inputs, batch, checkpoint)))
-    images = inputs[["path"]].assign(
-        prediction=np.array(predictor.classes)[predictor.decide(batch, probabilities)]
-    )
+    decided = predictor.rules.decide_images(probabilities, batch.selections)
+    images = inputs[["path"]].assign(prediction=np.array(predictor.classes)[decided])
     images[[f"p_{name}" for name in predictor.classes]] = probabilities
     for name in ("label", "group"):
         if (inputs[name] != "").any():
@@ -61,21 +66,21 @@ def classify_images(
         )
     groups, rule, scores, remark = None, "", None, ""
     if "group" in images:
-        groups, rule = decide_patients(predictor, images, inputs, patient_threshold)
+        groups, rule = _decide_patients(predictor, images, inputs, patient_threshold)
     if inputs["scored"].any():
         scores, remark = score_predictions(predictor, images, groups, inputs)
 
-    files = []
-    for file, table in zip(_output_files(out), (images, groups, scores), strict=True):
-        if table is not None:
-            write_safe_csv(table, file)
-            files.append(file)
+    tables = {
+        file: table for file, table in zip(files, (images, groups, scores), strict=True) if table is not None
+    }
+    for file, table in tables.items():
+        write_safe_csv(table, file)
     checkpoint.remove()
     if (threshold := predictor.rules.image_threshold()) is not None:
         note(f"A new image is called {predictor.positive} from a probability of {threshold:.4g} up.")
     if rule:
         note(rule)
-    return ClassificationResult(images=images, groups=groups, scores=scores, remark=remark, files=files)
+    return ClassificationResult(images=images, groups=groups, scores=scores, remark=remark, files=[*tables])
 
 
 def _predict(
@@ -89,6 +94,62 @@ def _predict(
             with atomic(file) as partial:
                 np.save(partial, probabilities)
         yield np.load(file)
+
+
+def _decide_patients(
+    predictor: Predictor, images: pd.DataFrame, inputs: pd.DataFrame, threshold: float | None
+) -> tuple[pd.DataFrame, str]:
+    """A row for each patient, and how they were decided. Only the labels of scored images count."""
+    classes, has_patient = predictor.classes, inputs["group"] != ""
+    if unknown := int((~has_patient).sum()):
+        note(f"No patient is given for {count(unknown, 'image')}; the table of groups leaves them out.")
+    images, inputs = images[has_patient], inputs[has_patient]
+    ids, first, numbers, sizes = np.unique(inputs["group"].to_numpy(str), True, True, True)
+    columns, names = [f"p_{name}" for name in classes], np.array([*classes, ""])
+    labels = _patient_labels(predictor, inputs["label"].where(inputs["scored"], ""), numbers)
+    known = {"label": names[labels]} if (labels != UNKNOWN).any() else {}
+    if (sizes == 1).all() and threshold is None and not predictor.rules.for_patient().has_threshold:
+        own = images.iloc[first][["group", "prediction", *columns]].reset_index(drop=True)
+        return own.assign(images=1, **known), "Each patient has one image, and is given that image's class."
+
+    rules, probabilities = _patient_rules(predictor, inputs, numbers), images[columns].to_numpy()
+    scores, by_rule = np.empty((len(ids), len(classes))), positions(map(id, rules)).values()
+    for patients in by_rule:
+        own = np.isin(numbers, patients)
+        renumbered = np.searchsorted(patients, numbers[own])
+        scores[patients] = rules[patients[0]].score(probabilities[own], renumbered)
+    decisions = decide(rules, scores, labels, np.arange(len(ids)), predictor.rules.target, threshold)
+    groups = pd.DataFrame({"group": ids, "prediction": names[decisions.predicted]})
+    groups[columns] = scores
+    groups = groups.assign(images=sizes, aggregate=[rule.aggregate for rule in rules], **known)
+    if (positive := predictor.scheme.positive_index) is not None:
+        groups["threshold"] = decisions.thresholds
+        for patients in by_rule:
+            if (rule := rules[patients[0]]).calibration and rule.is_well_founded:
+                groups.loc[patients, "probability"] = rule.calibration(scores[patients])[:, positive]
+    return groups, " ".join(describe(decisions, "patient", "image", "--patient-threshold"))
+
+
+def _patient_labels(predictor: Predictor, given: pd.Series, numbers: np.ndarray) -> np.ndarray:
+    labels = predictor.scheme.worst_labels(given, numbers)
+    if mixed := int((labels[np.unique(numbers[given != ""])] == UNKNOWN).sum()):
+        warn(
+            f"Not scored by patient, for having images of several classes: {count(mixed, 'patient')}. "
+            + ask_for_grades(predictor.classes)
+        )
+    return labels
+
+
+def _patient_rules(predictor: Predictor, inputs: pd.DataFrame, numbers: np.ndarray) -> list[Rule]:
+    """Unlabelled tiles mean whole slides, whose scores are not those of a study's chosen, labelled tiles."""
+    rules, by_patient = predictor.rules, inputs["selection"].groupby(numbers).agg(list)
+    selections = [max(own, key=lambda each: each.familiarity) for own in by_patient]
+    if not (inputs["tile"] & (inputs["given_label"] == "")).any():
+        return [rules.for_patient(each) for each in selections]
+    if predictor.positive is None:
+        return [rules.for_patient().without_thresholds()] * len(selections)
+    blocks = (predictor.provenance.block_of(each.identity) for each in selections)
+    return [rules.for_slide((predictor.positive,), block) for block in blocks]
 
 
 def _output_files(out: Path) -> list[Path]:

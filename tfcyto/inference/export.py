@@ -1,11 +1,12 @@
 """Writing a model as ONNX or a TensorFlow SavedModel, and checking that the file gives the same answers."""
 
+import functools
 import importlib.util
 import json
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,6 @@ INPUT, OUTPUT = "images", "probabilities"
 OPSET = 17
 MAX_ONNX_BYTES = 2 * 1000**3  # protobuf's limit
 LOG_TOLERANCE = 0.005
-
-Run = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ def export_model(
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=out.parent) as folder:
         partial, module = Path(folder, "model"), _serving_module(predictor)
-        run = _write_onnx(module, partial, description) if is_onnx else _write_saved_model(module, partial)
-        found = run(images.astype(np.float32))
+        write = functools.partial(_write_onnx, description=description) if is_onnx else _write_saved_model
+        found = write(module, partial, images.astype(np.float32))
         # On a log scale, since any two confident answers look alike as probabilities.
         logs = [np.log(np.maximum(each, 1e-30, dtype=float)) for each in (found, expected)]
         difference = float(np.abs(found - expected).max())
@@ -146,10 +145,10 @@ def _serving_module(predictor: Predictor) -> Any:
 
     from tfcyto.models.saved import load_model
 
-    models, shares = [], []
-    for source in predictor.sources:
-        models += [load_model(member.path).model for member in source.members]
-        shares += [1 / len(predictor.sources) / len(source.members)] * len(source.members)
+    models = [load_model(member.path).model for member in predictor.members]
+    shares = [
+        1 / len(predictor.sources) / len(each.members) for each in predictor.sources for _ in each.members
+    ]
 
     def serve(images: Any) -> dict[str, Any]:
         votes = []
@@ -167,7 +166,8 @@ def _serving_module(predictor: Predictor) -> Any:
     return module
 
 
-def _write_onnx(module: Any, path: Path, description: str) -> Run:
+def _write_onnx(module: Any, path: Path, images: np.ndarray, description: str) -> np.ndarray:
+    """Returns the written file's answers for `images`."""
     import onnx
     import onnxruntime
     import tf2onnx
@@ -177,12 +177,12 @@ def _write_onnx(module: Any, path: Path, description: str) -> Run:
     onnx.helper.set_model_props(graph, {"tfcyto": description})
     path.write_bytes(graph.SerializeToString())
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda images: session.run([OUTPUT], {INPUT: images})[0]
+    return session.run([OUTPUT], {INPUT: images})[0]
 
 
-def _write_saved_model(module: Any, path: Path) -> Run:
+def _write_saved_model(module: Any, path: Path, images: np.ndarray) -> np.ndarray:
     import tensorflow as tf
 
     tf.saved_model.save(module, str(path), signatures=module.serve)
     loaded = tf.saved_model.load(str(path))
-    return lambda images: loaded.signatures["serving_default"](**{INPUT: tf.constant(images)})[OUTPUT].numpy()
+    return loaded.signatures["serving_default"](**{INPUT: tf.constant(images)})[OUTPUT].numpy()

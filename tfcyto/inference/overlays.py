@@ -40,12 +40,12 @@ def write_overlays(
     """Explain `class_name`, or each image's predicted class. Returns the index, a row for each image."""
     predictor = load_predictor(models, arm, train_set=train_set)
     require_new(out)
-    classes = [spelling_key(name) for name in predictor.classes]
-    if class_name is not None and spelling_key(class_name) not in classes:
+    classes = {spelling_key(name): at for at, name in enumerate(predictor.classes)}
+    wanted = classes.get(spelling_key(class_name or ""))
+    if class_name is not None and wanted is None:
         raise UserError(
             f"--class '{class_name}' is not a class of the model. {did_you_mean(class_name, predictor.classes)}"
         )
-    wanted = None if class_name is None else classes.index(spelling_key(class_name))
     with ImageCache() as cache:
         table, batch = load_inputs(inputs, predictor, cache, InputOptions(**input_options))
         table["name"] = _file_names(table["file"])
@@ -79,7 +79,7 @@ def _explain(
     predictor: Predictor, table: pd.DataFrame, batch: Batch, out: Path, wanted: int | None, layer: str | None
 ) -> Iterator[dict]:
     probabilities = predictor.predict(batch)
-    predicted = predictor.decide(batch, probabilities)
+    predicted = predictor.rules.decide_images(probabilities, batch.selections)
     explained = predicted if wanted is None else np.full_like(predicted, wanted)
     maps = predictor.gradcam(batch, explained, layer)
     for at, row in enumerate(table.itertuples()):

@@ -1,13 +1,12 @@
 """The predictor: an ensemble, the provenance of its models, and the rules that turn scores into decisions.
 
-Every caller makes a `Batch`, which says which models may answer for each image, and gives it to `predict`,
-`decide` or `gradcam`.
+Every caller makes a `Batch`, which says which models may answer for each image, and gives it to `predict`
+or `gradcam`.
 """
 
-import copy
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,6 @@ from tfcyto.inference.ensemble import Ensemble, Pixels
 from tfcyto.inference.provenance import Identity, Provenance, Selection, slide_in
 from tfcyto.inference.rules import DecisionRules
 from tfcyto.inference.sources import ModelSource, Names, open_sources
-from tfcyto.iterables import positions
 from tfcyto.progress import track, warn
 
 CHUNK_IMAGES = 512
@@ -36,6 +34,10 @@ class Batch:
 
     pixels: Pixels
     selections: Sequence[Selection]
+
+    @classmethod
+    def of(cls, images: Sequence[np.ndarray], selection: Selection) -> "Batch":
+        return cls(preprocessor(images), [selection] * len(images))
 
     def take(self, rows: np.ndarray) -> "Batch":
         return Batch(lambda form, at: self.pixels(form, rows[at]), [self.selections[row] for row in rows])
@@ -77,8 +79,6 @@ class Predictor:
                 f"--ensemble minmax and --threshold need a positive class, and {self.members[0].path} was "
                 "trained without data.positive."
             )
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise UserError(f"--threshold is {threshold}. Expected a probability from 0 to 1.")
         self.rules = DecisionRules(
             source=first,
             same_scores=len(sources) == 1 and ensemble == "mean" and not tta,
@@ -91,11 +91,6 @@ class Predictor:
                 "The model's own threshold was set for other scores than an ensemble or --tta gives, so an image "
                 "gets the likeliest class. Give --threshold to set one."
             )
-
-    def with_aggregate(self, aggregate: str) -> "Predictor":
-        other = copy.copy(self)
-        other.rules = replace(self.rules, given_aggregate=aggregate)
-        return other
 
     def probabilities(self, images: Sequence[np.ndarray], groups: Sequence[str] | None = None) -> np.ndarray:
         """Images × classes, for images as `read_image` gives them. `groups` are their patients, if known."""
@@ -148,13 +143,6 @@ class Predictor:
     def predict(self, batch: Batch) -> np.ndarray:
         """Probabilities: images × classes."""
         return self.ensemble.probabilities(batch.pixels, [each.members for each in batch.selections])
-
-    def decide(self, batch: Batch, probabilities: np.ndarray) -> np.ndarray:
-        """Each image's class, as an index."""
-        decided = np.zeros(len(probabilities), int)
-        for selection, rows in positions(batch.selections).items():
-            decided[rows] = self.rules.decide_images(probabilities[rows], selection)
-        return decided
 
     def gradcam(self, batch: Batch, classes: np.ndarray, layer: str | None = None) -> list[np.ndarray]:
         """A raw map for each image and its class."""

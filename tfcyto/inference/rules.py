@@ -1,6 +1,7 @@
 """Which rules and thresholds hold for a predictor's scores. One that was set for another score never does."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from tfcyto.config.aggregates import AUTO, aggregate_option
 from tfcyto.errors import UserError
 from tfcyto.inference.provenance import Selection
 from tfcyto.inference.sources import ModelSource
+from tfcyto.iterables import positions
 
 
 @dataclass(kw_only=True, eq=False)
@@ -25,6 +27,8 @@ class DecisionRules:
     given_aggregate: str | None = None
 
     def __post_init__(self) -> None:
+        if self.given_threshold is not None and not 0 <= self.given_threshold <= 1:
+            raise UserError(f"--threshold is {self.given_threshold}. Expected a probability from 0 to 1.")
         study, card = self.source.study, self.source.card
         self._own_aggregate = study.record.settings.data.aggregate if study else card.aggregate
         self._aggregate = aggregate_option(self.given_aggregate) or self._own_aggregate
@@ -62,9 +66,13 @@ class DecisionRules:
             )
             raise UserError(f"--target-sensitivity needs held-out scores to set a threshold on, and {why}.")
 
-    def decide_images(self, probabilities: np.ndarray, selection: Selection) -> np.ndarray:
-        threshold = self.image_threshold(selection)
-        return self.for_images(selection).decide_images(probabilities, self._scheme.positive_index, threshold)
+    def decide_images(self, probabilities: np.ndarray, selections: Sequence[Selection]) -> np.ndarray:
+        """Each image's class, as an index."""
+        decided, positive = np.zeros(len(probabilities), int), self._scheme.positive_index
+        for selection, rows in positions(selections).items():
+            threshold = self.image_threshold(selection)
+            decided[rows] = self.for_images(selection).decide_images(probabilities[rows], positive, threshold)
+        return decided
 
     def _for_images(self, selection: Selection | None = None) -> Rules:
         rules = self._stored(selection)

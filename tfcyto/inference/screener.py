@@ -2,7 +2,7 @@
 
 import functools
 import heapq
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +12,14 @@ import pandas as pd
 from tfcyto.analysis.rule import Rule
 from tfcyto.data.images import decode, is_nearly_blank, pixel_hash
 from tfcyto.files import safe_name
-from tfcyto.inference.predictor import Batch, Predictor, preprocessor
+from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.inference.provenance import Identity, Selection
+from tfcyto.inference.worklist import SlideRecord
 from tfcyto.ingest.encoding import encode_jpeg
 from tfcyto.ingest.tiling.scale import MeasuredSlide
 from tfcyto.ingest.tiling.slide_pass import SlidePass, open_pass
 from tfcyto.iterables import batched
 from tfcyto.report.screening import Method, Suspect, write_slide_files
-from tfcyto.report.worklist import SlideRecord
 
 BATCH_PIXELS = 128 * 256 * 256
 TILE_THRESHOLD = 0.5  # for counting suspicious tiles, unless the model has a threshold for images
@@ -72,45 +72,37 @@ class Screener:
         self, slide_pass: SlidePass, selection: Selection
     ) -> tuple[pd.DataFrame, list[Suspect], Selection]:
         """All tiles with the most suspicious first, the gallery's tiles, and the models that scored them."""
-        predictor, rows, worst, revised = self.predictor, [], [], selection
+        predictor, revised = self.predictor, selection
+        rows, suspects = [], list[Suspect]()
         suspicious = [predictor.classes.index(name) for name in self.method.classes]
         with slide_pass.tiles(self._identify) as all_tiles:
             for tiles in batched(all_tiles, max(1, BATCH_PIXELS // self.method.tiling.size**2)):
                 images, identities = zip(*(tile.product for tile in tiles), strict=True)
-                if (
-                    revised := functools.reduce(predictor.provenance.revise, identities, selection)
-                ) != selection:
+                revised = functools.reduce(predictor.provenance.revise, identities, selection)
+                if revised != selection:
                     break
-                chances = predictor.predict(Batch(preprocessor(images), [selection] * len(images)))
+                chances = predictor.predict(Batch.of(images, selection))
                 for tile, pixels, each in zip(tiles, images, chances, strict=True):
-                    score = float(each[suspicious].sum())
+                    score, likeliest = float(each[suspicious].sum()), suspicious[each[suspicious].argmax()]
                     rows.append([*tile.row.values(), score, *each])
-                    worst.append((-score, tile.y, tile.x, suspicious[each[suspicious].argmax()], pixels))
-                worst = heapq.nsmallest(self.gallery, worst, key=lambda item: item[:3])
+                    suspects.append(Suspect(tile.x, tile.y, score, pixels, likeliest))
+                suspects = heapq.nsmallest(self.gallery, suspects, key=lambda s: (-s.score, s.y, s.x))
         if revised != selection:
             # A study knows one of the tiles, so the slide starts again with the models that held it out.
             return self._score(slide_pass, revised)
-        table = pd.DataFrame(
-            rows, columns=[*slide_pass.columns, "score", *(f"p_{c}" for c in predictor.classes)]
+        if suspects:
+            self._add_maps(suspects, selection)
+        columns = [*slide_pass.columns, "score", *(f"p_{name}" for name in predictor.classes)]
+        table = pd.DataFrame(rows, columns=columns).sort_values(
+            ["score", "y", "x"], ascending=[False, True, True], ignore_index=True
         )
-        table = table.sort_values(["score", "y", "x"], ascending=[False, True, True], ignore_index=True)
-        maps = (
-            self._maps([item[4] for item in worst], [item[3] for item in worst], selection) if worst else []
-        )
-        suspects = [
-            Suspect(x, y, -negated, pixels, raw)
-            for (negated, y, x, _, pixels), raw in zip(worst, maps, strict=True)
-        ]
         return table, suspects, selection
 
-    def _maps(
-        self, images: list[np.ndarray], classes: list[int], selection: Selection
-    ) -> Sequence[np.ndarray | None]:
+    def _add_maps(self, suspects: list[Suspect], selection: Selection) -> None:
         from tfcyto.runtime.gradcam import NoMapError
 
-        try:
-            return self.predictor.gradcam(
-                Batch(preprocessor(images), [selection] * len(images)), np.array(classes)
-            )
-        except NoMapError:
-            return [None] * len(images)
+        batch = Batch.of([each.pixels for each in suspects], selection)
+        with suppress(NoMapError):
+            maps = self.predictor.gradcam(batch, np.array([each.class_index for each in suspects]))
+            for suspect, raw_map in zip(suspects, maps, strict=True):
+                suspect.raw_map = raw_map

@@ -1,5 +1,6 @@
 """Whole slides through a model: a score for each tile and slide, and a work list ranked by suspicion."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from tfcyto.files import require_new, write_text
 from tfcyto.inference.checkpoint import Checkpoint
 from tfcyto.inference.predictor import Predictor
 from tfcyto.inference.screener import Screener
+from tfcyto.inference.worklist import SlideRecord, make_worklist
 from tfcyto.ingest.id_tables import check_known
 from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.ingest.tiling.measuring import measure_slides
@@ -25,8 +27,6 @@ from tfcyto.ingest.tiling.slides import find_slides
 from tfcyto.models.card import TileSettings
 from tfcyto.progress import note, warn
 from tfcyto.report import screening as pages
-from tfcyto.report.screening_accuracy import Accuracy, slide_accuracy
-from tfcyto.report.worklist import SlideRecord, make_worklist
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, some_of
 
@@ -35,7 +35,7 @@ from tfcyto.wording import count, some_of
 class ScreeningResult:
     page: Path
     worklist: pd.DataFrame  # `folder` is where each slide's own files are, under `out`
-    accuracy: Accuracy | None  # if the slides have labels
+    accuracy: pages.Accuracy | None  # if the slides have labels
     rule: list[str]  # how slides were scored and decided
 
 
@@ -64,7 +64,8 @@ def screen_slides(
     A run that was stopped goes on if it is given the same `out`.
     """
     if aggregate:
-        predictor = predictor.with_aggregate(aggregate)
+        predictor = copy.copy(predictor)
+        predictor.rules = dataclasses.replace(predictor.rules, given_aggregate=aggregate)
     checkpoint = Checkpoint(out / pages.WORKLIST, predictor.ensemble)
     if not checkpoint.folder.is_dir():
         require_new(out)
@@ -116,21 +117,14 @@ def screen_slides(
         warn(problem)
 
     worklist, rule = make_worklist(
-        records,
-        problems=problems,
-        diagnoses=diagnoses,
-        patients=patients,
-        scheme=predictor.scheme,
-        target=predictor.rules.target,
-        threshold=predictor.rules.given_threshold,
-        min_tiles=min_tiles,
+        predictor, records, problems=problems, diagnoses=diagnoses, patients=patients, min_tiles=min_tiles
     )
     if table.rows:
         worklist = worklist.join(pd.DataFrame.from_dict(table.rows, "index"), on="slide")
     names, accuracy = worklist["slide"], None
     if diagnoses:
         positive = names.map({name: label in classes for name, label in diagnoses.items()})
-        accuracy = slide_accuracy(worklist, positive, names.map(patients))
+        accuracy = pages.slide_accuracy(worklist, positive, names.map(patients))
     page = pages.write_worklist(out, worklist, accuracy, method, rule, galleries)
     checkpoint.remove()
     return ScreeningResult(page, worklist, accuracy, rule)

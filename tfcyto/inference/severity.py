@@ -86,11 +86,15 @@ def score_severity(
                 "If equal ids here and in the study are different people, add --new-patients."
             )
         share_engines([curve.predictor.ensemble for curve in curves])
-        answers = {
-            c.name: _probabilities(c, batch.take(kept)) for c, batch in zip(curves, batches, strict=True)
-        }
+        answers = {}
+        for curve, batch in zip(curves, batches, strict=True):
+            chunks = curve.predictor.in_chunks(batch.take(kept), f"Scoring {curve.name}")
+            found = np.concatenate([curve.predictor.predict(chunk) for _, chunk in chunks])
+            answers[curve.name] = pd.DataFrame(
+                found, table.index, [*map(spelling_key, curve.predictor.classes)]
+            )
     column = spelling_key(positive)
-    scores = pd.DataFrame({name: each[column].to_numpy() for name, each in answers.items()}, table.index)
+    scores = pd.DataFrame({name: each[column] for name, each in answers.items()})
     aggregates = {curve.name: curve.predictor.rules.for_patient().aggregate for curve in curves}
     for name, (first, second) in ensembles.items():
         # The ensemble is made of the two models' answers alone: it never sees a stratum.
@@ -194,30 +198,16 @@ def _graded_images(
             f"Give --group {likely[0] if likely else 'COLUMN'}, or --group none if each patient gave one image."
         )
     classes: dict[str, list[str]] = {name: [] for name in names}
-    manifest = load_manifest(
-        DataSettings(
-            path=str(data),
-            label=strata,
-            group=group,
-            classes=classes,
-            positive=names[-1],
-            exact_ids=exact_ids,
-        )
+    settings = DataSettings(
+        path=str(data), label=strata, group=group, classes=classes, positive=names[-1], exact_ids=exact_ids
     )
-    grouping = (
-        f"grouped by the column '{manifest.grouped_by}'"
-        if manifest.grouped_by
-        else "each a different patient"
-    )
-    manifest.notes[:] = [
-        f"Images are {grouping}.",
-        *(n for n in manifest.notes if not n.startswith("Images are")),
-    ]
-    manifest.excluded["reason"] = (
-        manifest.excluded["reason"]
-        .str.replace("label", "stratum", n=1)
-        .str.replace("data.classes", "--order")
-    )
+    manifest = load_manifest(settings)
+    column = manifest.grouped_by
+    grouping = f"grouped by the column '{column}'" if column else "each a different patient"
+    others = [note for note in manifest.notes if not note.startswith("Images are")]
+    manifest.notes[:] = [f"Images are {grouping}.", *others]
+    reasons = manifest.excluded["reason"].str.replace("label", "stratum", n=1)
+    manifest.excluded["reason"] = reasons.str.replace("data.classes", "--order")
     return manifest
 
 
@@ -252,9 +242,3 @@ def _trained_on(batches: list[Batch], manifest: Manifest, notes: list[str]) -> n
             "A patient is known by their images or their id. If equal ids are different people, add --new-patients."
         )
     return seen.to_numpy()
-
-
-def _probabilities(curve: Curve, batch: Batch) -> pd.DataFrame:
-    predictor = curve.predictor
-    answers = [predictor.predict(chunk) for _, chunk in predictor.in_chunks(batch, f"Scoring {curve.name}")]
-    return pd.DataFrame(np.concatenate(answers), columns=[spelling_key(name) for name in predictor.classes])

@@ -1,5 +1,6 @@
 """Scoring a study's own slides as screening would, unlabelled tiles included, to set the slides' threshold."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from tfcyto.files import atomic
 from tfcyto.folder.study_folder import SLIDE_COLUMNS, WHOLE_SLIDES, StudyFolder
 from tfcyto.inference.ensemble import share_engines
 from tfcyto.inference.predictor import Batch, Predictor, preprocessor
-from tfcyto.inference.provenance import Identity, patient_blocks
+from tfcyto.inference.provenance import Identity, Selection, patient_blocks
 from tfcyto.inference.sources import open_study
 from tfcyto.ingest.tiling.cut_slides import CutSlide, cut_slide, tiling_of
 from tfcyto.iterables import batched
@@ -47,39 +48,36 @@ def score_whole_slides(folder: StudyFolder) -> None:
     arms = dict.fromkeys((key.arm, key.train_set) for key in models)
     predictors = {pair: Predictor([open_study(folder, *pair)]) for pair in arms}
 
-    def unscored(slide: StudySlide) -> Iterator[tuple[Predictor, Path]]:
+    def unscored(slide: StudySlide) -> Iterator[tuple[Path, Predictor, Selection]]:
         for (arm, dataset), predictor in predictors.items():
             file = folder.slide_scores_file(arm, dataset, slide.cut.name)
-            held_out = (
-                dataset == slide.dataset and not predictor.provenance.select(Identity(block=slide.block)).seen
-            )
-            if slide.diagnosis and held_out and not file.is_file():
-                yield predictor, file
+            selection = predictor.provenance.select(Identity(block=slide.block))
+            if slide.diagnosis and dataset == slide.dataset and not selection.seen and not file.is_file():
+                yield file, predictor, selection
 
-    if not (waiting := [(slide, files) for slide in slides if (files := dict(unscored(slide)))]):
+    if not (waiting := [(slide.cut, jobs) for slide in slides if (jobs := list(unscored(slide)))]):
         return
     note(
         f"Scoring every tile of {count(len(waiting), 'held-out slide')}, to set the threshold for screening."
     )
     share_engines([predictor.ensemble for predictor in predictors.values()])
-    for slide, files in track(waiting, "Scoring slides"):
+    for slide, jobs in track(waiting, "Scoring slides"):
         try:
-            _score(slide.cut, slide.block, files)
+            _score(slide, jobs)
         except UserError as error:
-            warn(f"The slide {slide.cut.name} is left out of the threshold for screening. {error}")
+            warn(f"The slide {slide.name} is left out of the threshold for screening. {error}")
 
 
-def _score(slide: CutSlide, block: str, files: dict[Predictor, Path]) -> None:
-    selections = {predictor: predictor.provenance.select(Identity(block=block)) for predictor in files}
-    answers: dict[Predictor, list[np.ndarray]] = {predictor: [] for predictor in files}
+def _score(slide: CutSlide, jobs: list[tuple[Path, Predictor, Selection]]) -> None:
+    answers = defaultdict(list)
     for images in batched(in_parallel(read_image, slide.files, None), BATCH):
-        pixels = preprocessor(images)
-        for predictor, selection in selections.items():
-            answers[predictor].append(predictor.predict(Batch(pixels, [selection] * len(images))))
-    for predictor, file in files.items():
-        probabilities, key = np.concatenate(answers[predictor], dtype="f4"), selections[predictor].key
+        pixels = preprocessor(images)  # once for all the arms
+        for file, predictor, selection in jobs:
+            answers[file].append(predictor.predict(Batch(pixels, [selection] * len(images))))
+    for file, _, selection in jobs:
+        fold = selection.key.fold if selection.key else 0
         with atomic(file) as partial:
-            np.savez(partial, probabilities=probabilities, fold=key.fold if key else 0)
+            np.savez(partial, probabilities=np.concatenate(answers[file], dtype="f4"), fold=fold)
 
 
 def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
+from tfcyto.analysis.intervals import estimate_from_table
+from tfcyto.config.metrics import METRICS
 from tfcyto.files import write_text
 from tfcyto.ingest.tiling.pictures import paint_tiles, save_picture, write_overview
 from tfcyto.ingest.tiling.qupath import GUESS_KEY, SCREENING_CLASSES
@@ -17,24 +19,27 @@ from tfcyto.ingest.tiling.settings import Tiling
 from tfcyto.ingest.tiling.slide_pass import SlidePass
 from tfcyto.report.overlay import colour_bar, is_empty, overlay
 from tfcyto.report.page import Gallery, Picture, data_uri, image_uri, write_page
-from tfcyto.report.screening_accuracy import Accuracy
-from tfcyto.report.table import MISSING, cell_text
+from tfcyto.report.table import MISSING, Table, cell_text
+from tfcyto.spelling import spelling_key
 from tfcyto.tables import write_safe_csv
+from tfcyto.wording import count
 
 SUSPICIOUS, INADEQUATE, FAILED, NEGATIVE = "suspicious", "inadequate", "failed", "negative"
 RANKED = "ranked"  # scored, with no threshold to judge it by
 WORKLIST = "worklist.html"
 HEAT = np.array([(0, 114, 178), (240, 228, 66), (200, 20, 20)])  # at the scores 0, 0.5 and 1
 LEGEND_HEIGHT = 40
+SHOWN_METRICS = ("sensitivity", "specificity", "accuracy", "auc")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Suspect:
     x: int
     y: int
     score: float
     pixels: np.ndarray
-    raw_map: np.ndarray | None  # None if Grad-CAM cannot explain the network
+    class_index: int  # the likeliest of the suspicious classes, which its map explains
+    raw_map: np.ndarray | None = None  # None if Grad-CAM cannot explain the network
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,53 @@ class Method:
     tiling: Tiling
     min_tiles: int
     models: int
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    table: Table
+    notes: list[str]
+
+
+def slide_accuracy(worklist: pd.DataFrame, positive: pd.Series, patients: pd.Series) -> Accuracy:
+    """`positive` is missing for a slide with no label. Intervals count a patient's slides as one."""
+    unlabelled, no_score = positive.isna(), worklist["score"].isna()
+    trained_on = worklist["trained_on"].astype(bool) & ~unlabelled
+    unscored = no_score & ~unlabelled & ~trained_on
+    used = ~(unlabelled | trained_on | unscored)
+    slides = worklist[used]
+    predictions = pd.DataFrame(
+        {
+            "path": slides["slide"],
+            "group": patients[used].map(spelling_key),
+            "label": np.where(positive[used].astype(bool), "yes", "no"),
+            "prediction": slides["result"].map({SUSPICIOUS: "yes", NEGATIVE: "no"}).fillna(""),
+            "p_no": 1 - slides["score"],
+            "p_yes": slides["score"],
+        }
+    )
+    found = {name: estimate_from_table(predictions, ["no", "yes"], "yes", name) for name in SHOWN_METRICS}
+    shown = pd.DataFrame(
+        [(METRICS[name], str(each), each.reason if used.any() else "") for name, each in found.items()],
+        columns=["Metric", "Value (95% interval over patients)", "Note"],
+    )
+    exact = pd.DataFrame(
+        [(name, each.value, each.low, each.high, len(slides)) for name, each in found.items()],
+        columns=["metric", "value", "low", "high", "slides"],
+    )
+    positives = int(positive[used].sum())
+    caption = f"Accuracy by slide, on {positives:,} positive and {len(slides) - positives:,} negative slides"
+    left_out = {
+        "that the model was trained on": trained_on,
+        f"inadequate or failed, {int(positive[unscored].sum()):,} of them positive": unscored,
+        "with no label": unlabelled,
+    }
+    notes = [
+        f"Left out of these figures: {count(int(these.sum()), 'slide')} {why}."
+        for why, these in left_out.items()
+        if these.any()
+    ]
+    return Accuracy(Table("metrics", caption, shown, exact), notes)
 
 
 def write_slide_files(

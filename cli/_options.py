@@ -1,12 +1,14 @@
-"""The options that `predict`, `gradcam` and `export` share."""
+"""The options of the commands that use saved models."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 import click
 
+PATH = click.Path(path_type=Path)
 
-def _all_of(*options: Callable) -> Callable:
+
+def all_of(*options: Callable) -> Callable:
     def decorate(command: Callable) -> Callable:
         for option in reversed(options):
             command = option(command)
@@ -15,25 +17,22 @@ def _all_of(*options: Callable) -> Callable:
     return decorate
 
 
-model_options = _all_of(
+model_options = all_of(
     click.option(
         "--model",
         "models",
         multiple=True,
         required=True,
-        type=click.Path(path_type=Path),
+        type=PATH,
         help="A saved model or a study folder. Repeat it for an ensemble.",
     ),
     click.option("--arm", multiple=True, metavar="ARM", help="Which arm of a study that has several."),
     click.option(
-        "--train-set",
-        multiple=True,
-        metavar="NAME",
-        help="Which training set of an external study.",
+        "--train-set", multiple=True, metavar="NAME", help="Which training set of an external study."
     ),
 )
 
-reading_options = _all_of(
+reading_options = all_of(
     click.option("--label", metavar="COLUMN", help="The label's column.  [default: as in the study]"),
     click.option(
         "--group", metavar="COLUMN", help="The patient's column, or none.  [default: as in the study]"

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.decisions import decide
 from tfcyto.analysis.pooling import tier_of
 from tfcyto.analysis.rule import Rule
 from tfcyto.data.patient_ids import patient_key
 from tfcyto.folder.record import Stored
+from tfcyto.inference.predictor import Predictor
 from tfcyto.report.decisions import describe
 from tfcyto.report.screening import FAILED, INADEQUATE, NEGATIVE, RANKED, SUSPICIOUS
 from tfcyto.wording import count
@@ -37,37 +37,31 @@ class SlideRecord(Stored):
 
 
 def make_worklist(
+    predictor: Predictor,
     records: Sequence[SlideRecord],
     *,
     problems: Mapping[str, str],
     diagnoses: Mapping[str, str],
     patients: Mapping[str, str],
-    scheme: ClassScheme,
-    target: float | None,
-    threshold: float | None,
     min_tiles: int,
 ) -> tuple[pd.DataFrame, list[str]]:
     """Also says how the slides were decided."""
     lacks = {record.name: _lacks(record, max(min_tiles, 1)) for record in records}
     adequate = [record for record in records if not lacks[record.name]]
-    scores = np.reshape([record.scores for record in adequate], (-1, len(scheme.names)))
-    labels = scheme.indices(["" if each.seen else diagnoses.get(each.name, "") for each in adequate])
+    scores = np.reshape([record.scores for record in adequate], (-1, len(predictor.classes)))
+    labels = predictor.scheme.indices(
+        ["" if each.seen else diagnoses.get(each.name, "") for each in adequate]
+    )
     people = pd.factorize(np.array([patient_key(patients[record.name]) for record in adequate]))[0]
     rules = [record.rule for record in adequate]
-    decisions = decide(rules, scores, labels, people, target, threshold)
-    judged = {
-        record.name: {
-            "result": [NEGATIVE, SUSPICIOUS, RANKED][tier_of(decisions.predicted, record.rule.tiers)[row]],
-            "score": record.rule.suspicion(scores[[row]])[0],
-            "threshold": decisions.thresholds[row],
-        }
-        for row, record in enumerate(adequate)
-    }
-    rows = [_row(each, judged.get(each.name, {"result": INADEQUATE}), lacks[each.name]) for each in records]
-    rows += [
-        {"slide": name, "result": FAILED, "note": problem, "folder": "", "trained_on": False}
-        for name, problem in problems.items()
-    ]
+    decisions = decide(rules, scores, labels, people, predictor.rules.target, predictor.rules.given_threshold)
+    rows = [_row(record, INADEQUATE, lacks[record.name]) for record in records if lacks[record.name]]
+    for at, record in enumerate(adequate):
+        result = [NEGATIVE, SUSPICIOUS, RANKED][tier_of(decisions.predicted, record.rule.tiers)[at]]
+        score = record.rule.suspicion(scores[[at]])[0]
+        rows.append(_row(record, result, []) | {"score": score, "threshold": decisions.thresholds[at]})
+    for name, problem in problems.items():
+        rows.append({"slide": name, "result": FAILED, "note": problem, "folder": "", "trained_on": False})
     return _ranked(rows), describe(decisions, "slide", "tile", "--threshold")
 
 
@@ -80,16 +74,21 @@ def _lacks(record: SlideRecord, min_tiles: int) -> list[str]:
     return lacks
 
 
-def _row(record: SlideRecord, judged: dict[str, Any], lacks: list[str]) -> dict[str, Any]:
+def _row(record: SlideRecord, result: str, lacks: list[str]) -> dict[str, Any]:
     notes = list(lacks)
-    if record.suspicious_tiles and judged["result"] in (NEGATIVE, INADEQUATE):
+    if record.suspicious_tiles and result in (NEGATIVE, INADEQUATE):
         notes.append(f"Look at its {count(record.suspicious_tiles, 'suspicious tile')} all the same.")
     if record.seen:
         notes.append("The model was trained on this slide or its patient.")
     elif record.held_out:
         notes.append("It is in the study, so only models that held it out were used.")
     facts = record.model_dump(include={"folder", "highest", *COUNTS})
-    return facts | judged | {"slide": record.name, "trained_on": record.seen, "note": " ".join(notes)}
+    return facts | {
+        "slide": record.name,
+        "result": result,
+        "trained_on": record.seen,
+        "note": " ".join(notes),
+    }
 
 
 def _ranked(rows: list[dict[str, Any]]) -> pd.DataFrame:
