@@ -20,8 +20,7 @@ from tfcyto.ingest.id_tables import check_known
 from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.ingest.tiling.measuring import measure_slides
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
-from tfcyto.ingest.tiling.scale import same_scale, too_coarse
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import Tiling, same_scale, too_coarse
 from tfcyto.ingest.tiling.slide_table import SlideTable, read_slide_table
 from tfcyto.ingest.tiling.slides import find_slides
 from tfcyto.models.card import TileSettings

@@ -12,11 +12,11 @@ from tfcyto.analysis.pooling import minmax_ensemble
 from tfcyto.analysis.trend import order_strata
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.cache import ImageCache
-from tfcyto.data.headings import likely_group_columns
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import find_patient_column
 from tfcyto.data.sources import read_source
 from tfcyto.data.value_range import contrast_caution
+from tfcyto.data.vocabulary import likely_group_columns
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.folder.study_folder import StudyFolder

@@ -15,7 +15,7 @@ from tfcyto.config.metrics import METRICS
 from tfcyto.files import write_text
 from tfcyto.ingest.tiling.pictures import paint_tiles, save_picture, write_overview
 from tfcyto.ingest.tiling.qupath import GUESS_KEY, SCREENING_CLASSES
-from tfcyto.ingest.tiling.settings import Tiling
+from tfcyto.ingest.tiling.scale import Tiling
 from tfcyto.ingest.tiling.slide_pass import SlidePass
 from tfcyto.report.overlay import colour_bar, is_empty, overlay
 from tfcyto.report.page import Gallery, Picture, data_uri, image_uri, write_page

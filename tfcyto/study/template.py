@@ -12,11 +12,11 @@ import numpy as np
 from tfcyto.config.schema import Settings
 from tfcyto.data import images
 from tfcyto.data.fields import FIELD_COLUMN, Fields, find_fields
-from tfcyto.data.headings import LABEL_HEADINGS, likely_group_columns
 from tfcyto.data.labels import guess_positive, natural_order
 from tfcyto.data.patient_ids import find_patient_column, read_patients
 from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import find_value_range
+from tfcyto.data.vocabulary import LABEL_HEADINGS, likely_group_columns
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
 from tfcyto.progress import note, warn
