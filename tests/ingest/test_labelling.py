@@ -12,7 +12,7 @@ from PIL import Image
 from tests.ingest.builders import read_csv
 from tfcyto.data.sources import read_source
 from tfcyto.ingest.labelling import handing_out, merging
-from tfcyto.ingest.labelling.agreement import agreement, settle
+from tfcyto.ingest.labelling.merging import agreement, settle
 
 # Image n is grey level 20n, so a rater here answers by looking, as a real one does.
 ANSWERS = {

@@ -1,30 +1,36 @@
-"""Bringing the raters' answers back into the manifest."""
+"""Bringing the raters' answers back into the manifest, and how well the raters agree."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import cohen_kappa_score
 
 from tfcyto.data.labels import class_finder
 from tfcyto.data.sources import Source
 from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import check_known
-from tfcyto.ingest.labelling.agreement import DISAGREE, agreement, settle
 from tfcyto.ingest.labelling.handing_out import (
     KEY,
+    UNCLASSIFIABLE,
     RatingKey,
     can_write_in,
     check_names,
+    folder_key,
+    folder_name,
     packet_folder,
+    read_packet,
     read_rows_to_label,
 )
-from tfcyto.ingest.labelling.packets import UNCLASSIFIABLE, folder_key, folder_name, read_packet
 from tfcyto.output_folder import OwnTables, read_record
 from tfcyto.progress import warn
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, did_you_mean, some_of
+
+DISAGREE = "raters disagree"
 
 
 @dataclass(frozen=True)
@@ -80,9 +86,8 @@ def merge_answers(
 
     labelled = _write_labelled(_relabel(rows, rated, by_rater, class_of), source, out)
     own = OwnTables(out)
-    disagreements = own.write(
-        by_rater.join(rated)[differ].reset_index(), "disagreements.csv", for_people=True
-    )
+    differing = by_rater.join(rated)[differ].reset_index()
+    disagreements = own.write(differing, "disagreements.csv", for_people=True)
     own.write(kappas, "agreement.csv", for_people=True)
     disputed = rated.index[rated["label_note"] == DISAGREE]
     if decider and len(unseen := disputed.difference(list(key.ids.get(decider, {}).values()))):
@@ -155,3 +160,31 @@ def _relabel(
     for name in by_rater:
         rows[name] = rows["path"].map(by_rater[name]).fillna(rows.get(name, ""))
     return rows
+
+
+def settle(answers: Mapping[str, str], panel: Sequence[str], decider: str | None) -> tuple[str, str]:
+    """One image's label and the reason for it. An empty answer is a missing one."""
+    # A deciding rater who saw everything stays out of it, unless that would leave one rater alone.
+    others = [rater for rater in panel if rater != decider]
+    voters = others if len(others) >= 2 else panel
+    given = {answers[rater] for rater in voters} - {""}
+    if len(given) > 1:
+        if not (decider and answers.get(decider)):
+            return "", DISAGREE
+        label, why = answers[decider], f"decided by {decider}"
+    elif silent := [rater for rater in voters if not answers[rater]]:
+        return "", f"no answer from {' and '.join(silent)}"
+    else:
+        label, why = given.pop(), "raters agree" if len(voters) > 1 else "one rater"
+    return ("", UNCLASSIFIABLE) if label == UNCLASSIFIABLE else (label, why)
+
+
+def agreement(answers: pd.DataFrame) -> pd.DataFrame:
+    """For each pair of columns, over the images that both answered. Kappa is NaN if there was one answer."""
+    rows = []
+    for first, second in itertools.combinations(answers.columns, 2):
+        both = answers.loc[(answers[first] != "") & (answers[second] != "")]
+        a, b = both[first], both[second]
+        kappa = cohen_kappa_score(a, b) if len({*a, *b}) > 1 else float("nan")
+        rows.append((first, second, len(both), (a == b).mean(), kappa))
+    return pd.DataFrame(rows, columns=["rater_a", "rater_b", "images", "agreement", "kappa"])

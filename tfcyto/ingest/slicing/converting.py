@@ -1,10 +1,10 @@
 """`tfcyto slices`: CT scans to slice images and their manifest, with no trace of who the patients are."""
 
-import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -12,14 +12,14 @@ import pandas as pd
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.ingest.id_tables import check_kept_names
-from tfcyto.ingest.slicing.decoders import release_decoders, render_apart
+from tfcyto.ingest.slicing.decoders import Render, release_decoders, render_apart
 from tfcyto.ingest.slicing.patients import PatientRule, identify
 from tfcyto.ingest.slicing.pseudonyms import Pseudonyms
 from tfcyto.ingest.slicing.scan_labels import LabelTable, labels_from_folders, labels_from_table
 from tfcyto.ingest.slicing.series import FoundVolumes, find_volumes
 from tfcyto.ingest.slicing.slice_folder import COLUMNS, RECORD, ScanRecord, SliceFolder, open_slice_folder
 from tfcyto.ingest.slicing.volumes import Volume
-from tfcyto.ingest.slicing.windowing import Selection, Window
+from tfcyto.ingest.slicing.windowing import Selection, Window, render
 from tfcyto.output_folder import MANIFEST, OwnTables
 from tfcyto.parallel import in_parallel
 from tfcyto.progress import note, track, warn
@@ -82,7 +82,7 @@ def slice_scans(
     pseudonyms = Pseudonyms(key, rule.exact_ids)
     patients = pseudonyms.of(sites, ids)
 
-    with open_slice_folder(out, {"window": chosen_window.name, **dataclasses.asdict(selection)}) as folder:
+    with open_slice_folder(out, {"window": chosen_window.name, **asdict(selection)}) as folder:
         own = OwnTables(out)
         own.refuse_if_edited(MANIFEST)
         scans = folder.place(volumes, patients, pseudonyms.digest)
@@ -97,7 +97,8 @@ def slice_scans(
                 folder.record(scan)
         if finished := len(scans) - len(pending):
             note(f"Converted earlier: {finished:,} of {count(len(scans), 'scan')}.")
-        problems = found.problems + _convert(pending, folder, chosen_window, selection, hu_offset, workers)
+        draw = functools.partial(render, window=chosen_window, selection=selection, offset=hu_offset)
+        problems = found.problems + _convert(pending, folder, draw, workers)
         if not folder.scans:
             raise UserError("No scan could be converted, for the reasons above.")
         slices = folder.manifest(chosen_window.name)
@@ -118,21 +119,15 @@ def _find(sources: Sequence[Path], rule: PatientRule, out: Path) -> FoundVolumes
 
 
 def _convert(
-    pending: Sequence[tuple[Volume, ScanRecord]],
-    folder: SliceFolder,
-    window: Window,
-    selection: Selection,
-    offset: float | None,
-    workers: int | None,
+    pending: Sequence[tuple[Volume, ScanRecord]], folder: SliceFolder, draw: Render, workers: int | None
 ) -> list[str]:
     """Returns the problems of the scans that were left out."""
     problems, corrected = [], defaultdict(list)
-    results = in_parallel(lambda job: render_apart(job[0], window, selection, offset), pending, workers)
+    results = in_parallel(lambda job: render_apart(job[0], draw), pending, workers)
+    done = track(results, "Converting", len(pending))
     try:
         with closing(results):
-            for rendered, (volume, scan) in zip(
-                track(results, "Converting", len(pending)), pending, strict=True
-            ):
+            for rendered, (volume, scan) in zip(done, pending, strict=True):
                 if rendered.problem:
                     warn(rendered.problem)
                     problems.append(rendered.problem)

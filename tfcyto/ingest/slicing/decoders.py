@@ -12,10 +12,12 @@ import queue
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tfcyto.ingest.slicing.volumes import BadScanError, Volume
-from tfcyto.ingest.slicing.windowing import Selection, Window, render
+
+Render = Callable[..., dict[int, bytes]]  # `windowing.render`, with its settings given
 
 IDLE_SECONDS = 10
 
@@ -29,11 +31,11 @@ class Rendered:
     problem: str = ""  # why there are no pictures
 
 
-def render_apart(volume: Volume, window: Window, selection: Selection, offset: float | None) -> Rendered:
+def render_apart(volume: Volume, render: Render) -> Rendered:
     decoder = _take_decoder()
     assert decoder.stdin and decoder.stdout
     try:
-        pickle.dump((volume, window, selection, offset), decoder.stdin)
+        pickle.dump((volume, render), decoder.stdin)
         decoder.stdin.flush()
         result = pickle.load(decoder.stdout)
     except (OSError, EOFError, pickle.UnpicklingError):
@@ -86,11 +88,11 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     while True:  # until the pipe closes, which raises
-        volume, window, selection, offset = pickle.load(sys.stdin.buffer)
+        volume, render = pickle.load(sys.stdin.buffer)
         result: Rendered | Exception
         try:
             corrections: list[str] = []
-            result = Rendered(render(volume, window, selection, offset, corrections), corrections)
+            result = Rendered(render(volume, notes=corrections), corrections)
         except BadScanError as error:
             result = Rendered(problem=f"{error} That scan is left out.")
         except MemoryError:

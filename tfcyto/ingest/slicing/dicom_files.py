@@ -67,23 +67,9 @@ class Frame:
     secondary: bool  # saved by a workstation or a converter, which may have drawn it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DicomVolume(Volume):
     frames: tuple[Frame, ...]
-
-    def __len__(self) -> int:
-        return len(self.frames)
-
-    @property
-    def files(self) -> list[Path]:
-        return list(dict.fromkeys(frame.file for frame in self.frames))
-
-    @property
-    def part(self) -> int:
-        return self.frames[0].index
-
-    def has_intercept(self, index: int) -> bool:
-        return self.frames[index].rescale[1] != 0
 
     def reader(self) -> Callable[[int], RawSlice]:
         dataset = functools.lru_cache(1)(_read_dataset)
@@ -246,14 +232,11 @@ def _frame(file: Path, header: pydicom.Dataset, index: int) -> Frame:
     def text(name: str) -> str:
         return str(header.get(name) or "").strip()
 
+    traits = text("PatientName"), text("PatientBirthDate"), text("PatientSex")
     return Frame(
         file=file,
         index=index,
-        person=Person(
-            text("PatientID"),
-            text("StudyInstanceUID"),
-            tuple(map(text, ("PatientName", "PatientBirthDate", "PatientSex"))),
-        ),
+        person=Person(text("PatientID"), text("StudyInstanceUID"), traits),
         series=text("SeriesInstanceUID"),
         instance=(text("SOPInstanceUID") or file.stat().st_size, text("InstanceNumber"), index),
         number=_whole_number(header.get("InstanceNumber")),

@@ -45,9 +45,6 @@ class Correction:
     signed: bool = False
     offset: float = 0
 
-    def __bool__(self) -> bool:
-        return self.signed or bool(self.offset)
-
     def __str__(self) -> str:
         faults = ["negative values were stored without their sign"] * self.signed
         if self.offset:

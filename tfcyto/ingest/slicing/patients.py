@@ -107,11 +107,9 @@ def _tags(volumes: Sequence[Volume]) -> set[str]:
 def _folders_are_visits(volumes: Sequence[Volume], folders: list[str], rule: PatientRule) -> bool:
     """Several folders with one PatientID are one person's examinations, or patients that an anonymiser renamed."""
     names = set(map(text_key, folders))
-    is_open = (
-        rule.origin == "folder" and rule.folder_depth is None and not (rule.pattern or rule.class_folders)
-    )
+    is_settled = rule.folder_depth is not None or rule.pattern or rule.class_folders
     one_tag = len(_tags(volumes)) == 1 and not any(_is_blank(volume.person.id) for volume in volumes)
-    if not (is_open and one_tag and len(names) > 1) or _are_several_people(volumes):
+    if rule.origin != "folder" or is_settled or not one_tag or len(names) < 2 or _are_several_people(volumes):
         return False
     if all(map(_names_a_visit, names)):
         return True

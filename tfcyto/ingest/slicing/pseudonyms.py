@@ -146,9 +146,8 @@ def _write_private(path: Path, text: str) -> None:
 
 
 def _secret_file() -> Path:
-    path = Path(
-        os.environ.get("TFCYTO_SECRET") or platformdirs.user_config_path("tfcyto") / "pseudonym-secret"
-    )
+    usual = platformdirs.user_config_path("tfcyto") / "pseudonym-secret"
+    path = Path(os.environ.get("TFCYTO_SECRET") or usual)
     if not path.is_dir():
         return path
     # Several accounts may share a folder, as in a container, and none can read another's secret.

@@ -8,7 +8,6 @@ from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 
-from tfcyto.data.class_names import is_class_word
 from tfcyto.data.patient_ids import (
     EXACT_IDS_OPTION,
     PATIENT_HEADINGS,
@@ -16,6 +15,7 @@ from tfcyto.data.patient_ids import (
     match_patients,
     patient_key,
 )
+from tfcyto.data.vocabulary import is_class_word
 from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, identifying_column, read_id_table
 from tfcyto.ingest.identifiers import FEW_PATIENTS, why_identifying
@@ -89,10 +89,8 @@ def _read_by_person(
     } | {text_key(each): person for each, person in zip(ids, people, strict=True)}
 
     def known_name(text: str) -> str:
-        return next(
-            (name for name in (text_key(text), text_key(PureWindowsPath(text).name)) if name in person_of),
-            text,
-        )
+        names = text_key(text), text_key(PureWindowsPath(text).name)
+        return next((name for name in names if name in person_of), text)
 
     table = read_id_table(
         source.path,
@@ -155,9 +153,8 @@ def _family_name(volume: Volume) -> frozenset[str]:
 def _holds_name(cell: str, volume: Volume) -> bool:
     words, family = set(_words(cell)), _family_name(volume)
     has_family = all(word in words or (len(word) > 3 and word in text_key(cell)) for word in family)
-    return bool(family and len(cell) > 1 and words) and (
-        has_family or words <= set(_words(volume.person.name))
-    )
+    is_part_of_name = words <= set(_words(volume.person.name))
+    return bool(family and len(cell) > 1 and words) and (has_family or is_part_of_name)
 
 
 def _names_a_class(cell: str) -> bool:

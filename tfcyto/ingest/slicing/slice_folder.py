@@ -89,13 +89,7 @@ class SliceFolder:
     def manifest(self, window: str) -> pd.DataFrame:
         # By pseudonym, since the order of the files would be the order of the hospital's ids.
         rows = [
-            {
-                **scan.columns,
-                "path": scan.path(each),
-                "patient": scan.patient,
-                "series": series,
-                "position": each,
-            }
+            dict(scan.columns, path=scan.path(each), patient=scan.patient, series=series, position=each)
             for series, scan in sorted(self.scans.items())
             for each in scan.positions
         ]

@@ -2,10 +2,9 @@
 
 import errno
 import math
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +20,6 @@ MAX_SLICE_SIDE = 4096
 MAX_SLICES = 20_000
 MAX_VOXELS = 2**31
 MAX_DEFLATE_RATIO = 1032  # no gzip file unpacks to more than this many times its size
-
-_NIFTI_ERRORS = (
-    OSError,
-    EOFError,
-    ValueError,
-    OverflowError,
-    MemoryError,
-    zlib.error,
-    nibabel.filebasedimages.ImageFileError,
-    nibabel.spatialimages.HeaderDataError,
-    nibabel.orientations.OrientationError,
-)
 
 
 class BadScanError(UserError):
@@ -52,35 +39,26 @@ class Person:
         return self.traits[0] if self.traits else ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Volume(ABC):
     """Axial slices from the feet up, each seen from the feet: front at the top, the patient's right on the left."""
 
     file: Path  # its first or only file, in full
     source: Path  # the argument under which it was found, in full
-    person: Person
-    inverted: bool  # meant to be shown with low values white
+    files: tuple[Path, ...]
+    # For each slice, whether its header says how far its stored numbers are from Hounsfield units.
+    has_intercept: tuple[bool, ...]
+    person: Person = field(default_factory=Person)
+    part: int = 0  # tells apart the scans that one file holds
+    inverted: bool = False  # meant to be shown with low values white
 
     @property
     def name(self) -> str:
         name = self.file.name
         return next((name[: -len(e)] for e in (*NIFTI_ENDINGS, ".dcm") if name.lower().endswith(e)), name)
 
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @property
-    def files(self) -> list[Path]:
-        return [self.file]
-
-    @property
-    def part(self) -> int:
-        """Tells apart the scans that one file holds."""
-        return 0
-
-    @abstractmethod
-    def has_intercept(self, index: int) -> bool:
-        """Whether this slice's header says how far its stored numbers are from Hounsfield units."""
+    def __len__(self) -> int:
+        return len(self.has_intercept)
 
     @abstractmethod
     def reader(self) -> Callable[[int], RawSlice]: ...
@@ -97,8 +75,8 @@ class Volume(ABC):
             return sampled[index]
 
         # Some files of a series may have lost their intercept while the others have kept it.
-        for has_intercept in sorted({self.has_intercept(index) for index in indices}):
-            alike = [index for index in range(len(self)) if self.has_intercept(index) == has_intercept]
+        for has_intercept in sorted({self.has_intercept[index] for index in indices}):
+            alike = [index for index, each in enumerate(self.has_intercept) if each == has_intercept]
             try:
                 corrections[has_intercept] = find_correction(sample, alike, has_intercept, offset)
             except NotHounsfieldError as found:
@@ -108,27 +86,18 @@ class Volume(ABC):
                     "too high its values are, give that number as --hu-offset."
                 ) from None
         if notes is not None:
-            notes += map(str, filter(None, corrections.values()))
+            notes += filter(None, map(str, corrections.values()))
         for index in indices:
             raw = sampled.get(index) or read(index)
-            yield square_pixels(corrections[self.has_intercept(index)].apply(raw), *raw.spacing)
+            yield square_pixels(corrections[self.has_intercept[index]].apply(raw), *raw.spacing)
 
 
-@dataclass(frozen=True)
 class NiftiVolume(Volume):
-    length: int
-
-    def __len__(self) -> int:
-        return self.length
-
-    def has_intercept(self, index: int) -> bool:
-        return False  # NIfTI's own intercept only packs the numbers, and promises no unit
-
     def reader(self) -> Callable[[int], RawSlice]:
         try:
             image: Any = nibabel.load(self.file)
             stored = np.asanyarray(image.dataobj.get_unscaled()).reshape(image.shape[:3])
-        except _NIFTI_ERRORS as error:
+        except Exception as error:  # as in `open_nifti`
             if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
                 raise BadScanError(f"{self.file} is too large for this computer's memory.") from None
             raise BadScanError(f"{self.file} is damaged ({error}). Copy it again.") from None
@@ -151,19 +120,16 @@ def open_nifti(file: Path, source: Path) -> NiftiVolume:
     try:
         image: Any = nibabel.load(file)
         axes = nibabel.io_orientation(image.affine)[:, 0]
-    except _NIFTI_ERRORS as error:
-        raise BadScanError(
-            f"{file} is damaged, or is not NIfTI ({str(error) or 'its header is too large'})."
-        ) from None
-    shape = " × ".join(map(str, image.shape))
-    if len(image.shape) < 3 or math.prod(image.shape[3:]) != 1 or image.get_data_dtype().kind not in "iuf":
-        raise BadScanError(
-            f"{file} is {shape} of {image.get_data_dtype()}. Expected one 3D volume of numbers."
-        )
+    except Exception as error:  # a broken header fails in nibabel with almost any error
+        reason = str(error) or "its header is too large"
+        raise BadScanError(f"{file} is damaged, or is not NIfTI ({reason}).") from None
+    shape, dtype = " × ".join(map(str, image.shape)), image.get_data_dtype()
+    if len(image.shape) < 3 or math.prod(image.shape[3:]) != 1 or dtype.kind not in "iuf":
+        raise BadScanError(f"{file} is {shape} of {dtype}. Expected one 3D volume of numbers.")
     if min(image.shape) < 1 or math.prod(image.shape) > MAX_VOXELS:
         raise BadScanError(f"{file} is {shape}. Expected 1 to {MAX_VOXELS:,} voxels.")
     room = file.stat().st_size * (MAX_DEFLATE_RATIO if file.suffix.lower() == ".gz" else 1)
-    if image.dataobj.offset + math.prod(image.shape) * image.get_data_dtype().itemsize > room:
+    if image.dataobj.offset + math.prod(image.shape) * dtype.itemsize > room:
         raise BadScanError(f"{file} is damaged (it is too short for {shape} voxels). Copy it again.")
     if not (image.header["sform_code"] or image.header["qform_code"]) or np.isnan(axes).any():
         raise BadScanError(
@@ -175,7 +141,8 @@ def open_nifti(file: Path, source: Path) -> NiftiVolume:
         raise BadScanError(
             f"{file} is {shape}. Expected up to {MAX_SLICES:,} slices, of up to {MAX_SLICE_SIDE:,} pixels a side."
         )
-    return NiftiVolume(file, source, Person(), False, length)
+    # NIfTI's own intercept only packs the numbers, and promises no unit.
+    return NiftiVolume(file=file, source=source, files=(file,), has_intercept=(False,) * length)
 
 
 def square_pixels(values: np.ndarray, down_mm: float, across_mm: float) -> np.ndarray:

@@ -126,9 +126,8 @@ def lung_share(hounsfield: np.ndarray) -> float:
         return 0.0
     # A hull, because a narrow field of view cuts through the lungs and leaves them open to the outside.
     large = np.isin(parts, 1 + np.flatnonzero(areas >= 0.25 * areas.max()))
-    body = cv2.fillConvexPoly(
-        np.zeros_like(solid), cv2.convexHull(cv2.findNonZero(large.astype(np.uint8))), 1
-    )
+    hull = cv2.convexHull(cv2.findNonZero(large.astype(np.uint8)))
+    body = cv2.fillConvexPoly(np.zeros_like(solid), hull, 1)
     airy = body & (small <= BODY_ABOVE) & (small > ROOM_AIR_BELOW)
     return float(cv2.morphologyEx(airy, cv2.MORPH_OPEN, square).sum() / body.sum())
 

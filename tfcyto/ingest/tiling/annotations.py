@@ -18,7 +18,7 @@ from tfcyto.errors import UserError
 from tfcyto.files import require_exists
 from tfcyto.ingest.tiling.qupath import Origin, origins, read_objects
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
-from tfcyto.ingest.tiling.slide_names import name_slides, slides_by_any_name
+from tfcyto.ingest.tiling.slides import name_slides, slides_by_any_name
 from tfcyto.progress import warn
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, some_of
@@ -59,28 +59,16 @@ def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> list[
             f"{path} is larger than the {MAX_ANNOTATION_BYTES >> 20} MB that annotations may be. "
             "Export them without measurements, or without detections."
         )
+    content = path.read_bytes()
     try:
         if path.suffix.lower() == ".xml":
-            return list(_from_xml(ElementTree.parse(path).getroot()))
-        return [
-            replace(each, geometry=affinity.translate(each.geometry, *bounds_origin))
-            if any(bounds_origin)
-            else each
-            for each in _from_geojson(json.loads(path.read_bytes()))
-        ]
+            return list(_from_xml(ElementTree.fromstring(content)))
+        return list(_from_geojson(json.loads(content), bounds_origin))
     except KeyError as error:
         raise UserError(f"{path}: an annotation has no {error}. {_EXPECTED}") from None
     except (
-        ValueError,
-        TypeError,
-        AttributeError,
-        LookupError,
-        OverflowError,
-        RecursionError,
-        MemoryError,
-        SyntaxError,
-        shapely.errors.ShapelyError,
-    ) as error:
+        Exception
+    ) as error:  # content of the wrong shape fails in the parsers or shapely with almost any error
         raise UserError(f"{path} cannot be read ({error}). {_EXPECTED}") from None
 
 
@@ -131,7 +119,7 @@ def _unread(path: Path) -> str:
     return f"{path} holds annotations in {name}, which tfcyto does not read. {advice}"
 
 
-def _from_geojson(content: Any) -> Iterator[Annotation]:
+def _from_geojson(content: Any, bounds_origin: Sequence[int]) -> Iterator[Annotation]:
     objects = [replace(each, geometry=_sound(each.geometry)) for each in read_objects(content)]
     found = list(zip(objects, origins(objects), strict=True))
     # Where people use classes, a name is only a remark.
@@ -139,7 +127,8 @@ def _from_geojson(content: Any) -> Iterator[Annotation]:
     with_classes = {origin for each, origin in found if each.classification}
     for each, origin in found:
         name = "" if classified or origin in with_classes else _first_name(each.name)
-        yield Annotation(each.classification or name, each.geometry, origin)
+        geometry = affinity.translate(each.geometry, *bounds_origin) if any(bounds_origin) else each.geometry
+        yield Annotation(each.classification or name, geometry, origin)
 
 
 def _from_xml(root: ElementTree.Element) -> Iterator[Annotation]:

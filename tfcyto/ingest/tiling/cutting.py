@@ -1,24 +1,24 @@
-"""`tfcyto tile`: slides to tile images and their manifest."""
+"""`tfcyto tile`: slides to tile images and their manifest, or to a preview that helps in choosing a scale."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from tfcyto.errors import UserError
+from tfcyto.files import safe_name
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_choice, check_kept_names
 from tfcyto.ingest.tiling.annotations import match_annotations
 from tfcyto.ingest.tiling.cut_slides import PREVIEWS, RECORD, Record
 from tfcyto.ingest.tiling.locators import GRID, Locator
 from tfcyto.ingest.tiling.measuring import measure_slides
+from tfcyto.ingest.tiling.pictures import draw_preview, save_picture
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling, choose_mpp, same_scale, too_coarse
 from tfcyto.ingest.tiling.slide_labels import apply_labels, plan_labels
-from tfcyto.ingest.tiling.slide_names import name_slides
 from tfcyto.ingest.tiling.slide_table import read_slide_table
-from tfcyto.ingest.tiling.slides import find_slides
+from tfcyto.ingest.tiling.slides import find_slides, name_slides
 from tfcyto.ingest.tiling.tile_folder import FIRST_COLUMNS, FORMATS, LAST_COLUMNS, TileFolder
 from tfcyto.ingest.tiling.tile_labels import CONFLICT, LabelRule
 from tfcyto.output_folder import MANIFEST, OwnTables, read_record, resumable_folder
@@ -90,7 +90,7 @@ def tile_slides(
     records = {name: {} if relabel else folder.last_record(slide.name) for name, slide in stored.items()}
     plans = plan_labels(slides, records, files, table, rule or LabelRule())
 
-    settings = {**dataclasses.asdict(tiling), "format": image_format, **locator.settings()}
+    settings = {**asdict(tiling), "format": image_format, **locator.settings()}
     with resumable_folder(out / RECORD, settings, is_leftover=lambda entry: entry.name == PREVIEWS):
         own = OwnTables(out)
         for name in (MANIFEST, SUMMARY):
@@ -116,6 +116,39 @@ def tile_slides(
         own.write(tiles, MANIFEST)
         own.write(summary, SUMMARY, for_people=True)
     return Tiled(out / MANIFEST, tiles, summary, failed)
+
+
+def preview_slides(
+    sources: Sequence[Path],
+    out: Path,
+    *,
+    mpp: float | None = None,
+    magnification: float | None = None,
+    deepzoom_level: int | None = None,
+    slide_mpp: float | None = None,
+    size: int = Tiling.size,
+    slides_table: Path | None = None,
+    workers: int | None = None,
+) -> list[Path]:
+    """A picture for each slide of one spot at several scales. It leaves `out` free for tiling."""
+    paths = find_slides(sources)
+    table = read_slide_table(slides_table, paths, exact_ids=True)
+    slides, failed = measure_slides(paths, table.mpp, slide_mpp)
+    if not slides:
+        raise UserError("\n".join(failed.values()))
+    tiling = Tiling(choose_mpp(slides, mpp, magnification, deepzoom_level), size)
+    written = []
+    for slide in slides:
+        picture = out / PREVIEWS / f"{safe_name(slide.name)}_{tiling.size}px_{tiling.mpp:g}mpp.png"
+        try:
+            if not picture.exists():
+                save_picture(draw_preview(slide, tiling, workers), picture)
+            written.append(picture)
+        except BadSlideError as error:
+            failed[slide.name] = str(error)
+    for problem in failed.values():
+        warn(problem)
+    return written
 
 
 def _warn_of_poor_tiles(record: Record, slide: MeasuredSlide, folder: Path) -> None:

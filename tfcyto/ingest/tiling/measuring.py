@@ -7,7 +7,7 @@ from tfcyto.errors import UserError
 from tfcyto.ingest.tiling.readers.formats import CONVERT, BadSlideError
 from tfcyto.ingest.tiling.readers.slide import Slide, open_slide
 from tfcyto.ingest.tiling.scale import MPP_AT_1X, PLAUSIBLE_MPP, MeasuredSlide, is_plausible, same_scale
-from tfcyto.ingest.tiling.slide_names import SlideName, name_slides
+from tfcyto.ingest.tiling.slides import SlideName, name_slides
 from tfcyto.progress import warn
 
 

@@ -1,13 +1,25 @@
-"""Pictures of a whole slide with its tiles marked, such as what was kept and what was dropped."""
+"""Pictures of a slide: the whole of it with its tiles marked, or one spot at several scales."""
 
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tfcyto.files import atomic
 from tfcyto.ingest.tiling.quality import TileStatus
+from tfcyto.ingest.tiling.readers.formats import BadSlideError
+from tfcyto.ingest.tiling.readers.slide import open_slide
+from tfcyto.ingest.tiling.scale import (
+    MAX_ENLARGEMENT,
+    MPP_AT_1X,
+    MeasuredSlide,
+    Tiling,
+    same_scale,
+)
 from tfcyto.ingest.tiling.slide_pass import SlidePass
+from tfcyto.ingest.tiling.survey import Survey
+from tfcyto.ingest.tiling.tile_reader import TileReader
 
 # Okabe and Ito's colours, which stay distinct with colour blindness.
 COLOURS = {
@@ -17,6 +29,7 @@ COLOURS = {
 }
 CAPTION_HEIGHT = 36
 SMALL_TILE = 12  # pixels of the thumbnail
+PREVIEW_MPPS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
 def paint_tiles(
@@ -62,3 +75,35 @@ def write_overview(run: SlidePass, path: Path) -> None:
 def save_picture(page: Image.Image, path: Path) -> None:
     with atomic(path) as partial:
         page.save(partial, quality=88, subsampling=0, compress_level=1)
+
+
+def draw_preview(slide: MeasuredSlide, tiling: Tiling, workers: int | None) -> Image.Image:
+    """One tile at each scale that the slide has the detail for, all centred on the same cells."""
+    scales = sorted([tiling.mpp, *(each for each in PREVIEW_MPPS if not same_scale(each, tiling.mpp))])
+    panels = []
+    with open_slide(slide.path) as opened:
+        survey = Survey(TileReader(opened, slide.mpp, Tiling(max(slide.mpp, 0.5))), workers)
+        x, y = _busy_spot(survey)
+        for mpp in (each for each in scales if slide.mpp <= each * MAX_ENLARGEMENT):
+            try:
+                reader = TileReader(opened, slide.mpp, Tiling(mpp, tiling.size))
+            except BadSlideError:
+                continue  # the slide has no level near this scale
+            pixels, _ = reader.read(x - reader.extent // 2, y - reader.extent // 2, survey.stained_below)
+            caption = f"--mpp {mpp:g}  ({MPP_AT_1X / mpp:.3g}x, {mpp * tiling.size:.0f} microns)"
+            panels.append((caption, pixels))
+    pitch = max(tiling.size, 256) + 12
+    page = Image.new("RGB", (pitch * max(len(panels), 1) + 12, tiling.size + CAPTION_HEIGHT + 12), "white")
+    for position, (caption, pixels) in enumerate(panels):
+        ImageDraw.Draw(page).text((12 + position * pitch, 9), caption, "black", ImageFont.load_default(15))
+        page.paste(Image.fromarray(pixels), (12 + position * pitch, CAPTION_HEIGHT))
+    return page
+
+
+def _busy_spot(survey: Survey) -> tuple[int, int]:
+    """The darkest point of the thumbnail in the area that has most stain, in level-0 pixels."""
+    stain = np.clip(survey.stained_below - survey.thumbnail.min(axis=2), 0, 60).astype(np.float32)
+    score = stain * cv2.blur(stain, (101, 101), borderType=cv2.BORDER_CONSTANT)
+    spot = cv2.minMaxLoc(score)[3] if score.any() else (score.shape[1] / 2, score.shape[0] / 2)
+    x, y = survey.origin + np.add(spot, 0.5) / survey.thumbnail_scale
+    return int(x), int(y)

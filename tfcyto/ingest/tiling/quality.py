@@ -20,10 +20,6 @@ class TileStatus(IntEnum):
     KEPT = 2
     CROWDED = 3  # kept too
 
-    @property
-    def kept(self) -> bool:
-        return self >= TileStatus.KEPT
-
 
 @dataclass(frozen=True)
 class Quality:

@@ -1,8 +1,7 @@
 """Labelling the slides of a tile folder. What an earlier run gave a slide stays until a later one replaces it."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +42,7 @@ def plan_labels(
     plans = {}
     for slide in slides:
         record = earlier.get(slide.name, {})
-        own_rule = rule.over(_earlier_rule(record))
+        own_rule = rule.over(rule_behind(record))
         drawn, ignored = _read(files[slide.name], slide, own_rule) if slide.name in files else (None, [])
         columns = record.get("columns", {}) | table.rows.get(slide.name, {})
         plans[slide.name] = LabelPlan(columns, own_rule, drawn, ignored)
@@ -68,11 +67,9 @@ def apply_labels(record: Record, earlier: Record, plan: LabelPlan) -> None:
     tiles, slide_label = record["tiles"], plan.columns.get("slide_label", "")
     corners = np.column_stack([tiles["x"], tiles["y"]])
     if plan.drawn is None and earlier:
-        before = pd.DataFrame(earlier["tiles"], columns=["x", "y", "label", "label_note"]).set_index(
-            ["x", "y"]
-        )
-        before = before.reindex(list(zip(tiles["x"], tiles["y"], strict=True))).fillna("")
-        labels = relabel_tiles(before, slide_label, plan.rule)
+        before = pd.DataFrame(earlier["tiles"], columns=["x", "y", "label", "label_note"])
+        before = before.set_index(["x", "y"]).reindex(list(zip(tiles["x"], tiles["y"], strict=True)))
+        labels = relabel_tiles(before.fillna(""), slide_label, plan.rule)
     else:
         drawn = plan.drawn or []
         labels, missed = label_tiles(corners, record["extent"], drawn, slide_label, plan.rule, plan.ignored)
@@ -82,14 +79,7 @@ def apply_labels(record: Record, earlier: Record, plan: LabelPlan) -> None:
                 "They mark empty or blurred areas, or were drawn on another slide."
             )
     tiles.update(labels.to_dict("list"))
-    record.update(columns=plan.columns, rule=dataclasses.asdict(plan.rule))
-
-
-def _earlier_rule(record: Record) -> LabelRule:
-    if "rule" in record:
-        return LabelRule(**record["rule"])
-    tiles = record.get("tiles", {})
-    return rule_behind(tiles.get("label", []), tiles.get("label_note", []))
+    record.update(columns=plan.columns, rule=asdict(plan.rule))
 
 
 def _read(

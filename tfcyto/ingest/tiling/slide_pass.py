@@ -11,7 +11,7 @@ from tfcyto.ingest.tiling.locators import GRID, Locator
 from tfcyto.ingest.tiling.quality import TileStatus
 from tfcyto.ingest.tiling.readers.slide import open_slide
 from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling
-from tfcyto.ingest.tiling.survey import survey_slide
+from tfcyto.ingest.tiling.survey import Survey
 from tfcyto.ingest.tiling.tile_reader import TileReader
 from tfcyto.parallel import in_parallel
 from tfcyto.progress import track
@@ -35,7 +35,7 @@ class SlidePass:
         self, slide: MeasuredSlide, reader: TileReader, locator: Locator, workers: int | None
     ) -> None:
         self.reader, self._workers, self._name = reader, workers, slide.name
-        self.survey = survey_slide(reader, workers)
+        self.survey = Survey(reader, workers)
         self._located = locator.locate(slide, reader, self.survey)
         self.columns = [*self._located.tiles, "cover", "sharpness", "crowded"]
         self.corners = self._located.tiles[["x", "y"]].to_numpy(int)
@@ -49,10 +49,8 @@ class SlidePass:
         """
         batch = max(1, min(PIXELS_PER_JOB // self.reader.tiling.size**2, 64))
         starts = range(0, len(self.corners), batch)
-        jobs = (self._located.tiles.iloc[start : start + batch].to_dict("records") for start in starts)
-        results = in_parallel(
-            lambda job: self._read(*job, use), zip(starts, jobs, strict=True), self._workers
-        )
+        jobs = ((at, self._located.tiles.iloc[at : at + batch].to_dict("records")) for at in starts)
+        results = in_parallel(lambda job: self._read(*job, use), jobs, self._workers)
         with closing(results), closing(track(results, self._name, len(starts))) as done:
             yield (tile for tiles in done for tile in tiles)
 
@@ -66,14 +64,12 @@ class SlidePass:
         }
 
     def _read(self, start: int, rows: list[dict[str, Any]], use: Use[Product]) -> list[Tile[Product]]:
-        kept = []
+        kept, survey = [], self.survey
         for number, row in enumerate(rows, start):
             x, y = row["x"], row["y"]
-            pixels, quality = self.reader.read(
-                x, y, self.survey.stained_below, self.survey.near_filling(x, y)
-            )
+            pixels, quality = self.reader.read(x, y, survey.stained_below, survey.near_filling(x, y))
             self.statuses[number] = quality.status
-            if quality.status.kept:
+            if quality.status >= TileStatus.KEPT:
                 kept.append(Tile(x, y, row | quality.columns(), use(x, y, pixels)))
         return kept
 

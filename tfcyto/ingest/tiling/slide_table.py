@@ -11,7 +11,7 @@ from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, read_id_table
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
 from tfcyto.ingest.tiling.scale import is_plausible
-from tfcyto.ingest.tiling.slide_names import name_slides, slides_by_any_name
+from tfcyto.ingest.tiling.slides import name_slides, slides_by_any_name
 from tfcyto.progress import note, warn
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import some_of
@@ -55,11 +55,8 @@ def read_slide_table(
     if table.columns.empty:
         raise UserError(f"{path} has none of the columns {some_of(SLIDE_COLUMNS)}.")
     # A file that is not going to be read needs no row.
-    wanted = [
-        each.name
-        for file, each in name_slides(slides).items()
-        if each.name in table.index or may_be_read(file)
-    ]
+    named = name_slides(slides).items()
+    wanted = [each.name for file, each in named if each.name in table.index or may_be_read(file)]
     # A slide that has lost its row to a spreadsheet would lose its patient, and pass as someone new.
     misspelt = match_patients(set(wanted) - set(table.index), set(table.index) - set(wanted))
     check_matches(path, table.index, wanted, "slide", required or bool(misspelt))
@@ -71,9 +68,8 @@ def read_slide_table(
     written = table.pop("slide_mpp") if "slide_mpp" in table else pd.Series(dtype=str)
     if len(blank := written.index[written == ""]):
         note(f"{path} gives no slide_mpp for {some_of(blank)}, so it does not overrule their size of pixel.")
-    mpp = pd.to_numeric(
-        written[written != ""].map(spelling_key).astype(str).str.replace(",", "."), errors="coerce"
-    )
+    numbers = written[written != ""].map(spelling_key).astype(str).str.replace(",", ".")
+    mpp = pd.to_numeric(numbers, errors="coerce")
     for slide, value in mpp.items():
         if not is_plausible(value):
             raise UserError(

@@ -1,10 +1,10 @@
 """The folder that `tfcyto tile` fills. Each finished slide has a record in it, so that a run can go on."""
 
-import dataclasses
 import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,8 @@ from tfcyto.ingest.encoding import encode_jpeg, encode_png
 from tfcyto.ingest.tiling.cut_slides import SLIDE_RECORD, Record
 from tfcyto.ingest.tiling.locators import Locator
 from tfcyto.ingest.tiling.pictures import write_overview
-from tfcyto.ingest.tiling.readers.dicom_slides import dicom_level
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
+from tfcyto.ingest.tiling.readers.recognising import dicom_level
 from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling, same_scale
 from tfcyto.ingest.tiling.slide_pass import open_pass
 from tfcyto.output_folder import read_record
@@ -46,9 +46,8 @@ class TileFolder:
     def finished_record(self, name: str) -> Record:
         """Empty unless the slide was cut to the end, and all of its tiles are still there."""
         record = read_record(self.of_slide(name) / SLIDE_RECORD)
-        return (
-            record if record and all((self.path / each).exists() for each in record["tiles"]["path"]) else {}
-        )
+        is_whole = record and all((self.path / each).exists() for each in record["tiles"]["path"])
+        return record if is_whole else {}
 
     def as_stored(self, slides: Sequence[MeasuredSlide]) -> dict[str, MeasuredSlide]:
         """A DICOM slide has several names. Cut again under another, its tiles would be in the manifest twice."""
@@ -56,7 +55,7 @@ class TileFolder:
         for slide in slides:
             others = [] if self.last_record(slide.name) else sorted(set(slide.other_names) - taken)
             same = (name for name in others if _is_same_slide(self.last_record(name), slide))
-            stored[slide.name] = dataclasses.replace(slide, name=next(same, slide.name))
+            stored[slide.name] = replace(slide, name=next(same, slide.name))
         return stored
 
     def refuse_if_replaced(self, slide: MeasuredSlide) -> None:

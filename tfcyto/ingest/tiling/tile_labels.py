@@ -10,6 +10,7 @@ import shapely
 
 from tfcyto.errors import UserError
 from tfcyto.ingest.tiling.annotations import Annotation, without
+from tfcyto.ingest.tiling.cut_slides import Record
 from tfcyto.spelling import spelling_key
 
 NOT_ANNOTATED = "not annotated"
@@ -51,20 +52,18 @@ def label_tiles(
     by_label = defaultdict(list)
     for each in without(annotations, ignored) if ignored else annotations:
         by_label[each.label].append(each.geometry)
-    claims: list[list[str]] = [[] for _ in corners]
+    claims = defaultdict(list)
     min_cover = rule.min_cover or MIN_COVER
     for label in sorted(by_label):
         for tile in _claimed(tiles, extent, by_label[label], min_cover):
             claims[tile].append(label)
-    unclaimed = [_unclaimed(slide_label, rule)] * len(corners)
+    rows = [_unclaimed(slide_label, rule)] * len(corners)
     if ignored:
-        for tile in np.flatnonzero(
-            _covered_area(tiles, _polygons(ignored)) > (1 - min_cover) * extent**2 + 1
-        ):
-            unclaimed[tile] = ("", IGNORED)
-    rows = [
-        _settle(each, rule.priority) if each else other for each, other in zip(claims, unclaimed, strict=True)
-    ]
+        hidden = _covered_area(tiles, _polygons(ignored))
+        for tile in np.flatnonzero(hidden > (1 - min_cover) * extent**2 + 1):
+            rows[tile] = ("", IGNORED)
+    for tile, labels in claims.items():
+        rows[tile] = _settle(labels, rule.priority)
     touching = tiles.query(np.array([each.geometry for each in annotations], object), "intersects")[0]
     return pd.DataFrame(rows, columns=["label", "label_note"]), len(annotations) - len(set(touching))
 
@@ -81,9 +80,12 @@ def relabel_tiles(before: pd.DataFrame, slide_label: str, rule: LabelRule) -> pd
     return pd.DataFrame(map(again, before["label"], before["label_note"]), columns=["label", "label_note"])
 
 
-def rule_behind(labels: Sequence[str], notes: Sequence[str]) -> LabelRule:
-    """As much of a rule as its results show, for a slide whose record does not hold the rule itself."""
-    rows = set(zip(labels, notes, strict=True))
+def rule_behind(record: Record) -> LabelRule:
+    """The rule that labelled a slide or, if its record does not hold that, as much as the results show."""
+    if "rule" in record:
+        return LabelRule(**record["rule"])
+    tiles = record.get("tiles", {})
+    rows = set(zip(tiles.get("label", []), tiles.get("label_note", []), strict=True))
     beaten: dict[str, set[str]] = defaultdict(set)
     for label, note in rows:
         if label and _rivals(note):
@@ -92,9 +94,8 @@ def rule_behind(labels: Sequence[str], notes: Sequence[str]) -> LabelRule:
     priority: list[str] = []
     while left := sorted(beaten.keys() - set(priority)):
         priority.append(min(left, key=lambda label: sum(label in beaten[other] for other in left)))
-    return LabelRule(
-        priority=priority, from_slide=sorted(label for label, note in rows if note == FROM_SLIDE)
-    )
+    inherited = sorted(label for label, note in rows if note == FROM_SLIDE)
+    return LabelRule(priority=priority, from_slide=inherited)
 
 
 def _rivals(note: str) -> list[str]:
@@ -137,9 +138,8 @@ def _claimed(
     # Nudged, so that a point on the line between two tiles belongs to the one that starts there.
     points = shapely.points(shapely.get_coordinates([*centres, *pieces[kind == 0]]) + 1e-6)
     marked = tiles.query(np.concatenate([points, pieces[kind == 1]]), "intersects")[1]
-    return np.union1d(
-        marked, np.flatnonzero(_covered_area(tiles, pieces[kind == 2]) >= min_cover * extent**2)
-    )
+    covered = _covered_area(tiles, pieces[kind == 2]) >= min_cover * extent**2
+    return np.union1d(marked, np.flatnonzero(covered))
 
 
 def _covered_area(tiles: shapely.STRtree, polygons: np.ndarray) -> np.ndarray:

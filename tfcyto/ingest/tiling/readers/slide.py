@@ -13,13 +13,7 @@ import openslide
 import tifffile
 from PIL import Image
 
-from tfcyto.ingest.tiling.readers.formats import (
-    TIFF_STARTS,
-    BadSlideError,
-    damaged,
-    explain_failure,
-    explain_unknown,
-)
+from tfcyto.ingest.tiling.readers import formats
 from tfcyto.ingest.tiling.readers.tiff_layout import read_layout
 from tfcyto.ingest.tiling.readers.tiff_reader import TiffReader, openslide_suffices, scale_properties
 from tfcyto.parallel import uninterrupted
@@ -143,9 +137,9 @@ def open_slide(path: Path) -> Iterator[Slide]:
             files.callback(slide.stop_reading)
         yield slide
     except openslide.OpenSlideUnsupportedFormatError:
-        raise explain_unknown(path) from None
+        raise formats.explain_unknown(path) from None
     except openslide.OpenSlideError as error:
-        raise explain_failure(path, error) from None
+        raise formats.explain_failure(path, error) from None
     finally:
         with uninterrupted():
             files.close()
@@ -154,22 +148,22 @@ def open_slide(path: Path) -> Iterator[Slide]:
 def _reader_for(path: Path, files: ExitStack) -> SlideReader:
     # A .vsi is a TIFF too, but of a small overview.
     if path.is_dir() or path.suffix.lower() == ".vsi":
-        raise explain_unknown(path)
+        raise formats.explain_unknown(path)
     try:
         with path.open("rb") as file:
-            is_tiff = file.read(4) in TIFF_STARTS
+            is_tiff = file.read(4) in formats.TIFF_STARTS
     except OSError as error:
-        raise BadSlideError(f"{path} cannot be opened: {str(error.strerror).lower()}.") from None
+        raise formats.BadSlideError(f"{path} cannot be opened: {str(error.strerror).lower()}.") from None
     vendor = openslide.OpenSlide.detect_format(path)
     if not is_tiff or vendor not in _PLAIN_TIFF_VENDORS:
         return OpenSlideReader(path, files)
     try:
         layout = read_layout(files.enter_context(tifffile.TiffFile(path)), path)
         own = None if vendor and openslide_suffices(layout) else TiffReader(path, layout)
-    except BadSlideError:
+    except formats.BadSlideError:
         raise
     except Exception as error:  # a broken header fails in tifffile with almost any error
-        raise damaged(path, error) from None
+        raise formats.damaged(path, error) from None
     reader: SlideReader = own or OpenSlideReader(path, files)
     reader.properties |= scale_properties(layout.mpp)
     return reader

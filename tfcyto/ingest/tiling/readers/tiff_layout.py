@@ -43,24 +43,18 @@ def read_layout(tiff: tifffile.TiffFile, path: Path) -> TiffLayout:
     if not tiled:
         raise not_read(path, "is a TIFF that is stored in strips and not in tiles")
     main = max(tiled, key=lambda each: math.prod(page_size(each.keyframe)))
-    image = (
-        images[tiff.series.index(main)] if main.kind == "ome" and len(images) >= len(tiff.series) else None
-    )
-    if image is not None:
+    image = None
+    if main.kind == "ome" and len(images) >= len(tiff.series):
+        image = images[tiff.series.index(main)]
         _refuse_several_areas(image, images, path)
     by_size = _pages_by_size([main] if main.kind == "ome" else tiled, main, path)
     pages = by_size[page_size(main.keyframe)]
     order, named_planes = _arrange(main, len(pages), path)
-    levels = [
-        np.fromiter(each, object)[order]
-        for _, each in sorted(by_size.items(), reverse=True)
-        if len(each) == len(pages)
-    ]
+    whole_levels = (each for _, each in sorted(by_size.items(), reverse=True) if len(each) == len(pages))
+    levels = [np.fromiter(each, object)[order] for each in whole_levels]
     channels = [] if image is None else image.findall("{*}Pixels/{*}Channel")
-    samples = order.shape[1] * main.keyframe.samplesperpixel
-    return TiffLayout(
-        levels, _colours(main.keyframe, samples, channels, path), named_planes, _mpp(image, tiff)
-    )
+    colours = _colours(main.keyframe, order.shape[1] * main.keyframe.samplesperpixel, channels, path)
+    return TiffLayout(levels, colours, named_planes, _mpp(image, tiff))
 
 
 def page_size(page: tifffile.TiffPage) -> tuple[int, int]:
@@ -89,20 +83,17 @@ def _ome_images(tiff: tifffile.TiffFile, path: Path) -> list[ElementTree.Element
 def _refuse_several_areas(main: ElementTree.Element, images: list[ElementTree.Element], path: Path) -> None:
     """A second image at the same scale is more of the specimen. Labels and pyramid levels have other scales."""
 
-    def is_area(image: ElementTree.Element) -> bool:
-        (width, height), (main_width, main_height) = sizes = [
-            [int(pixels.get(f"Size{axis}", 1)) for axis in "XY"]
-            for each in (image, main)
-            for pixels in each.findall("{*}Pixels")
-        ]
-        same_scale = _ome_mpp(main) is not None and _ome_mpp(image) == _ome_mpp(main)
-        is_level = _is_reduction((width, height), (main_width, main_height))
-        return sizes[0] == sizes[1] or (same_scale and not is_level)
+    def size(image: ElementTree.Element) -> tuple[int, int]:
+        (pixels,) = image.findall("{*}Pixels")
+        return int(pixels.get("SizeX", 1)), int(pixels.get("SizeY", 1))
 
-    others = [
-        each for each in images if each is not main and not _NOT_THE_SPECIMEN.search(each.get("Name", ""))
-    ]
-    if areas := sum(map(is_area, others)):
+    def is_area(image: ElementTree.Element) -> bool:
+        if image is main or _NOT_THE_SPECIMEN.search(image.get("Name", "")):
+            return False
+        same_scale = _ome_mpp(main) is not None and _ome_mpp(image) == _ome_mpp(main)
+        return size(image) == size(main) or (same_scale and not _is_reduction(size(image), size(main)))
+
+    if areas := sum(map(is_area, images)):
         raise _only_one_image(path, f"{areas + 1} separate scanned areas")
 
 
@@ -124,12 +115,9 @@ def _pages_by_size(
     whole, found = page_size(main.keyframe), defaultdict(list)
     for level in (level for each in series for level in each.levels):
         key, size = level.keyframe, page_size(level.keyframe)
-        alike = key.is_tiled and (key.dtype, key.samplesperpixel) == (
-            main.dtype,
-            main.keyframe.samplesperpixel,
-        )
+        alike = key.dtype == main.dtype and key.samplesperpixel == main.keyframe.samplesperpixel
         in_pyramid = key.is_reduced or key.parent.is_svs or any(level is each for each in main.levels)
-        if alike and (size == whole or (in_pyramid and _is_reduction(size, whole))):
+        if key.is_tiled and alike and (size == whole or (in_pyramid and _is_reduction(size, whole))):
             for page in level:
                 if page is None:
                     raise damaged(path, "some of its planes are missing")
@@ -167,18 +155,15 @@ def _colours(
     brightfield = "Export it as a bright-field image in red, green and blue."
     if any(map(_FLUORESCENCE.search, names)):
         raise not_read(path, "is a fluorescence image", brightfield)
-    if samples == page.samplesperpixel and (
-        samples < 3 or page.photometric != tifffile.PHOTOMETRIC.MINISBLACK
-    ):
+    is_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
+    if samples == page.samplesperpixel and (samples < 3 or not is_grey):
         return [0, 0, 0] if samples < 3 else [0, 1, 2]
     if len(channels) == samples:
         # OME packs a colour as red, green, blue and alpha in one signed number.
         tints = [int(each.get("Color", -1)) >> 8 & 0xFFFFFF for each in channels]
+        initials = [name[:1] if name in ("red", "green", "blue") else name for name in names]
         with contextlib.suppress(ValueError):
-            return [
-                [name[:1] if name in ("red", "green", "blue") else name for name in names].index(c)
-                for c in "rgb"
-            ]
+            return [initials.index(each) for each in "rgb"]
         with contextlib.suppress(ValueError):
             return [tints.index(each) for each in (0xFF0000, 0xFF00, 0xFF)]
     if samples != 3:

@@ -149,14 +149,9 @@ class TiffReader:
         spread = np.random.default_rng(0).permutation(len(lengths))  # for a file with no compression
         chosen = spread[np.argsort(lengths[spread], kind="stable")[-SAMPLED_TILES:]]
         width, height = min(key.tilewidth, key.imagewidth, 512), min(key.tilelength, key.imagelength, 512)
-        corners = (
-            (
-                min(c * key.tilewidth, key.imagewidth - width),
-                min(r * key.tilelength, key.imagelength - height),
-            )
-            for r, c in zip(*np.divmod(chosen, columns), strict=True)
-        )
-        tiles = [self._samples(-1, x, y, width, height, plane)[0] for x, y in corners]
+        xs = np.minimum(chosen % columns * key.tilewidth, key.imagewidth - width)
+        ys = np.minimum(chosen // columns * key.tilelength, key.imagelength - height)
+        tiles = [self._samples(-1, x, y, width, height, plane)[0] for x, y in zip(xs, ys, strict=True)]
         return np.vstack(tiles)[..., self._layout.colours]
 
     def _white_level(self) -> int:
