@@ -13,8 +13,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from tfcyto.synthetic.cells import write_cells
-
 
 def peak_megabytes(manifest: Path, out: Path, *settings: str) -> float:
     command = [sys.executable, "-m", "tfcyto", "kfold", "--data", manifest, "--out", out]
@@ -44,6 +42,9 @@ def main(what: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if what == "fits":
+            sys.path.insert(0, str(Path(__file__).parent.parent))
+            from tests.cells import write_cells
+
             manifest = write_cells(folder / "cells", patients=24, cells=8)
             for repeats in (1, 10):
                 settings = [

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
+from tests.cells import write_cells
 from tests.study.studies import STUDY
 from tfcyto.study import run
-from tfcyto.synthetic.cells import write_cells
 
 
 @pytest.fixture(scope="session")

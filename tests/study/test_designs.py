@@ -3,12 +3,12 @@ import shutil
 import pytest
 from PIL import Image
 
+from tests.cells import write_cells
 from tests.study.studies import sets, table
 from tfcyto import study
 from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.models.card import read_card
-from tfcyto.synthetic.cells import write_cells
 
 
 def plan(command, config, *overrides, **options):

@@ -7,8 +7,8 @@ import pandas as pd
 
 from tfcyto.config.schema import Settings, SplitSettings
 from tfcyto.data.manifest import Manifest
-from tfcyto.data.split_names import ROLE_OF
 from tfcyto.data.splits import Groups, Split, distinct_partitions, holdout_splits, kfold_splits
+from tfcyto.data.vocabulary import ROLE_OF
 from tfcyto.errors import UserError
 from tfcyto.folder.record import Design
 from tfcyto.spelling import column_key, spelling_key

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfcyto.audit.run import audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError
@@ -16,7 +17,6 @@ from tfcyto.folder.record import FitResult
 from tfcyto.folder.study_folder import StudyFolder, is_study
 from tfcyto.inference.whole_slides import score_whole_slides
 from tfcyto.progress import note, warn
-from tfcyto.study.audit import audit_study
 from tfcyto.study.costs import study_bytes
 from tfcyto.study.fit_rules import update_cards
 from tfcyto.study.plan import Plan, make_plan, require_free_for_study
