@@ -43,7 +43,7 @@ def run(
     **asked: Any,
 ) -> None:
     from tfcyto import study
-    from tfcyto.study.request import make_request
+    from tfcyto.study.request import StudyRequest
 
     if dry_run or timed:
         planned = study.dry_run(command, **asked)
@@ -51,7 +51,7 @@ def run(
 
         show_dry_run(planned, timed)
         return
-    request = make_request(command, **asked)
+    request = StudyRequest(command, **asked)
     from tfcyto.study.run import run_study
 
     _show_result(run_study(request, workers, ray), request.final)

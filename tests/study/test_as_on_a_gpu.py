@@ -5,7 +5,7 @@ import numpy as np
 from tests.study.studies import sets
 from tfcyto.device import Device
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.study.runners import local
+from tfcyto.study import runners
 
 SETTINGS = sets("train.sam_rho=0.05", "train.epochs=2")
 
@@ -27,7 +27,7 @@ def test_it_gives_nearly_the_predictions_of_the_cpu(config, tmp_path, tfcyto, no
     monkeypatch.setattr("tfcyto.training.fit.warp_on_host", refuse)
     for recent, precision in ((True, "mixed_bfloat16"), (False, "mixed_float16")):
         gpu, out = Device("tensorflow", "GPU", True, recent), tmp_path / precision
-        monkeypatch.setattr(local, "start_keras", lambda gpu=gpu: gpu)
+        monkeypatch.setattr(runners, "start_keras", lambda gpu=gpu: gpu)
         tfcyto("kfold", "--config", config, "--out", out, *SETTINGS)
 
         folder = StudyFolder(out)

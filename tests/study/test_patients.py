@@ -14,7 +14,7 @@ from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.cohort import leak_cautions
 from tfcyto.study.cohort import load_cohort, load_manifests
 from tfcyto.study.plan import make_plan
-from tfcyto.study.request import datasets_of, make_request
+from tfcyto.study.request import StudyRequest, datasets_of
 from tfcyto.study.resuming import resume_cohort
 from tfcyto.study.store import Store
 
@@ -59,7 +59,7 @@ def test_ids_that_two_data_sets_share(tmp_path, ours, theirs, is_refused):
     def load(*overrides):
         paths = [f"datasets.{name}.path={tmp_path / name}.csv" for name in "ab"]
         return load_manifests(
-            datasets_of(make_request("external", None, overrides=[*paths, *overrides]).file.resolve())
+            datasets_of(StudyRequest("external", None, overrides=[*paths, *overrides]).file.resolve())
         )
 
     if is_refused:
@@ -82,7 +82,7 @@ def go_on(begun, patients):
     edit_manifest(
         config, slide=lambda rows: rows["patient"], patient=lambda rows: rows["slide"].replace(patients)
     )
-    study = make_request("kfold", config, overrides=["data.group=slide"]).file.resolve()
+    study = StudyRequest("kfold", config, overrides=["data.group=slide"]).file.resolve()
     with ImageCache() as cache:
         return resume_cohort(begun, load_cohort(load_manifests(datasets_of(study)), cache, []))
 
@@ -102,7 +102,7 @@ def test_a_study_begun_by_slide_stops_if_a_patient_was_split(begun):
 
 
 def test_a_begun_study_says_so_if_newly_found_copies_cross_its_splits(own_config, tmp_path, monkeypatch):
-    request = make_request("kfold", own_config, out=tmp_path / "begun", overrides=["split.repeats=1"])
+    request = StudyRequest("kfold", own_config, out=tmp_path / "begun", overrides=["split.repeats=1"])
     with ImageCache() as cache:
         request.out.mkdir()
         split = Store(make_plan(request, cache)).plan.partitions[0].split

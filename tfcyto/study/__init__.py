@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from tfcyto.models.weights import without_downloads
 from tfcyto.progress import Progress, reporting, warn
-from tfcyto.study.request import Command, make_request
+from tfcyto.study.request import Command, StudyRequest
 
 if TYPE_CHECKING:
     from tfcyto.study.costs import DryRun
@@ -44,10 +44,10 @@ def dry_run(
 ) -> "DryRun":
     """What a command would do. It takes that command's `data`, `out`, `overrides`, `final` and `arm`."""
     with reporting(progress), without_downloads():
-        request = make_request(command, config, **asked)
-        from tfcyto.study.costs import estimate_costs
+        request = StudyRequest(command, config, **asked)
+        from tfcyto.study.costs import DryRun
 
-        return estimate_costs(request)
+        return DryRun(request)
 
 
 def _run(
@@ -59,7 +59,7 @@ def _run(
     **asked: Any,
 ) -> "StudyResult":
     with reporting(progress):
-        request = make_request(command, config, **asked)
+        request = StudyRequest(command, config, **asked)
         from tfcyto.study.run import run_study
 
         result = run_study(request, workers, ray)

@@ -153,10 +153,8 @@ def load_cohort(
     )
     notes = [f"{name}: {note}" if name else note for name, each in manifests.items() for note in each.notes]
     if len(excluded):
-        reasons = some_of(
-            (f"{why} ({number:,})" for why, number in excluded["reason"].value_counts().items()), 8
-        )
-        notes.append(f"Left out, and listed in excluded.csv: {reasons}.")
+        reasons = (f"{why} ({number:,})" for why, number in excluded["reason"].value_counts().items())
+        notes.append(f"Left out, and listed in excluded.csv: {some_of(reasons, 8)}.")
 
     files = [file for manifest in manifests.values() for file in manifest.files]
     thumbnail = THUMBNAIL.with_range(value_range)

@@ -1,11 +1,6 @@
 """What a study would do, and what it would cost, without starting it."""
 
-import itertools
-from dataclasses import dataclass
-from pathlib import Path
-
 import numpy as np
-import pandas as pd
 
 from tfcyto.config.schema import Arm
 from tfcyto.data.cache import ImageCache, cache_root
@@ -14,7 +9,6 @@ from tfcyto.device import start_keras
 from tfcyto.models.registry import NotDownloadedError, describe, parameter_count
 from tfcyto.models.weights import without_downloads
 from tfcyto.progress import note, track
-from tfcyto.study.partitions import Partition
 from tfcyto.study.plan import Plan, make_plan
 from tfcyto.study.request import StudyRequest
 from tfcyto.study.task import Task
@@ -22,22 +16,18 @@ from tfcyto.study.task import Task
 REPORT_BYTES = 15_000_000
 
 
-@dataclass(frozen=True, kw_only=True)
 class DryRun:
-    plan: Plan
-    not_downloaded: list[str]  # the arms whose network is unknown until it is, and which the costs leave out
-    costed: list[Task]  # the other arms' fits that have not ended
-    disk: list[tuple[Path, int]]  # the bytes that the cache and the study's folder would gain
-
-    def parts(self) -> list[tuple[str | int, str, pd.DataFrame]]:
-        """The first repeat's parts: the fold or training set, the role, and the examples."""
-        plan = self.plan
-        partitions = [Partition(plan.tasks[0].split, "final")] if plan.request.final else plan.partitions
-        return [
-            (each.train_set or each.split.fold, role, plan.cohort.examples.iloc[each.roles[role]])
-            for each, role in itertools.product(partitions, ("train", "validation", "test"))
-            if each.split.repeat <= 1
-        ]
+    def __init__(self, request: StudyRequest) -> None:
+        with ImageCache() as cache:
+            self.plan = plan = make_plan(request, cache, dry_run=True)
+            arms, hashes = plan.record.arms, list(plan.cohort.facts["file_hash"])
+            to_cache = sum(cache.bytes_to_add(hashes, each) for each in {arm.data for arm in arms.values()})
+        for text in plan.record.notes:
+            note(text)
+        # The costs leave out the arms whose network is unknown until it is downloaded.
+        self.not_downloaded = [name for name, arm in arms.items() if not _is_known(arm)]
+        self.costed = [task for task in plan.pending() if task.key.arm not in self.not_downloaded]
+        self.bytes_to_add = [(cache_root(), to_cache), (request.out, study_bytes(plan, self.costed))]
 
     def training_seconds(self) -> float:
         """Trains each arm for a few steps to find out. With early stopping, the study may take less."""
@@ -49,23 +39,9 @@ class DryRun:
         with without_downloads():
             for name, arm in track(self.plan.record.arms.items(), "Timing the arms"):
                 if tasks := [task for task in self.costed if task.key.arm == name]:
-                    seconds += worker.estimate_seconds(
-                        tasks, np.stack([preprocess(each, arm.data) for each in sample])
-                    )
+                    images = np.stack([preprocess(each, arm.data) for each in sample])
+                    seconds += worker.estimate_seconds(tasks, images)
         return seconds
-
-
-def estimate_costs(request: StudyRequest) -> DryRun:
-    with ImageCache() as cache:
-        plan = make_plan(request, cache, dry_run=True)
-        for text in plan.record.notes:
-            note(text)
-        arms, hashes = plan.record.arms, list(plan.cohort.facts["file_hash"])
-        to_cache = sum(cache.bytes_to_add(hashes, each) for each in {arm.data for arm in arms.values()})
-    unknown = [name for name, arm in arms.items() if not _is_known(arm)]
-    costed = [task for task in plan.pending() if task.key.arm not in unknown]
-    disk = [(cache_root(), to_cache), (request.out, study_bytes(plan, costed))]
-    return DryRun(plan=plan, not_downloaded=unknown, costed=costed, disk=disk)
 
 
 def study_bytes(plan: Plan, tasks: list[Task]) -> int:

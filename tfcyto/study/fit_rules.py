@@ -52,8 +52,7 @@ def _apply_rules(
     first, record = next(iter(calibrations)), folder.record
     tables = {
         key: {
-            folder.fit_folder(key) / name: _calibrated(folder, key, part, rules)
-            for part, name in PARTS.items()
+            folder.fit_folder(key) / name: _answers(folder, key, part, rules) for part, name in PARTS.items()
         }
         for key, rules in calibrations.items()
     }
@@ -122,7 +121,7 @@ def _network_outputs(folder: StudyFolder, key: FitKey) -> ArmPredictions:
     reader = StudyFits(folder)
 
     def read(fit: FitKey, part: str) -> Predictions | None:
-        return next(iter(reader.read(_uncalibrated(folder, fit, part))), None)
+        return next(iter(reader.read(_answers(folder, fit, part))), None)
 
     fits = [
         replace(test, validation=read(each, "validation"))
@@ -130,21 +129,18 @@ def _network_outputs(folder: StudyFolder, key: FitKey) -> ArmPredictions:
         if (each.arm, each.train_set, each.status) == (key.arm, key.train_set, "done")
         if key.repeat in (0, each.repeat) and (test := read(each, "test"))
     ]
-    fits = fits or reader.read(_uncalibrated(folder, key, "validation"))
+    fits = fits or reader.read(_answers(folder, key, "validation"))
     return ArmPredictions(fits, folds=folder.record.folds)
 
 
-def _uncalibrated(folder: StudyFolder, key: FitKey, part: str) -> pd.DataFrame:
+def _answers(folder: StudyFolder, key: FitKey, part: str, rules: Rules | None = None) -> pd.DataFrame:
+    """A fit's table with the network's own probabilities, or with those that `rules` make of them."""
     table = folder.fit_predictions(key, validation=part == "validation")
     with np.load(folder.fit_folder(key) / names.NETWORK_OUTPUTS) as outputs:
-        table[folder.record.probability_columns] = outputs[part]
-    return table
-
-
-def _calibrated(folder: StudyFolder, key: FitKey, part: str, rules: Rules) -> pd.DataFrame:
-    table, columns = _uncalibrated(folder, key, part), folder.record.probability_columns
-    chances = table[columns].to_numpy()
-    table[columns] = (rules.calibration(chances) if rules.calibration else chances).astype(np.float32)
+        chances = outputs[part]
+    if rules:
+        chances = (rules.calibration(chances) if rules.calibration else chances).astype(np.float32)
+    table[folder.record.probability_columns] = chances
     return table
 
 

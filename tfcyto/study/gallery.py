@@ -1,5 +1,7 @@
 """Grad-CAM maps for the report's gallery, each from the model that was tested on the image."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from tfcyto.data.images import pixel_hash, preprocess, read_image
@@ -7,6 +9,7 @@ from tfcyto.errors import UserError
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.engine import Engines
+from tfcyto.iterables import grouped
 from tfcyto.progress import note, warn
 from tfcyto.report.gallery import choose_examples
 from tfcyto.runtime.gradcam import LEAST_MAP_SIDE, NoMapError
@@ -20,28 +23,21 @@ def write_gallery_maps(folder: StudyFolder) -> None:
     maps = {
         key: raw_map for key, raw_map in stored.items() if key in shown and len(raw_map) >= LEAST_MAP_SIDE
     }
-    hashes = folder.images.set_index("path")["pixel_hash"]
+    record, hashes = folder.record, folder.images.set_index("path")["pixel_hash"]
     engines, lost, mapless = Engines(), 0, set()
-    keys = [name for name in FitKey.model_fields if name in examples]
-    for values, rows in examples.groupby(keys, sort=False):
-        key = FitKey(**dict(zip(keys, values, strict=True)))
+    examples = examples.assign(file=folder.image_files(examples["path"]))
+    wanted = (row for row in examples.to_dict("records") if (row["arm"], row["path"]) not in maps)
+    for key, rows in grouped(wanted, FitKey.model_validate).items():
         if key not in models or key.arm in mapless:
             continue
         images, classes = {}, []
-        for path, called, file in zip(
-            rows["path"], rows["prediction"], folder.image_files(rows["path"]), strict=True
-        ):
-            if (key.arm, path) in maps:
-                continue
-            try:
-                pixels = read_image(file)
-            except UserError:
-                pixels = None
-            if pixels is None or pixel_hash(pixels, folder.record.value_range) != hashes[path]:
-                lost += 1
-                continue
-            images[key.arm, path] = preprocess(pixels, folder.record.arms[key.arm].data)
-            classes.append(folder.record.classes.index(called))
+        for row in rows:
+            with suppress(UserError):
+                pixels = read_image(row["file"])
+                if pixel_hash(pixels, record.value_range) == hashes[row["path"]]:
+                    images[key.arm, row["path"]] = preprocess(pixels, record.arms[key.arm].data)
+                    classes.append(record.classes.index(row["prediction"]))
+        lost += len(rows) - len(classes)
         if images:
             engine, weights = engines.open(models[key])
             try:

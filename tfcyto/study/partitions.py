@@ -16,6 +16,7 @@ from tfcyto.study.cohort import Cohort, in_dataset
 from tfcyto.tables import find_column, require_column
 from tfcyto.wording import count, some_of
 
+ROLES = ("train", "validation", "test", "shared")
 TEST_SHARE = {"holdout": 0.1, "external": 0.2}
 
 
@@ -30,13 +31,8 @@ class Partition:
     @property
     def roles(self) -> dict[str, np.ndarray]:
         """The rows that have each role in splits.csv."""
-        split = self.split
-        return {
-            "train": split.train,
-            "validation": split.validation,
-            "test": split.test,
-            "shared": self.shared,
-        }
+        parts = self.split.train, self.split.validation, self.split.test, self.shared
+        return dict(zip(ROLES, parts, strict=True))
 
 
 def split_column(manifest: Manifest, settings: SplitSettings) -> str | None:

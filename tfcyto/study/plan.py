@@ -122,13 +122,11 @@ def _require_outside_class_folders(out: Path, manifests: dict[str, Manifest]) ->
 def _design(
     request: StudyRequest, study: Study, manifests: dict[str, Manifest], begun: StudyFolder | None
 ) -> Design:
-    design: Design
     if request.final:
         return begun.record.design if begun else "final"
-    if request.command == "train":
-        design = "given" if split_column(manifests[""], study.settings.split) else "holdout"
-    else:
-        design = request.command
+    design: Design = "holdout" if request.command == "train" else request.command
+    if design == "holdout" and split_column(manifests[""], study.settings.split):
+        design = "given"
     if begun and (stored := begun.record.design) != design:
         raise UserError(
             f"{begun.path} holds a {stored} study, begun with `tfcyto {COMMAND_OF.get(stored, stored)}`, and "
@@ -236,10 +234,8 @@ def _final_fits(request: StudyRequest, record: StudyRecord, cohort: Cohort) -> d
 
 
 def _tasks(out: Path, record: StudyRecord, cohort: Cohort, fits: dict[FitKey, Split]) -> list[Task]:
-    cards, keep = (
-        {name: _card(record, cohort, name) for name in record.train_sets},
-        record.settings.keep_models,
-    )
+    cards = {name: _card(record, cohort, name) for name in record.train_sets}
+    keep = record.settings.keep_models
     return [
         Task(
             key=key,

@@ -1,49 +1,43 @@
 """What a user asks for, and the checks on it that need no data. This imports quickly."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from tfcyto.config.schema import DataSettings
-from tfcyto.config.study_file import Study, StudyFile, read_study_file
+from tfcyto.config.study_file import Study, read_study_file
 from tfcyto.errors import UserError
 from tfcyto.models.registry import check_model
 
 Command = Literal["kfold", "train", "external"]
 
 
-@dataclass(frozen=True, kw_only=True)
 class StudyRequest:
-    command: Command
-    file: StudyFile
-    out: Path
-    final: bool  # train only the model to deploy
-    final_arm: str | None
+    """With `final`, only the model to deploy is trained: that of `arm`, or of every arm."""
 
-
-def make_request(
-    command: Command,
-    config: str | Path | None,
-    *,
-    data: str | Path | None = None,
-    out: str | Path | None = None,
-    overrides: Sequence[str] = (),
-    final: bool = False,
-    arm: str | None = None,
-) -> StudyRequest:
-    file = read_study_file(config, overrides, data)
-    study = file.resolve()
-    for name, each in study.arms.items():
-        try:
-            check_model(each.model, each.data.image_size)
-        except UserError as error:
-            raise UserError(f"{file.origin}, arm '{name}': {error}") from None
-    _check_datasets(command, study, file.origin)
-    if arm is not None and not final:
-        raise UserError("--arm chooses which arm --final trains. Add --final, or leave --arm out.")
-    folder = Path(out or Path("runs", file.name))
-    return StudyRequest(command=command, file=file, out=folder, final=final, final_arm=arm)
+    def __init__(
+        self,
+        command: Command,
+        config: str | Path | None,
+        *,
+        data: str | Path | None = None,
+        out: str | Path | None = None,
+        overrides: Sequence[str] = (),
+        final: bool = False,
+        arm: str | None = None,
+    ) -> None:
+        self.command, self.final, self.final_arm = command, final, arm
+        self.file = read_study_file(config, overrides, data)
+        self.out = Path(out or Path("runs", self.file.name))
+        study = self.file.resolve()
+        for name, each in study.arms.items():
+            try:
+                check_model(each.model, each.data.image_size)
+            except UserError as error:
+                raise UserError(f"{self.file.origin}, arm '{name}': {error}") from None
+        _check_datasets(command, study, self.file.origin)
+        if arm is not None and not final:
+            raise UserError("--arm chooses which arm --final trains. Add --final, or leave --arm out.")
 
 
 def datasets_of(study: Study) -> dict[str, DataSettings]:

@@ -15,7 +15,7 @@ from tfcyto.data.splits import Split
 from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import IMAGES, SPLITS, StudyFolder
 from tfcyto.study.cohort import KEPT_TOGETHER, Cohort, fingerprint, in_dataset, kept_together, people
-from tfcyto.study.partitions import Partition
+from tfcyto.study.partitions import ROLES, Partition
 from tfcyto.wording import count, some_of
 
 # Arms answer for model, train and preprocessing. Files may move: their contents are compared instead.
@@ -109,8 +109,7 @@ def resume_partitions(begun: StudyFolder, drawn: list[Partition], examples: pd.D
     for (train_set, repeat, fold), rows in splits.groupby(["train_set", "repeat", "fold"]):
         if not np.array_equal(np.sort(rows["row"]), np.arange(len(examples))):
             raise UserError(f"{begun.path / SPLITS} was edited: repeat {repeat}, fold {fold} lacks images.")
-        roles = ("train", "validation", "test", "shared")
-        train, validation, test, shared = (np.sort(rows["row"][rows["role"] == role]) for role in roles)
+        train, validation, test, shared = (np.sort(rows["row"][rows["role"] == role]) for role in ROLES)
         split = Split(int(repeat), int(fold), train, validation, test)
         stored[train_set, repeat, fold] = Partition(split, train_set, shared)
     return [stored.get((each.train_set, each.split.repeat, each.split.fold), each) for each in drawn]

@@ -19,6 +19,7 @@ from tfcyto.files import atomic, remove_partials, write_text
 from tfcyto.folder import study_folder as names
 from tfcyto.folder.record import FitResult, StudyRecord, StudyStart
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.iterables import grouped
 from tfcyto.output_folder import locked
 from tfcyto.study.fit_rules import set_rules
 from tfcyto.study.partitions import Partition
@@ -53,9 +54,8 @@ class Store:
         write_csv(plan.cohort.images, self.out / names.IMAGES)
         write_csv(plan.cohort.excluded, self.out / names.EXCLUDED)
         self._write_splits(plan.partitions, self.out / names.SPLITS)
-        self._repeats: dict[tuple[str, str, int], list[Task]] = {}
+        self._repeats = grouped(plan.tasks, _repeat_of)
         for task in plan.tasks:
-            self._repeats.setdefault(_repeat_of(task), []).append(task)
             if self.folder.result(task.key):
                 (task.folder / CHECKPOINT).unlink(missing_ok=True)
         for tasks in self._repeats.values():
