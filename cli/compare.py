@@ -31,8 +31,7 @@ def command(sources: tuple[Path, ...], by: tuple[str, ...], as_json: bool, **cho
       a table of scores: arm, repeat and a column for each metric.
     """
     from tfcyto.analysis.compare import compare
-    from tfcyto.report.as_json import comparison_as_json
-    from tfcyto.report.terminal import full_comparison
+    from tfcyto.report.terminal import comparison_as_json, full_comparison
 
     from ._results import print_blocks
 

@@ -51,9 +51,8 @@ class Calibration(Stored):
             logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
             errors = np.exp(logs) - truth
             gradient = np.array([(errors * scaled).sum(), *errors.sum(axis=0)])
-            return precision @ values**2 / 2 - weight * logs[
-                truth
-            ].sum(), precision * values + weight * gradient
+            penalty = precision @ values**2 / 2
+            return penalty - weight * logs[truth].sum(), precision * values + weight * gradient
 
         bounds = [(-10, 10), *[(None, None)] * len(self.shifts)]
         found = minimize(loss, np.zeros(len(precision)), jac=True, method="L-BFGS-B", bounds=bounds).x

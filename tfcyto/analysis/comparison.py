@@ -29,9 +29,7 @@ NO_ORDER = "patients have images of several classes, and the classes have no kno
 
 def lower_is_better(metric: str) -> bool:
     """Of one of ours, or of a column in a user's table."""
-    return metric in LOWER_IS_BETTER or bool(
-        re.search("brier|loss|error|seconds|time", metric, re.IGNORECASE)
-    )
+    return metric in LOWER_IS_BETTER or bool(re.search("(?i)brier|loss|error|seconds|time", metric))
 
 
 @dataclass
@@ -93,9 +91,8 @@ class Evaluation:
         """A row for each repeat and a column for each arm: the mean over the folds where the metric is defined."""
         metric = metric or self.metric
         if self.scores is not None:
-            return self.scores.pivot(index="repeat", columns="arm", values=metric)[
-                self.scores["arm"].unique()
-            ]
+            runs = self.scores.pivot(index="repeat", columns="arm", values=metric)
+            return runs[self.scores["arm"].unique()]
         means = {
             name: {repeat: mean_score(fits, metric) for repeat, fits in repeats.items()}
             for name, repeats in self.whole_repeats.items()

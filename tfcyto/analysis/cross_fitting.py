@@ -1,6 +1,7 @@
-"""Judging each test part's images and patients by rules that were set on other patients."""
+"""Judging images, patients and slides by rules that were set on other patients."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from tfcyto.analysis.pooling import UNKNOWN, has_mixed_labels, worst_labels
 from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.analysis.rule import Rule, Scored
 from tfcyto.config.aggregates import AUTO, MEAN
+from tfcyto.iterables import positions
 
 IMAGE, GROUP = "image", "group"
 # Patients with no worst label are not a random few. Past this share, the rest do not stand for the cohort.
@@ -81,10 +83,8 @@ class CrossFitted:
 
     def rule(self, level: str, fit: Predictions | None = None) -> Rule:
         """For a fit's own test part. With no fit, for new patients."""
-        start, parts = (
-            self._start(level),
-            [self._score(each, level) for each in self._rule_source.held_out(fit)],
-        )
+        start = self._start(level)
+        parts = [self._score(each, level) for each in self._rule_source.held_out(fit)]
         if not parts:
             return start
         cases = Scored.joined(parts)
@@ -146,3 +146,48 @@ class CrossFitted:
         _, first, groups, sizes = np.unique(fit.groups, True, True, True)
         scores = self._patient_start.score_every_way(fit.probabilities, groups)
         return Scored(worst_labels(fit.labels, groups, self.scheme.tiers()), fit.blocks[first], sizes, scores)
+
+
+@dataclass(frozen=True)
+class Decisions:
+    predicted: np.ndarray  # each case's class, or UNKNOWN
+    thresholds: np.ndarray  # NaN where there is none
+    rules: list[Rule]  # each case's
+    target: float | None
+    fixed: bool  # the user gave the threshold
+    from_labels: Rule | None  # set on all the labelled cases here, for use on later ones
+
+
+def decide(
+    rules: Sequence[Rule],
+    scores: np.ndarray,
+    labels: np.ndarray,
+    patients: np.ndarray,
+    target: float | None,
+    fixed: float | None,
+) -> Decisions:
+    """Each case has its rule, a row of `scores`, a label or UNKNOWN, and its patient's number.
+
+    Cases whose rule has no threshold get one from the labelled cases of other patients, if there are enough.
+    """
+    rules, from_labels = list(rules), None
+
+    def by_own_rules() -> np.ndarray:
+        predicted = np.full(len(rules), UNKNOWN)
+        for rows in positions(map(id, rules)).values():
+            predicted[rows] = rules[rows[0]].decide(scores[rows], target, fixed)
+        return predicted
+
+    predicted = by_own_rules()
+    if len(waiting := np.flatnonzero(predicted == UNKNOWN)):
+        start = rules[waiting[0]].without_thresholds()
+        rows = np.array([row for row in waiting if rules[row].aggregate == start.aggregate])
+        cases = Scored(labels[rows], patients[rows], np.ones(len(rows), int), {start.aggregate: scores[rows]})
+        if start.can_be_set_on(cases):
+            from_labels, (parts, part_of) = start.set_on(cases, False), start.set_on_each_other(cases)
+            has_label = np.isin(cases.blocks, cases.blocks[cases.labels != UNKNOWN])
+            for row, part, labelled in zip(rows, part_of, has_label, strict=True):
+                rules[row] = parts[part] if labelled else from_labels
+            predicted = by_own_rules()
+    thresholds = np.array([rule.threshold(target) if fixed is None else fixed for rule in rules], float)
+    return Decisions(predicted, thresholds, rules, target, fixed is not None, from_labels)

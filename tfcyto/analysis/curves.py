@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcyto.analysis.cross_fitting import CrossFitted
 from tfcyto.analysis.intervals import Estimate, estimate
 from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.predictions import ArmPredictions, Predictions
@@ -17,25 +16,9 @@ BAND_DRAWS, MOST_BAND_FITS = 200, 12
 CALIBRATION_BINS = 5
 
 
-@dataclass(frozen=True, kw_only=True)
-class OperatingPoint:
-    target: float | None  # None for Youden's point
-    thresholds: list[float | None]  # each was set on other patients than those it judged
-    sensitivity: Estimate
-    specificity: Estimate
-    specificity_on_curve: float
-
-
-def operating_points(arm: CrossFitted, level: str) -> Iterator[OperatingPoint]:
-    for target in (None, *sorted({*USUAL_TARGETS, arm.target or USUAL_TARGETS[0]})):
-        decided = arm.decided(level, target)
-        yield OperatingPoint(
-            target=target,
-            thresholds=[rule.threshold(target) for rule in arm.rules(level)],
-            sensitivity=estimate(decided, "sensitivity"),
-            specificity=estimate(decided, "specificity"),
-            specificity_on_curve=np.nan if target is None else specificity_on_curve(decided, target),
-        )
+def operating_targets(own: float | None) -> list[float | None]:
+    """None for Youden's point, then the usual target sensitivities and an arm's own."""
+    return [None, *sorted({*USUAL_TARGETS, own or USUAL_TARGETS[0]})]
 
 
 def specificity_on_curve(tested: ArmPredictions, target: float) -> float:
@@ -62,10 +45,8 @@ def _curves(cases: Predictions, index: int, weights: np.ndarray) -> np.ndarray:
         if 0 < found[-1] < called[-1]:
             sensitivity, false_rate = found / found[-1], (called - found) / (called - found)[-1]
             reached = sensitivity.searchsorted(np.maximum(GRID, 1e-9))
-            curves[row] = (
-                np.interp(GRID, np.r_[0, false_rate], np.r_[0, sensitivity]),
-                found[reached] / called[reached],
-            )
+            curves[row, 0] = np.interp(GRID, np.r_[0, false_rate], np.r_[0, sensitivity])
+            curves[row, 1] = found[reached] / called[reached]
     return curves
 
 
@@ -131,9 +112,8 @@ def _forecast(fit: Predictions) -> Predictions:
 
 
 def _in_bin(fit: Predictions, index: int) -> Predictions:
-    return fit.take(
-        np.minimum(fit.probabilities[:, 1] * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int) == index
-    )
+    bins = np.minimum(fit.probabilities[:, 1] * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    return fit.take(bins == index)
 
 
 def confusion_counts(tested: ArmPredictions, order: np.ndarray) -> np.ndarray:

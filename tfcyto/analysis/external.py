@@ -2,9 +2,9 @@
 
 from tfcyto.analysis.sources import gather
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.report.matrix import Matrix, study_matrix
+from tfcyto.report.matrix import Matrix
 
 
 def external_matrix(folder: StudyFolder) -> Matrix:
     """On the metric and level that the study chose. Fits that have not ended leave their cells undefined."""
-    return study_matrix(folder, gather({folder.path: folder}))
+    return Matrix(folder, gather({folder.path: folder}))

@@ -24,6 +24,7 @@ ROUNDING = 0.006
 @dataclass(frozen=True)
 class PredictionTable:
     table: pd.DataFrame  # arm, repeat, fold, path, group, label, p_<class>; perhaps prediction and SETS
+    arms: list[str]
     classes: list[str]
     others: pd.DataFrame  # the remaining columns, row for row
 
@@ -58,12 +59,7 @@ def _numbers(cells: pd.Series) -> pd.Series:
     """NaN for what is no number. Scores have no thousands, so a comma is a decimal comma."""
     values = pd.to_numeric(cells, errors="coerce").astype(float)
     odd = cells[values.isna()]
-    plain = (
-        odd.str.replace(r"\s", "", regex=True)
-        .str.replace(",", ".")
-        .str.replace("−", "-")
-        .str.removesuffix("%")
-    )
+    plain = odd.str.replace({r"\s": "", ",": ".", "−": "-"}, regex=True).str.removesuffix("%")
     values[odd.index] = pd.to_numeric(plain, errors="coerce") / np.where(odd.str.endswith("%"), 100, 1)
     return values.where(np.isfinite(values))
 
@@ -139,18 +135,15 @@ def _predictions(table: pd.DataFrame, path: Path) -> PredictionTable:
     class_of = {spelling_key(name): name for name in classes}
     for name in sorted({"label", "prediction"} & {*found}):
         known = found[name].map({text: class_of.get(spelling_key(text)) for text in found[name].unique()})
-        _refuse_rows(
-            known.isna(),
-            found[name],
-            path,
-            f"which has no p_ column. There are: {some_of(headings.values(), 20)}.",
-        )
+        problem = f"which has no p_ column. There are: {some_of(headings.values(), 20)}."
+        _refuse_rows(known.isna(), found[name], path, problem)
         found[name] = known
     total = chances.sum(axis=1).round(3).rename("the sum of the probabilities")
     _refuse_rows((total - 1).abs() > ROUNDING * len(classes), total, path, "not 1. Give one for every class.")
     if len(classes) < 2:
         raise UserError(f"{path} has only the class '{classes[0]}', and scoring needs two or more.")
-    return PredictionTable(found.join(chances.add_prefix("p_")), classes, table.drop(columns=used))
+    arms = list(found["arm"].unique())
+    return PredictionTable(found.join(chances.add_prefix("p_")), arms, classes, table.drop(columns=used))
 
 
 def _scores(table: pd.DataFrame, path: Path) -> ScoreTable:

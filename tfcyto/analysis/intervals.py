@@ -13,8 +13,7 @@ import pandas as pd
 from scipy.special import fdtri, stdtr, stdtrit
 
 from tfcyto.analysis.classes import ClassScheme
-from tfcyto.analysis.cohort_size import CohortSize, cohort_size
-from tfcyto.analysis.jackknife import Jackknife, influences, jackknife
+from tfcyto.analysis.jackknife import CohortSize, Jackknife, influences
 from tfcyto.analysis.predictions import ArmPredictions, Predictions, predictions_by_fit
 from tfcyto.analysis.scoring import score
 from tfcyto.config.metrics import METRICS
@@ -171,22 +170,15 @@ def _spread(tested: ArmPredictions, minus: ArmPredictions | None, metric: str, c
         scores = scores - [score(fit, metric) for fit in minus.fits]
     defined = np.flatnonzero(~np.isnan(scores))
     if not len(defined):
-        lack = "a class or an answer that it needs is missing" if len(scores) else ""
-        reason = (
-            f"{METRICS[metric]} is undefined in every test part: {lack}" if lack else "no fit has finished"
-        )
-        return Estimate(reason=reason, skipped=len(scores))
+        lack = f"{METRICS[metric]} is undefined in every test part: a class or an answer that it needs is missing"
+        return Estimate(reason=lack if len(scores) else "no fit has finished", skipped=len(scores))
     fits, scores = [tested.fits[index] for index in defined], scores[defined]
     part_of = pd.factorize(np.array([fit.part for fit in fits], object))[0]
     parts = [fits[index] for index in np.unique(part_of, return_index=True)[1]]
-    size = cohort_size(parts, metric, difference=minus is not None)
-    blocks, support = size.blocks, size.support
+    size = CohortSize(parts, metric, difference=minus is not None)
+    blocks, support, skipped = size.blocks, size.support, len(tested.fits) - len(fits)
     found = Estimate(
-        float(scores.mean()),
-        fits=len(fits),
-        skipped=len(tested.fits) - len(fits),
-        groups=len(blocks),
-        support=support,
+        float(scores.mean()), fits=len(fits), skipped=skipped, groups=len(blocks), support=support
     )
     if split := max(tested.split_groups, minus.split_groups if minus else 0):
         leak = f"{count(split, 'group')} had some images in a test part and others outside it"
@@ -205,7 +197,7 @@ def _spread(tested: ArmPredictions, minus: ArmPredictions | None, metric: str, c
         scores, influence = _by_part(scores, influence, part_of, sample)
     elif np.isnan(influence).any():
         return replace(found, reason=f"{METRICS[metric]} is undefined without one of the groups")
-    patients = jackknife(influence)
+    patients = Jackknife(influence)
     training, degrees = 0.0, _degrees(size, patients)
     if not tested.fixed:
         # A part's variance times its share is the variance of the whole cohort.

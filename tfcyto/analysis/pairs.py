@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -60,20 +60,19 @@ def compare_pair(arms: dict[str, ArmPredictions], a: str, b: str, metric: str) -
     first, second = arms[a], arms[b]
     pair = Pair(a, b, metric, Estimate(), grouped=first.grouped and second.grouped)
     if empty := [name for name in (a, b) if not arms[name].fits]:
-        return replace(pair, difference=Estimate(reason=f"no fit of {' or '.join(empty)} has finished"))
-    matched = match(first, second)
-    if matched is None:
-        if first.cohort != second.cohort:
-            reason = "they were not tested on the same images in the same groups, so the test sets may explain any gap"
-            return replace(pair, difference=Estimate(reason=reason))
-        return replace(pair, difference=unpaired_difference(first, second, metric))
-    return replace(
-        pair,
-        difference=paired_difference(first.with_fits(matched[0]), second.with_fits(matched[1]), metric),
-        paired=True,
-        identical=all(map(_same_answers, *matched)),
-        left_out=len(first.fits) + len(second.fits) - 2 * len(matched[0]),
-    )
+        pair.difference = Estimate(reason=f"no fit of {' or '.join(empty)} has finished")
+    elif matched := match(first, second):
+        pair.difference = paired_difference(first.with_fits(matched[0]), second.with_fits(matched[1]), metric)
+        pair.paired, pair.identical = True, all(map(_same_answers, *matched))
+        pair.left_out = len(first.fits) + len(second.fits) - 2 * len(matched[0])
+    elif first.cohort == second.cohort:
+        pair.difference = unpaired_difference(first, second, metric)
+    else:
+        reason = (
+            "they were not tested on the same images in the same groups, so the test sets may explain any gap"
+        )
+        pair.difference = Estimate(reason=reason)
+    return pair
 
 
 def _same_answers(a: Predictions, b: Predictions) -> bool:

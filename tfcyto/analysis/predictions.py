@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -11,6 +12,7 @@ import pandas as pd
 
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN
+from tfcyto.folder.study_folder import StudyFolder
 
 FIXED_FROM_SHARE = 0.8
 SETS = ["train_set", "test_set"]
@@ -105,6 +107,22 @@ class ArmPredictions:
     grouped: bool = True
     split_groups: int = 0  # groups that a test part holds only some images of
 
+    @classmethod
+    def from_fits(cls, fits: list[Predictions], grouped: bool, external: bool) -> Self:
+        """With the design as far as the fits show it. `external` fits were trained on another data set."""
+        images, where = np.unique(np.concatenate([fit.images for fit in fits]), return_index=True)
+        groups = np.concatenate([fit.groups for fit in fits])[where]
+        folds = max(Counter(fit.repeat for fit in fits).values())
+        tested = cls(fits, folds=folds, cohort=digest(images, groups), grouped=grouped)
+        if external:
+            return tested
+        # If a test part holds only some of a group's images, the rest were there to train on.
+        sizes = np.bincount(groups)
+        held = (np.bincount(fit.groups, minlength=len(sizes)) for fit in fits)
+        split = functools.reduce(np.logical_or, ((each > 0) & (each < sizes) for each in held))
+        # Images that were never tested are unknown here, which overstates the share and widens intervals.
+        return replace(tested, test_share=mean_size(fits) / len(images), split_groups=int(split.sum()))
+
     @property
     def fixed(self) -> bool:
         """Whether every fit was tested on one test set, give or take a few images."""
@@ -159,13 +177,12 @@ def predictions_by_fit(
     """
     numbering = numbering or Numbering()
     probabilities = table[[f"p_{name}" for name in scheme.names]].to_numpy(float)
+    predicted = scheme.indices(table["prediction"]) if "prediction" in table else probabilities.argmax(axis=1)
     groups = numbering(table["group"])
-    everything = Predictions(
+    cases = Predictions(
         labels=scheme.indices(table["label"]),
         probabilities=probabilities,
-        predicted=scheme.indices(table["prediction"])
-        if "prediction" in table
-        else probabilities.argmax(axis=1),
+        predicted=predicted,
         images=numbering(table["path"]) if "path" in table else np.arange(len(table)),
         groups=groups,
         blocks=numbering(table["block"]) if "block" in table else groups,
@@ -174,8 +191,40 @@ def predictions_by_fit(
     )
     keys = [table.get(name, pd.Series(1, table.index)) for name in ("repeat", "fold")]
     return [
-        replace(
-            everything.take(rows[np.argsort(everything.images[rows])]), repeat=int(repeat), fold=int(fold)
-        )
+        replace(cases.take(rows[np.argsort(cases.images[rows])]), repeat=int(repeat), fold=int(fold))
         for (repeat, fold), rows in sorted(table.groupby(keys).indices.items())
     ]
+
+
+class StudyFits:
+    """A study folder's predictions, read as each arm's fits."""
+
+    def __init__(
+        self, folder: StudyFolder, scheme: ClassScheme | None = None, numbering: Numbering | None = None
+    ) -> None:
+        self.folder, self.scheme = folder, scheme or ClassScheme.of_study(folder.record)
+        self._numbering = numbering or Numbering()
+        paths = self._numbering(folder.images["path"])
+        self._block_of = np.zeros(paths.max() + 1, np.int32)
+        self._block_of[paths] = pd.factorize(folder.images["block"])[0]
+
+    def read(self, table: pd.DataFrame) -> list[Predictions]:
+        fits = predictions_by_fit(table, self.scheme, self._numbering) if len(table) else []
+        return [replace(fit, blocks=self._block_of[fit.images]) for fit in fits]
+
+    def of_arm(self, arm: str, repeat: int | None = None) -> dict[Sets, ArmPredictions]:
+        record, images, found = self.folder.record, self.folder.images, {}
+        held = self.folder.predictions(validation=True, arm=arm, repeat=repeat)
+        for sets, table in by_sets(self.folder.predictions(arm=arm, repeat=repeat)):
+            train_set, test_set = sets or ("", "")
+            parts = self.read(held[held["train_set"] == train_set] if sets else held)
+            validation = {(fit.repeat, fit.fold): fit for fit in parts}
+            fits = [
+                replace(fit, validation=validation.get((fit.repeat, fit.fold))) for fit in self.read(table)
+            ]
+            dataset = record.datasets[test_set]
+            size = (images["dataset"] == test_set).sum() if sets else len(images)
+            fixed = not fits or record.design == "given" or dataset.given_split or train_set != test_set
+            share = 1.0 if fixed else mean_size(fits) / size
+            found[sets] = ArmPredictions(fits, share, record.folds, grouped=dataset.grouped_by is not None)
+        return found

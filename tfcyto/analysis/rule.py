@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from tfcyto.analysis.calibration import Calibration
 from tfcyto.analysis.classes import ClassScheme
@@ -17,7 +17,8 @@ from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.analysis.pooling import UNKNOWN, Tiers, pool_classes, tier_of, tier_or_worse
 from tfcyto.analysis.scoring import centred_ranks, placements
 from tfcyto.analysis.thresholds import Threshold, reaches
-from tfcyto.config.aggregates import AUTO, MEAN, spell_aggregate
+from tfcyto.config.aggregates import AUTO, MEAN
+from tfcyto.config.schema import Aggregate
 from tfcyto.folder.record import Stored
 
 # What `auto` chooses among. Each is a mean, so more images make a score surer and not higher.
@@ -56,17 +57,12 @@ class Rule(Stored):
     """How one kind of case is scored and decided: images, patients or slides."""
 
     tiers: tuple[tuple[int, ...], ...] = Field(min_length=1)
-    aggregate: str = MEAN
+    aggregate: Aggregate = MEAN
     automatic: bool = False  # held-out patients may change the aggregate
     mixed: bool = True  # a positive case may have mostly normal images, so it cannot be decided at 0.5
     positive_last: bool = True  # the worst tier is the positive class, which its own threshold alone decides
     thresholds: tuple[Threshold | None, ...] = ()  # between each tier and the next
     calibration: Calibration | None = None  # from a score to the probability that the case is positive
-
-    @field_validator("aggregate")
-    @classmethod
-    def _known(cls, value: str) -> str:
-        return spell_aggregate(value)
 
     @classmethod
     def start(cls, tiers: Tiers, aggregate: str = AUTO, mixed: bool = True) -> Self:

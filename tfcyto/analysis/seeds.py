@@ -160,22 +160,13 @@ def rank_arms(scores: pd.DataFrame, lower_is_better: bool = False) -> Ranking | 
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         nemenyi = scikit_posthocs.posthoc_nemenyi_friedman(scores.to_numpy())
     gap = studentized_range.ppf(1 - ALPHA, arms, np.inf) * np.sqrt(arms * (arms + 1) / (12 * repeats))
-    return Ranking(
-        repeats,
-        float(statistic),
-        float(p),
-        scores.rank(axis=1, ascending=lower_is_better).mean(),
-        pd.DataFrame(nemenyi.to_numpy(), scores.columns, scores.columns),
-        float(gap),
-    )
+    mean_ranks = scores.rank(axis=1, ascending=lower_is_better).mean()
+    nemenyi.index = nemenyi.columns = scores.columns
+    return Ranking(repeats, float(statistic), float(p), mean_ranks, nemenyi, float(gap))
 
 
 def by_factor(scores: pd.DataFrame, level_of: dict[str, str]) -> pd.DataFrame:
     """A column for each value of a setting: the mean of its arms, in the repeats that all of them have."""
     levels = pd.Series(level_of).reindex(scores.columns).dropna()
-    return pd.DataFrame(
-        {
-            level: scores[arms.index].mean(axis=1, skipna=False)
-            for level, arms in levels.groupby(levels, sort=False)
-        }
-    )
+    arms_of = levels.groupby(levels, sort=False).groups
+    return pd.DataFrame({level: scores[arms].mean(axis=1, skipna=False) for level, arms in arms_of.items()})

@@ -1,9 +1,8 @@
 """Study folders and tables of predictions, gathered into one set of results."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,14 +13,12 @@ from tfcyto.analysis.foreign import PredictionTable
 from tfcyto.analysis.predictions import (
     ArmPredictions,
     Numbering,
-    Predictions,
     Sets,
+    StudyFits,
     by_sets,
     digest,
-    mean_size,
     predictions_by_fit,
 )
-from tfcyto.analysis.study_fits import StudyFits
 from tfcyto.analysis.thresholds import check_target
 from tfcyto.config.aggregates import AUTO, aggregate_option
 from tfcyto.config.schema import CompareSettings
@@ -87,11 +84,8 @@ class Results:
         return digest(np.sort(numbers), groups[np.argsort(numbers)])
 
 
-Source = StudyFolder | PredictionTable
-
-
 def gather(
-    sources: Mapping[Path, Source],
+    sources: Mapping[Path, StudyFolder | PredictionTable],
     positive: str | None = None,
     aggregate: str | None = None,
     target: float | None = None,
@@ -99,28 +93,24 @@ def gather(
     titles: Mapping[str, str] | None = None,
 ) -> Results:
     """The first study's settings hold for all, except those given here. `titles` renames arms."""
-    studies = [source.record for source in sources.values() if isinstance(source, StudyFolder)]
-    classes_in = {path: _classes(source) for path, source in sources.items()}
-    classes = studies[0].classes if studies else next(iter(classes_in.values()))
-    for path, own in classes_in.items():
-        if {*own} != {*classes}:
+    about = {path: each.record if isinstance(each, StudyFolder) else each for path, each in sources.items()}
+    first = next((each for each in about.values() if isinstance(each, StudyRecord)), None)
+    classes = (first or next(iter(about.values()))).classes
+    for path, own in about.items():
+        if {*own.classes} != {*classes}:
             raise UserError(
-                f"{path} has the classes {some_of(own, 20)}, and another source {some_of(classes, 20)}."
+                f"{path} has the classes {some_of(own.classes, 20)}, and another source {some_of(classes, 20)}."
             )
-    first = studies[0] if studies else None
     positive = _positive(classes, positive or (first.positive if first else None))
     aggregate = aggregate_option(aggregate) or (first.settings.data.aggregate if first else AUTO)
     check_target(target, positive)
-    order = (
-        ClassScheme.of_study(first).grades
-        if first and not grades
-        else grades_of(classes, grades, option="--grades")
-    )
-    results = Results(
-        ClassScheme(classes, positive, order), aggregate, target, first.settings.compare if first else None
-    )
-    results.several_sources = len(sources) > 1
-    for path, called in arm_names({path: _arms(source) for path, source in sources.items()}).items():
+    if first and not grades:
+        scheme = replace(ClassScheme.of_study(first), positive=positive)
+    else:
+        scheme = ClassScheme(classes, positive, grades_of(classes, grades, option="--grades"))
+    settings = first.settings.compare if first else None
+    results = Results(scheme, aggregate, target, settings, several_sources=len(sources) > 1)
+    for path, called in arm_names({path: list(own.arms) for path, own in about.items()}).items():
         source, names = sources[path], {arm: (titles or {}).get(arm, name) for arm, name in called.items()}
         if isinstance(source, StudyFolder):
             _add_study(results, source, names, path)
@@ -140,11 +130,9 @@ def arm_names(arms: Mapping[Path, Sequence[str]]) -> dict[Path, dict[str, str]]:
     every = pd.Series([arm for own in arms.values() for arm in own])
     shared = set(every[every.duplicated()])
     short = len({path.resolve().stem for path in arms}) == len(arms)
+    prefix = {path: path.resolve().stem if short else path for path in arms}
     return {
-        path: {
-            arm: f"{path.resolve().stem if short else path}: {arm}" if arm in shared else arm for arm in own
-        }
-        for path, own in arms.items()
+        path: {arm: f"{prefix[path]}: {arm}" if arm in shared else arm for arm in arms[path]} for path in arms
     }
 
 
@@ -153,14 +141,6 @@ def arm_factors(arms: pd.Series, others: pd.DataFrame) -> dict[str, dict[str, st
     by_arm = others.groupby(arms, sort=False)
     settings = by_arm.first().loc[:, (by_arm.nunique() == 1).all()]
     return {arm: row.to_dict() for arm, row in settings.iterrows()}
-
-
-def _classes(source: Source) -> list[str]:
-    return source.record.classes if isinstance(source, StudyFolder) else source.classes
-
-
-def _arms(source: Source) -> list[str]:
-    return list(source.record.arms if isinstance(source, StudyFolder) else source.table["arm"].unique())
 
 
 def _positive(classes: list[str], chosen: str | None) -> str | None:
@@ -172,25 +152,19 @@ def _positive(classes: list[str], chosen: str | None) -> str | None:
     return by_key[spelling_key(chosen)]
 
 
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value if isinstance(value, str) else str(value).lower()
-
-
 def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], path: Path) -> None:
     record, images = folder.record, folder.images
     results.names = results.names or names
     cohort = results.add_images(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), path)
     stored = StudyFits(folder, results.scheme, results.numbering)
     for arm, name in names.items():
-        results.factors[name] = dict(_flat(record.arms[arm].model_dump()))
+        settings = record.arms[arm]
+        (flat,) = pd.json_normalize(settings.model_dump()).to_dict("records")
+        results.factors[name] = {
+            key: value if isinstance(value, str) else str(value).lower() for key, value in flat.items()
+        }
         # An arm's own target refers to its own positive class.
-        target = (
-            record.arms[arm].train.target_sensitivity if results.scheme.positive == record.positive else None
-        )
+        target = settings.train.target_sensitivity if results.scheme.positive == record.positive else None
         for sets, tested in stored.of_arm(arm).items():
             results.add_arm(sets, name, replace(tested, cohort=cohort), target)
     results.studies[path] = record, folder.fits().assign(arm=lambda rows: rows["arm"].map(names))
@@ -215,21 +189,5 @@ def _add_table(results: Results, source: PredictionTable, names: dict[str, str],
         results.factors[names[arm]] = factors.get(arm, {})
         for sets, part in by_sets(rows):
             fits = predictions_by_fit(part, results.scheme, results.numbering)
-            numbers, where = np.unique(np.concatenate([fit.images for fit in fits]), return_index=True)
-            groups = np.concatenate([fit.groups for fit in fits])[where]
-            folds = int(part.groupby("repeat")["fold"].nunique().max())
-            tested = ArmPredictions(fits, folds=folds, cohort=digest(numbers, groups), grouped=grouped)
-            if len(set(sets)) < 2:
-                # Images that were never tested are unknown here, which overstates the share and widens intervals.
-                share, split = mean_size(fits) / len(numbers), _split_groups(fits, np.bincount(groups))
-                tested = replace(tested, test_share=share, split_groups=split)
+            tested = ArmPredictions.from_fits(fits, grouped, external=len(set(sets)) > 1)
             results.add_arm(sets, names[arm], tested)
-
-
-def _split_groups(fits: list[Predictions], sizes: np.ndarray) -> int:
-    """How many groups some test part holds only a part of. The rest of such a group was there to train on."""
-    split = np.zeros(len(sizes), bool)
-    for fit in fits:
-        held = np.bincount(fit.groups, minlength=len(sizes))
-        split |= (held > 0) & (held < sizes)
-    return int(split.sum())

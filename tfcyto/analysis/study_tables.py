@@ -47,9 +47,7 @@ def _groups(results: Results, judged: Judged, target: float | None) -> pd.DataFr
     fit, names = judged.at(target), np.array([*results.scheme.names, ""])
     columns = {"repeat": fit.repeat, "fold": fit.fold, "group": results.numbering.texts(fit.groups)}
     columns |= {"label": names[fit.labels], "prediction": names[fit.predicted]}
-    columns |= {
-        f"p_{name}": scores for name, scores in zip(results.scheme.names, judged.scores.T, strict=True)
-    }
+    columns |= {f"p_{name}": judged.scores[:, at] for at, name in enumerate(results.scheme.names)}
     columns |= {"images": judged.sizes, "aggregate": judged.rules[0].aggregate}
     if results.scheme.positive:
         columns["threshold"] = judged.thresholds(target)
@@ -60,8 +58,5 @@ def _groups(results: Results, judged: Judged, target: float | None) -> pd.DataFr
 
 def _in_run_order(table: pd.DataFrame, results: Results) -> pd.DataFrame:
     places = {name: at for at, name in enumerate(results.factors)}
-    return table.sort_values(
-        ["repeat", "arm", "fold"],
-        kind="stable",
-        key=lambda own: own.map(places) if own.name == "arm" else own,
-    )
+    keys = table.assign(arm=table["arm"].map(places))
+    return table.loc[keys.sort_values(["repeat", "arm", "fold"], kind="stable").index]

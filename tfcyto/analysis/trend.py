@@ -39,17 +39,14 @@ def order_strata(present: Sequence[str], order: Sequence[str] = ()) -> list[str]
 
 def trend(scores: np.ndarray, grades: np.ndarray, names: Sequence[str]) -> Trend:
     """From a score and a grade for each patient. A grade is a position in `names`."""
-    table = pd.Series(scores, dtype=float).groupby(np.asarray(grades)).agg(["size", "mean", "sem"])
-    half = stats.t.ppf(1 - ALPHA / 2, table["size"] - 1) * table["sem"]
-    strata = pd.DataFrame(
-        {
-            "stratum": [names[grade] for grade in table.index],
-            "patients": table["size"],
-            "mean": table["mean"],
-            "low": (table["mean"] - half).clip(lower=0),
-            "high": (table["mean"] + half).clip(upper=1),
-        }
+    by_grade = pd.Series(scores, dtype=float).groupby(np.asarray(grades))
+    strata = by_grade.agg(patients="size", mean="mean")
+    half = stats.t.ppf(1 - ALPHA / 2, strata["patients"] - 1) * by_grade.sem()
+    strata["low"], strata["high"] = (
+        (strata["mean"] - half).clip(lower=0),
+        (strata["mean"] + half).clip(upper=1),
     )
+    strata.insert(0, "stratum", [names[grade] for grade in strata.index])
     return Trend(strata.reset_index(drop=True), *jonckheere_terpstra(scores, grades))
 
 

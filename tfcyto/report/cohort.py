@@ -1,6 +1,5 @@
 """The report's account of who was studied: in a line, as a flow diagram, and as tables."""
 
-import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -9,7 +8,7 @@ from matplotlib.axes import Axes
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.report.plots import LINE, PAGE_WIDTH, Plot, finish, line_count, new_figure, wrap
+from tfcyto.report.plots import LINE, PAGE_WIDTH, Plot, finish, new_figure, text_height, wrap
 from tfcyto.report.table import Table
 from tfcyto.wording import count, some_of
 
@@ -56,9 +55,7 @@ def leak_cautions(study: StudyFolder) -> list[str]:
 def cohort_blocks(study: StudyFolder, images: bool) -> Iterator[object]:
     excluded = study.excluded()
     # A reason stored in format 1 may quote a cell of the user's table.
-    reasons = (
-        excluded["reason"] if images else excluded["reason"].map(lambda why: re.sub(r"(?s) '.*'", "", why))
-    )
+    reasons = excluded["reason"] if images else excluded["reason"].str.replace(r"(?s) '.*'", "", regex=True)
     yield _flow_diagram(study, reasons.value_counts())
     rows = []
     for name, dataset in study.record.datasets.items():
@@ -102,11 +99,9 @@ def _size(rows: pd.DataFrame, grouped: bool) -> str:
 
 
 def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
-    record, images = study.record, study.images
-    listed = f"Listed in the data\n{count(len(images) + int(reasons.sum()), 'image')}"
-    left_out = [
-        f"Left out: {count(int(reasons.sum()), 'image')}" if len(reasons) else "No image was left out"
-    ]
+    record, images, excluded = study.record, study.images, int(reasons.sum())
+    listed = f"Listed in the data\n{count(len(images) + excluded, 'image')}"
+    left_out = [f"Left out: {count(excluded, 'image')}" if excluded else "No image was left out"]
     left_out += [wrap(f"{number:,}: {why}", 42, 2) for why, number in reasons.head(5).items()]
     left_out += [f"{reasons.iloc[5:].sum():,}: other reasons"] * (len(reasons) > 5)
     column = "dataset" if record.design == "external" else "label"
@@ -123,7 +118,7 @@ def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
     rows = [parts[at : at + PARTS_ACROSS] for at in range(0, min(len(parts), MOST_PARTS), PARTS_ACROSS)]
 
     texts = [[listed], ["\n".join(left_out)], ["\n".join(included)], *rows]
-    heights = [max(line_count(text) for text in row) * LINE + 0.16 for row in texts]
+    heights = [max(map(text_height, row)) + 0.16 for row in texts]
     tops = [0.05 + sum(heights[:at]) + GAP * at - 0.3 * min(at, 2) * GAP for at in range(len(texts))]
     figure = new_figure(PAGE_WIDTH, tops[-1] + heights[-1] + 0.05, layout=None)
     axes = figure.add_axes(
@@ -145,9 +140,8 @@ def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
             _box(axes, text, centre, step - 0.08, top, height)
             _arrow(axes, (centre, top - GAP * 0.6), (centre, top))
     caption = "The flow of images and patients through the study."
-    caption += " The parts are those of the first repeat." * (
-        record.settings.split.repeats > 1 and bool(parts)
-    )
+    if record.settings.split.repeats > 1 and parts:
+        caption += " The parts are those of the first repeat."
     caption += f" The first {MOST_PARTS} of {len(parts)} are shown." * (len(parts) > MOST_PARTS)
     return finish(figure, "flow", caption)
 
@@ -162,9 +156,8 @@ def _parts(study: StudyFolder) -> Iterator[str]:
         roles = rows["role"].map(ROLES)
         if train_set:
             title = wrap(f"Trained on {train_set}", 26, 2)
-            roles = roles.mask(
-                (roles == "Test") & ~rows["path"].str.startswith(f"{train_set}/"), "Test, other sets"
-            )
+            elsewhere = ~rows["path"].str.startswith(f"{train_set}/")
+            roles = roles.mask((roles == "Test") & elsewhere, "Test, other sets")
         sizes = (
             f"{role}:\n{_size(rows[roles == role], study.record.grouped)}"
             for role in [*ROLES.values(), "Test, other sets"]

@@ -1,21 +1,28 @@
 """Figures that set arms side by side. Call them inside `plot_style`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.patches import Rectangle
 
-from tfcyto.analysis.intervals import ALPHA
+from tfcyto.analysis.breakdowns import Cell
+from tfcyto.analysis.intervals import ALPHA, metric_range
 from tfcyto.analysis.pairs import Pair
 from tfcyto.analysis.seeds import Ranking
-from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, new_figure, wrap
+from tfcyto.config.metrics import LOWER_IS_BETTER
+from tfcyto.iterables import batched
+from tfcyto.report.matrix import Matrix
+from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, hide_frame, new_figure, wrap
 from tfcyto.report.wording import p_text
 
 LETTER = 0.066  # inches, of an average letter
 LABEL_LETTERS = 44
+CELL_WIDTH, CELL_HEIGHT, MARGIN, MOST_HEIGHT = 0.85, 0.65, 1.0, 9.0  # inches
 
 
 def _rows(labels: Sequence[str], right: float = 0.25, top: float = 0.1) -> tuple[Figure, Axes]:
@@ -69,20 +76,16 @@ def box_plots(scores: pd.DataFrame, measure: str) -> Plot:
     rows = np.concatenate([row + np.linspace(-0.15, 0.15, len(own)) for row, own in enumerate(runs)])
     axes.plot(np.concatenate(runs), rows, ".", color=COLOURS[0], markersize=4.5, alpha=0.8, zorder=3)
     axes.set_xlabel(measure)
-    return finish(
-        figure,
-        "box_plots",
-        "Variation over training seeds on these images. A dot is one repeat's mean over its folds.",
-    )
+    caption = "Variation over training seeds on these images. A dot is one repeat's mean over its folds."
+    return finish(figure, "box_plots", caption)
 
 
 def nemenyi_map(ranking: Ranking) -> Plot:
     arms = list(ranking.mean_ranks.sort_values(kind="stable").index)
     values = ranking.nemenyi.loc[arms, arms].to_numpy(copy=True)
     np.fill_diagonal(values, np.nan)
-    figure, axes = _rows(
-        [wrap(f"{place}. {arm}", LABEL_LETTERS - 8) for place, arm in enumerate(arms, 1)], right=1.0
-    )
+    labels = [wrap(f"{place}. {arm}", LABEL_LETTERS - 8) for place, arm in enumerate(arms, 1)]
+    figure, axes = _rows(labels, right=1.0)
     colours = ListedColormap(["#08468b", "#3787c0", "#9ecae1", "#eceff2"])
     edges, bounds = np.arange(len(arms) + 1) - 0.5, [0, 0.001, 0.01, ALPHA, 1.001]
     mesh = axes.pcolormesh(
@@ -97,11 +100,8 @@ def nemenyi_map(ranking: Ranking) -> Plot:
     bar = figure.colorbar(mesh, cax=axes.inset_axes((1.03, 0.03, 0.03, min(0.94, 8 / len(arms)))))
     bar.set_ticks(bounds, labels=["0", "0.001", "0.01", f"{ALPHA}", "1"])
     bar.set_label("p")
-    return finish(
-        figure,
-        "nemenyi_map",
-        "Nemenyi's p for each pair, over training seeds on these images, best arm first.",
-    )
+    caption = "Nemenyi's p for each pair, over training seeds on these images, best arm first."
+    return finish(figure, "nemenyi_map", caption)
 
 
 def critical_difference(ranking: Ranking) -> Plot:
@@ -109,15 +109,12 @@ def critical_difference(ranking: Ranking) -> Plot:
     ranks, gap = ranking.mean_ranks.sort_values(kind="stable"), ranking.critical_difference
     values = ranks.to_numpy()
     reach = values.searchsorted(values + gap, "right") - 1
-    bars = [
-        (first, last)
-        for first, last in enumerate(reach)
-        if last > first and (not first or last > reach[first - 1])
-    ]
+    # Of the runs of arms that end at the same one, only the longest gets a bar.
+    lasts, firsts = np.unique(reach, return_index=True)
+    bars = [(first, last) for first, last in zip(firsts, lasts, strict=True) if last > first]
     room = 0.2 + 0.08 * len(bars)
-    figure, axes = _rows(
-        [wrap(f"{arm} ({rank:.2f})", LABEL_LETTERS) for arm, rank in ranks.items()], top=room + 0.25
-    )
+    labels = [wrap(f"{arm} ({rank:.2f})", LABEL_LETTERS) for arm, rank in ranks.items()]
+    figure, axes = _rows(labels, top=room + 0.25)
     rows_per_inch = (len(ranks) + 0.2) / (axes.get_position().height * figure.get_figheight())
     top, left = -0.6 - room * rows_per_inch, 1 - 0.04 * len(ranks)
     for row, rank in enumerate(values):
@@ -135,3 +132,51 @@ def critical_difference(ranking: Ranking) -> Plot:
         "Nemenyi's test does not tell apart the arms that a bar joins."
     )
     return finish(figure, "critical_difference", caption)
+
+
+def matrix_maps(matrix: Matrix, every_arm: Iterable[str], classes: int) -> Iterator[Plot]:
+    """An external study's matrix as a heat map for each arm, with as many in a figure as fit a printed page."""
+    limits = metric_range(matrix.metric, classes)
+    width, height = CELL_WIDTH * len(matrix.test_sets), CELL_HEIGHT * len(matrix.train_sets) + 0.45
+    across, down = max(1, int((PAGE_WIDTH - 2 * MARGIN) // width)), max(1, int(MOST_HEIGHT // height))
+    caption = (
+        "The same matrix, with 95% intervals and the drop. An outlined cell is a model's own held-out part."
+    )
+    for number, arms in enumerate(batched(iter(every_arm), across * down), 1):
+        columns = min(across, len(arms))
+        rows = -(-len(arms) // columns)
+        figure = new_figure(columns * (width + 0.1) + 2 * MARGIN, rows * height + 0.45)
+        panels = figure.subplots(rows, columns, squeeze=False, sharey=True).ravel()
+        for axes, arm in zip(panels, arms, strict=False):
+            image = _heat_map(axes, matrix, [cell for cell in matrix.cells if cell.arm == arm], limits)
+            axes.set_title(wrap(arm, int(width * 16)))
+        for axes in panels[len(arms) :]:
+            axes.set_axis_off()
+        figure.supxlabel("tested on", fontsize=8)
+        figure.supylabel("trained on", fontsize=8)
+        figure.colorbar(image, ax=list(panels), label=matrix.measure, aspect=14 * rows)
+        yield finish(figure, "external_matrix" + f"_{number}" * (number > 1), caption)
+
+
+def _heat_map(axes: Axes, matrix: Matrix, cells: list[Cell], limits: tuple[float, float]) -> AxesImage:
+    shape = len(matrix.train_sets), len(matrix.test_sets)
+    values = np.reshape([cell.score.value for cell in cells], shape)
+    colours = "RdBu_r" if matrix.metric in LOWER_IS_BETTER else "RdBu"
+    image = axes.imshow(values, cmap=colours, vmin=limits[0], vmax=limits[1], aspect="auto")
+    for (row, column), cell in zip(np.ndindex(shape), cells, strict=True):
+        score = cell.score
+        lines = [
+            *([] if np.isnan(score.low) else [f"{score.low:.2f} to {score.high:.2f}"]),
+            *([f"drop {cell.drop.value:.2f}"] if cell.drop and not np.isnan(cell.drop.value) else []),
+        ]
+        ink = "white" if abs(np.interp(score.value, limits, (-1, 1))) > 0.56 else "black"
+        value = "–" if np.isnan(score.value) else f"{score.value:.2f}"
+        axes.text(column, row - 0.02, value, color=ink, ha="center", va="bottom", fontsize=10)
+        axes.text(column, row + 0.03, "\n".join(lines), color=ink, ha="center", va="top", fontsize=6)
+        if cell.drop is None:
+            corner = column - 0.5, row - 0.5
+            axes.add_patch(Rectangle(corner, 1, 1, fill=False, linewidth=1.5, clip_on=False))
+    axes.set_xticks(range(shape[1]), [wrap(name, 13) for name in matrix.test_sets])
+    axes.set_yticks(range(shape[0]), [wrap(name, 13) for name in matrix.train_sets])
+    hide_frame(axes)
+    return image

@@ -60,16 +60,15 @@ def gallery_section(folder: StudyFolder, titles: Mapping[str, str]) -> Section |
     examples, maps = choose_examples(folder), folder.gallery_maps()
     if examples.empty:
         return None
+    examples["picture"] = [ascii_uppercase[at] for at in examples.groupby("arm").cumcount()]
     blocks: list[object] = []
     lost = 0
     for number, (arm, rows) in enumerate(examples.groupby("arm", sort=False), 1):
         shown = []
-        for at, (row, file) in enumerate(
-            zip(rows.to_dict("records"), folder.image_files(rows["path"]), strict=True)
-        ):
+        for row, file in zip(rows.to_dict("records"), folder.image_files(rows["path"]), strict=True):
             try:
                 picture = read_picture(file, folder.record.value_range)
-                shown.append((row | {"letter": ascii_uppercase[at]}, picture, maps.get((arm, row["path"]))))
+                shown.append((row, picture, maps.get((arm, row["path"]))))
             except UserError:
                 lost += 1
         wrong = sum(not row["right"] for row, _, _ in shown)
@@ -86,11 +85,9 @@ def gallery_section(folder: StudyFolder, titles: Mapping[str, str]) -> Section |
             blocks.append(_figure(shown, "gallery" + f"_{number}" * (number > 1), caption))
     if lost:
         blocks.append(f"{count(lost, 'picture')} could not be read where the study last found them.")
-    listed = examples[["arm", "fold", "path", "group", "label", "prediction", "confidence"]].copy()
-    listed.insert(1, "picture", [ascii_uppercase[at] for at in examples.groupby("arm").cumcount()])
-    table = Table(
-        "examples", "These examples as a table.", listed.assign(arm=listed["arm"].map(titles)), listed, True
-    )
+    listed = examples[["arm", "picture", "fold", "path", "group", "label", "prediction", "confidence"]]
+    titled = listed.assign(arm=listed["arm"].map(titles))
+    table = Table("examples", "These examples as a table.", titled, listed, folded=True)
     return Section("Errors and right answers", [*blocks, table])
 
 
@@ -107,7 +104,7 @@ def _figure(shown: list[tuple[dict, np.ndarray, np.ndarray | None]], name: str, 
         axes.imshow(
             pixels if heat is None else np.hstack([pixels, gap, overlay(pixels, heat)]), interpolation="none"
         )
-        lines = [f"{row['letter']}  True: {row['label']}", f"Predicted: {row['prediction']}"]
+        lines = [f"{row['picture']}  True: {row['label']}", f"Predicted: {row['prediction']}"]
         title = "\n".join(wrap(line, 27, 1) for line in lines) + f" ({row['confidence']:.2f})"
         axes.set_title(title, loc="left", size=6.5, pad=2, color="black" if row["right"] else COLOURS[1])
         if heat is not None and is_empty(heat):

@@ -8,9 +8,8 @@ from tfcyto.analysis.sources import Results
 from tfcyto.config.schema import Arm, TrainSettings
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.report.names import network_title
 from tfcyto.report.rule_words import describe_decisions
-from tfcyto.report.wording import measure_of
+from tfcyto.report.wording import measure_of, network_title
 from tfcyto.wording import count
 
 SCALED = "16-bit values from {:,} to {:,} scaled linearly to 8 bits"
@@ -35,13 +34,9 @@ MOST_DESCRIBED_ARMS = 6
 
 def methods_paragraph(folder: StudyFolder, comparison: Comparison) -> str:
     results = comparison.results
-    sentences = [
-        *_cohort(folder),
-        *_design(folder, comparison),
-        *_arms(folder, results),
-        *_calibration(folder, results),
-    ]
-    return " ".join([*sentences, *describe_decisions(results), *_statistics(comparison), *_software(folder)])
+    training = [*_cohort(folder), *_design(folder, comparison), *_arms(folder, results)]
+    testing = [*_calibration(folder, results), *describe_decisions(results), *_statistics(comparison)]
+    return " ".join([*training, *testing, *_software(folder)])
 
 
 def _listed(items: Sequence[str], last: str = "and") -> str:
@@ -96,19 +91,12 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
 
 def _calibration(folder: StudyFolder, results: Results) -> Iterator[str]:
     fits = [fit for arm in results.tested_arms for fit in arm.predictions.fits]
+    several_folds = folder.record.folds > 1
     if fits and not folder.record.calibrated:
         yield "The probabilities were not calibrated."
-    elif (folder.record.folds > 1 and fits) or any(fit.validation for fit in fits):
-        how = (
-            "Platt scaling"
-            if len(results.scheme.names) == 2
-            else "a temperature and an offset for each class"
-        )
-        on = (
-            "the held-out predictions of the other folds"
-            if folder.record.folds > 1
-            else "its validation part"
-        )
+    elif (several_folds and fits) or any(fit.validation for fit in fits):
+        how = "a temperature and an offset for each class" if results.scheme.multiclass else "Platt scaling"
+        on = "the held-out predictions of the other folds" if several_folds else "its validation part"
         yield f"Each model's probabilities were calibrated by {how}, fitted on {on}."
 
 
@@ -191,11 +179,8 @@ def _schedule(train: TrainSettings) -> str:
     if schedule.name == "constant":
         return f"a constant learning rate of {train.learning_rate:g}"
     steps = _listed([f"{step:.0%}" for step in schedule.steps])
-    then = (
-        "cosine decay"
-        if schedule.name == "warmup_cosine"
-        else f"multiplied by {schedule.factor:g} at {steps} of the run"
-    )
+    stepped = f"multiplied by {schedule.factor:g} at {steps} of the run"
+    then = "cosine decay" if schedule.name == "warmup_cosine" else stepped
     warm = f" after a warm-up over {schedule.warmup:.0%} of the run" if schedule.warmup else ""
     return f"a peak learning rate of {train.learning_rate:g}{warm}, then {then}"
 
@@ -205,12 +190,10 @@ def _statistics(comparison: Comparison) -> Iterator[str]:
         return
     level = " by image" * (comparison.level == "image")
     yield f"The main measure was {measure_of(comparison)}{level}, averaged over test parts."
-    estimates = comparison.estimates
-    if any(found.skipped for found in estimates):
+    if any(found.skipped for found in comparison.estimates):
         yield "Test parts in which it was undefined were skipped."
-    used = [
-        words for method, words in INTERVALS.items() if any(found.method == method for found in estimates)
-    ]
+    ran = {found.method for found in comparison.estimates}
+    used = [words for method, words in INTERVALS.items() if method in ran]
     if not used:
         yield "No interval over patients could be given."
         return

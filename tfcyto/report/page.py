@@ -4,7 +4,6 @@ A page's template extends base.html and fills `content`; parts.html has macros f
 """
 
 import base64
-import functools
 import io
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,26 +15,17 @@ from PIL import Image
 from tfcyto import __version__
 from tfcyto.files import write_text
 
-
-@functools.cache
-def environment() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("tfcyto.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.globals["version"] = __version__
-    return templates
-
-
-def render(template: str, **values: object) -> str:
-    return environment().get_template(template).render(**values)
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tfcyto.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
 def write_page(path: Path, template: str, title: str, **values: object) -> Path:
-    write_text(path, render(template, title=title, **values))
+    write_text(path, TEMPLATES.get_template(template).render(title=title, version=__version__, **values))
     return path
 
 
@@ -63,20 +53,12 @@ class Gallery:
     pictures: list[Picture]
 
 
-@dataclass(frozen=True)
-class Folded:
-    """Blocks that open with a click."""
-
-    summary: str
-    hidden: list[object]
-
-
 @dataclass
 class Section:
     """A part of the study's report. Blocks are shown in order, and text is escaped unless it is Markup.
 
-    A block is a paragraph (str), a `table.Table`, a `plots.Plot`, a `Gallery`, a `Folded`, or `Markup(render(...))`.
-    The report saves each table and plot beside the page.
+    A block is a paragraph (str), Markup, a `table.Table`, a `plots.Plot`, a `Gallery`, or an inner `Section`,
+    which opens with a click. The report saves each table and plot beside the page.
     """
 
     title: str

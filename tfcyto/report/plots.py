@@ -80,8 +80,8 @@ def wrap(text: str, letters: int, lines: int = 5) -> str:
     return textwrap.fill(text, letters, max_lines=lines, placeholder="…", break_on_hyphens=False)
 
 
-def line_count(text: str) -> int:
-    return text.count("\n") + 1
+def text_height(text: str) -> float:
+    return (text.count("\n") + 1) * LINE
 
 
 def hide_frame(axes: Axes) -> None:

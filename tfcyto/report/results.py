@@ -1,4 +1,4 @@
-"""The report's sections on what the models scored."""
+"""The report's sections on what the models scored. Call them inside `plot_style`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,12 +11,24 @@ from tfcyto.analysis.comparison import Comparison, Evaluation
 from tfcyto.analysis.cross_fitting import GROUP
 from tfcyto.analysis.curves import confusion_counts
 from tfcyto.analysis.predictions import ArmPredictions
+from tfcyto.analysis.rule import Rule
+from tfcyto.analysis.sources import Results
+from tfcyto.analysis.study_rules import StudyRules
 from tfcyto.files import safe_name
-from tfcyto.report import comparison_plots, curve_plots, headline, performance_plots
-from tfcyto.report.clinical import CALIBRATION, leading_arms
-from tfcyto.report.details import Details, details
-from tfcyto.report.page import Folded, Section
+from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report import comparison_plots, performance_plots, result_tables
+from tfcyto.report.matrix import Matrix
+from tfcyto.report.page import Section
 from tfcyto.report.plots import COLOURS, Plot
+from tfcyto.report.result_tables import (
+    CALIBRATION,
+    MAIN_METRICS,
+    Details,
+    details,
+    leading_arms,
+    metric_table,
+)
+from tfcyto.report.rule_words import aggregate_words, point_name, value_range
 from tfcyto.report.seed_tables import NO_SEEDS, SEEDS_CAUTION
 from tfcyto.report.table import Table
 from tfcyto.report.wording import NOUNS, measure_of, named, title_of, unit_of
@@ -28,17 +40,23 @@ ALWAYS_OPEN = ("results", "clinical_by_image", "clinical_by_group", "seeds")
 ALWAYS_FOLDED = ("calibration", "nemenyi")
 
 
+def matrix_blocks(study: StudyFolder, results: Results) -> list[object]:
+    """An external study's train × test matrix, as tables and heat maps."""
+    matrix = Matrix(study, results)
+    maps = comparison_plots.matrix_maps(matrix, results.factors, len(study.record.classes))
+    return [matrix.scores(), *maps, matrix.drops(), *matrix.notes, matrix.by_class()]
+
+
 def result_sections(comparison: Comparison, by: Sequence[str]) -> list[Section]:
-    """Three sections; or, for an external study, one for each training and test set. Call it in `plot_style`."""
+    """Three sections; or, for an external study, one for each training and test set."""
     sections = []
     for evaluation in comparison.evaluations:
         own = [Section("Results", list(_headline(evaluation)))]
         if evaluation.ranked:
             further = details(evaluation, by)
             own.append(Section("Clinical figures", list(_clinical(evaluation, further))))
-            own.append(
-                Section("Over training seeds", _folded_if_few(evaluation, _seeds(evaluation, further)))
-            )
+            over_seeds = _folded_if_few(evaluation, _seeds(evaluation, further))
+            own.append(Section("Over training seeds", over_seeds))
         sections += [_as_one(evaluation, own)] if evaluation.sets else own
     return sections
 
@@ -47,8 +65,8 @@ def _as_one(evaluation: Evaluation, sections: list[Section]) -> Section:
     suffix = "_from_{}_to_{}".format(*map(safe_name, evaluation.sets))
 
     def renamed(block: object) -> object:
-        if isinstance(block, Folded):
-            return replace(block, hidden=list(map(renamed, block.hidden)))
+        if isinstance(block, Section):
+            return replace(block, blocks=list(map(renamed, block.blocks)))
         if isinstance(block, Table):
             block = replace(block, folded=block.folded or block.name not in ("results", "differences"))
         return replace(block, name=block.name + suffix) if isinstance(block, Table | Plot) else block
@@ -59,7 +77,7 @@ def _as_one(evaluation: Evaluation, sections: list[Section]) -> Section:
 def _folded_if_few(evaluation: Evaluation, blocks: Iterator[object]) -> list[object]:
     repeats = int(evaluation.by_repeat().count().max())
     summary = f"With {count(repeats, 'repeat')}, statistics over seeds say little. Click to see them."
-    return list(blocks) if repeats >= LEAST_OPEN_REPEATS else [Folded(summary, list(blocks))]
+    return list(blocks) if repeats >= LEAST_OPEN_REPEATS else [Section(summary, list(blocks))]
 
 
 def _folded_if_long(table: Table) -> Table:
@@ -68,13 +86,13 @@ def _folded_if_long(table: Table) -> Table:
 
 
 def _headline(evaluation: Evaluation) -> Iterator[object]:
-    yield _folded_if_long(headline.arm_scores(evaluation))
+    yield _folded_if_long(result_tables.arm_scores(evaluation))
     if evaluation.picked:
         times = some_of([f"{named(arm)} in {folds}" for arm, folds in evaluation.times_picked.items()], 3)
         yield f"In {sum(evaluation.times_picked.values())} folds, validation picked {times}."
     if evaluation.pairs:
-        yield _folded_if_long(headline.differences(evaluation, evaluation.pairs))
-    if answered := [pair for pair in headline.leading_pairs(evaluation) if not pair.difference.reason]:
+        yield _folded_if_long(result_tables.differences(evaluation, evaluation.pairs))
+    if answered := [pair for pair in result_tables.leading_pairs(evaluation) if not pair.difference.reason]:
         yield comparison_plots.forest(answered, measure_of(evaluation), unit_of(evaluation))
 
 
@@ -85,9 +103,8 @@ def _clinical(evaluation: Evaluation, further: Details) -> Iterator[object]:
         level: {name: arm for name, arm in evaluation.at(level).items() if arm.fits}
         for level in evaluation.levels
     }
-    which = f"the {'baseline and the ' if evaluation.baseline else ''}best arms" * (
-        len(coloured) < len(evaluation.ranked)
-    )
+    leading = "the baseline and the best arms" if evaluation.baseline else "the best arms"
+    which = leading if len(coloured) < len(evaluation.ranked) else ""
     yield from (_folded_if_long(tables.pop(f"clinical_by_{level}")) for level in levels)
     how = (
         f"The legend gives the area with its 95% confidence interval. A band is the 95% interval over "
@@ -100,12 +117,14 @@ def _clinical(evaluation: Evaluation, further: Details) -> Iterator[object]:
     over = " and classes" * (len(classes) > 2)
     caption = f"ROC and precision–recall curves, averaged over test parts{over}. {how}{'' if over else dot}"
     by_title = {f"by {NOUNS[level]}": arms for level, arms in levels.items()}
-    yield curve_plots.curves(by_title, coloured, "roc_pr", caption + f" In colour: {which}." * bool(which))
+    yield performance_plots.curves(
+        by_title, coloured, "roc_pr", caption + f" In colour: {which}." * bool(which)
+    )
     if 2 < len(classes) <= len(COLOURS):
         best = evaluation.ranked[0]
         alone = {name: evaluation.arms[best].one_against_rest(scheme.names.index(name)) for name in classes}
         caption = f"Each class against the rest, for {best}. {how}{dot}"
-        yield curve_plots.curves(
+        yield performance_plots.curves(
             {f"by {NOUNS[evaluation.level]}": alone}, classes, "roc_pr_by_class", caption
         )
     for level, arms in levels.items():
@@ -119,7 +138,7 @@ def _clinical(evaluation: Evaluation, further: Details) -> Iterator[object]:
         f"{unit_of(evaluation)}. Well calibrated points lie on the dotted line."
     )
     yield from (_folded_if_long(each) for name, each in tables.items() if name not in CALIBRATION.values())
-    yield curve_plots.calibration(bands, coloured, caption)
+    yield performance_plots.calibration(bands, coloured, caption)
     yield from (_folded_if_long(each) for name, each in tables.items() if name in CALIBRATION.values())
 
 
@@ -147,9 +166,8 @@ def _confusion(
 def _seeds(evaluation: Evaluation, further: Details) -> Iterator[object]:
     yield SEEDS_CAUTION if further.varied else NO_SEEDS
     if further.varied:
-        yield comparison_plots.box_plots(
-            evaluation.by_repeat().dropna(axis=1, how="all"), measure_of(evaluation)
-        )
+        runs = evaluation.by_repeat().dropna(axis=1, how="all")
+        yield comparison_plots.box_plots(runs, measure_of(evaluation))
     for table in further.papers:
         yield _folded_if_long(table)
         if table.name == "friedman" and further.ranking:
@@ -157,3 +175,49 @@ def _seeds(evaluation: Evaluation, further: Details) -> Iterator[object]:
             yield comparison_plots.nemenyi_map(further.ranking)
     if further.varied and len(evaluation.ranked) > 1 and not further.ranking:
         yield "Friedman's and Nemenyi's tests need three arms or more, and three repeats that all of them finished."
+
+
+def threshold_blocks(study: StudyFolder, results: Results, images: bool) -> Iterator[object]:
+    """The thresholds for new patients, and the screening of the study's own slides."""
+    record, rows, slides, figures = study.record, [], [], {}
+    if (positive := record.positive) is None:
+        return
+    for arm, train_set in dict.fromkeys((each.arm, each.train_set) for each in study.results()):
+        own = StudyRules(study, arm, train_set, results.aggregate)
+        name = results.names[arm] + f", on {train_set}" * bool(train_set)
+        rules = own.with_slides()
+        target = results.target or rules.target
+        by_noun = {"image": target and rules.image, "patient": rules.patient, "slide": rules.slide}
+        for noun, rule in by_noun.items():
+            if rule and (limit := rule.worst_threshold):
+                score = "its probability" if noun == "image" else rule.aggregate
+                patients = limit.positives, limit.negatives
+                rows.append([name, noun, score, point_name(target), limit.at(target), *patients])
+        if rules.slide:
+            start = Rule.for_slides(record.classes, [positive], results.aggregate, rules.patient)
+            table, figures[name,] = own.slides.judged(start, target)
+            slides.append(table.assign(arm=name))
+    if rows:
+        header = ["Arm", "For each", "Score", "Set for", "Threshold"]
+        exact = pd.DataFrame(rows, columns=[*header, "Positive patients", "Negative patients"])
+        caption = (
+            "The thresholds that tfcyto predict uses for new patients. They are set on all the study's held-out "
+            "patients, whose numbers are shown."
+        )
+        if results.target or results.aggregate != record.settings.data.aggregate:
+            caption += " Give it the same --aggregate and --target-sensitivity as this report."
+        shown = exact.assign(Threshold=[value_range([value]) for value in exact["Threshold"]])
+        yield Table("thresholds", caption, shown, exact, folded=len(rows) > 12)
+    if slides:
+        table = pd.concat(slides, ignore_index=True)
+        caption = (
+            f"Screening of the study's {len(slides[0]):,} held-out slides with a known diagnosis. Every usable "
+            "tile was scored, labelled or not. "
+            f"A slide's score was {aggregate_words(table['aggregate'], 'tile')}, and its "
+            "threshold was set on other patients' slides. With 95% confidence intervals."
+        )
+        yield metric_table("clinical_by_slide", caption, ["arm"], figures, MAIN_METRICS)
+        if images:
+            yield Table(
+                "slides", "Each of those slides.", table[["arm", *table.columns.drop("arm")]], folded=True
+            )

@@ -1,11 +1,12 @@
-"""Saying which rule and threshold were used, for the terminal, the report and its methods paragraph."""
+"""Saying which rule and threshold were used, in a study's results and in decisions about new patients."""
 
 from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 from tfcyto.analysis.classes import ClassScheme, ask_for_grades
-from tfcyto.analysis.cross_fitting import GROUP, IMAGE, CrossFitted
+from tfcyto.analysis.cross_fitting import GROUP, IMAGE, CrossFitted, Decisions
+from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.thresholds import positives_needed
@@ -36,19 +37,15 @@ def point_name(target: float | None) -> str:
 
 def value_range(values: Iterable[float | None]) -> str:
     known = pd.Series(list(values), dtype=float).dropna()
-    return (
-        " to ".join(dict.fromkeys(f"{value:.3g}" for value in (known.min(), known.max())))
-        if len(known)
-        else "–"
-    )
+    ends = dict.fromkeys(f"{value:.3g}" for value in (known.min(), known.max()))
+    return " to ".join(ends) if len(known) else "–"
 
 
-def too_few_for_target(rules: Iterable[Rule | None], target: float | None) -> str:
-    """A caution, or nothing."""
-    found = [rule.worst_threshold.positives for rule in rules if rule and rule.worst_threshold]
+def _too_few_for_target(rules: Iterable[Rule], target: float | None) -> Iterator[str]:
+    found = [rule.worst_threshold.positives for rule in rules if rule.worst_threshold]
     if target is None or not found or min(found) >= positives_needed(target):
-        return ""
-    return (
+        return
+    yield (
         f"A threshold for a sensitivity of {100 * target:g}% needs at least {positives_needed(target)} positive "
         f"patients to be set on, and there were {min(found)}. Expect about {min(found) / (min(found) + 1):.0%}."
     )
@@ -72,10 +69,7 @@ def rule_cautions(results: Results) -> Iterator[str]:
     elif arms and scheme.multiclass and not scheme.grades:
         yield f"Weighted kappa is left out, because the classes have no known order. {ask_for_grades(scheme.names)}"
     for target in {arm.target for arm in arms} - {None}:
-        if caution := too_few_for_target(
-            _rules((arm for arm in arms if arm.target == target), IMAGE), target
-        ):
-            yield caution
+        yield from _too_few_for_target(_rules((arm for arm in arms if arm.target == target), IMAGE), target)
 
 
 def describe_decisions(results: Results) -> list[str]:
@@ -117,13 +111,11 @@ def _patients(scheme: ClassScheme, arms: list[CrossFitted]) -> Iterator[str]:
             if scheme.positive
             else f"A patient's label was the worst of their images' labels{order}."
         )
-    if not any(rule.has_threshold for rule in rules):
-        decided = not rules[0].mixed
-        yield (
-            "A patient was given the likeliest class."
-            if decided
-            else "Too few patients had each label to set a threshold."
-        )
+    has_threshold = any(rule.has_threshold for rule in rules)
+    if not has_threshold and rules[0].mixed:
+        yield "Too few patients had each label to set a threshold."
+    elif not has_threshold:
+        yield "A patient was given the likeliest class."
     elif scheme.positive:
         yield (
             f"A patient was called '{scheme.positive}' if that score reached a threshold set for "
@@ -152,19 +144,48 @@ def _images(results: Results, arms: list[CrossFitted], aimed: list[CrossFitted])
 
 
 def _whose(results: Results, by_patient: list[CrossFitted], aimed: list[CrossFitted]) -> str:
-    sources = []
+    level_of, sources = dict.fromkeys(aimed, IMAGE) | dict.fromkeys(by_patient, GROUP), set()
     for sets, arms in results.arms.items():
-        for arm in arms.values():
-            for judged in (
-                arm.judged(GROUP) if arm in by_patient else arm.judged(IMAGE) if arm in aimed else []
-            ):
+        for arm in level_of.keys() & arms.values():
+            for judged in arm.judged(level_of[arm]):
                 if len(judged.rules) > 1:
-                    sources.append("the other patients of the same test part")
+                    sources.add("the other patients of the same test part")
                 elif len(set(sets)) > 1:
-                    sources.append("(for another data set) the training set's held-out patients")
+                    sources.add("(for another data set) the training set's held-out patients")
+                elif arm.predictions.folds > 1:
+                    sources.add("the held-out predictions of the other folds")
                 else:
-                    several = arm.predictions.folds > 1
-                    sources.append(
-                        "the held-out predictions of the other folds" if several else "the validation part"
-                    )
-    return " or ".join(sorted(set(sources), reverse=True))
+                    sources.add("the validation part")
+    return " or ".join(sorted(sources, reverse=True))
+
+
+def describe(decisions: Decisions, noun: str, parts: str, option: str) -> list[str]:
+    """`noun` is patient or slide, `parts` is image or tile, and `option` gives a threshold by hand."""
+    if not decisions.rules:
+        return []
+    lines = [f"A {noun}'s score is {aggregate_words((rule.aggregate for rule in decisions.rules), parts)}."]
+    shown, target = value_range(decisions.thresholds), decisions.target
+    rule = decisions.from_labels or max(decisions.rules, key=lambda each: each.has_threshold)
+    if decisions.fixed:
+        return [*lines, f"The threshold is {shown}, as given."]
+    if undecided := int((decisions.predicted == UNKNOWN).sum()):
+        lines.append(
+            f"No threshold has been set for this score, so {count(undecided, noun)} got a score and no decision. "
+            f"To set one, include {noun}s with a known diagnosis, at least two of each kind; or give {option}."
+        )
+    if not rule.has_threshold:
+        return lines if undecided else [*lines, f"Each {noun} is given the likeliest class."]
+    limit = [each for each in rule.thresholds if each][-1]
+    where = f"the labelled {noun}s given here" if decisions.from_labels else f"the study's held-out {noun}s"
+    lines.append(
+        f"The threshold ({shown}) was set for {point_name(target)} on {where}: {limit.positives:,} "
+        f"positive and {count(limit.negatives, 'negative patient')}. No patient is judged by a threshold that "
+        "rests on their own label."
+    )
+    if decisions.from_labels and (value := rule.threshold(target)) is not None:
+        lines.append(f"To use it again, give --aggregate {rule.aggregate} {option} {value:.6g}.")
+    if not rule.is_well_founded:
+        lines.append(
+            "With so few patients the threshold is uncertain. Check it on more before you rely on it."
+        )
+    return [*lines, *_too_few_for_target([rule], target)]

@@ -76,17 +76,15 @@ def seed_pairs(
             f" With {count(repeats, 'repeat')} and {count(tests, 'pair')}, the signed-rank test cannot give a p "
             f"under {floor:.4g} whatever the scores, so it can show nothing here."
         )
-    shown = pd.DataFrame(
-        {
-            "A": exact["a"],
-            "B": exact["b"],
-            "Signed-rank p": exact["signed_rank_holm"].map(p_text),
-            "Rank-sum p": exact["rank_sum_holm"].map(p_text),
-            "Hedges' g": exact["hedges_g"].map(rounded),
-            "Size": exact["effect"],
-        }
-    )
-    return Table("seed_pairs", caption, shown, exact)
+    shown = {
+        "A": exact["a"],
+        "B": exact["b"],
+        "Signed-rank p": exact["signed_rank_holm"].map(p_text),
+        "Rank-sum p": exact["rank_sum_holm"].map(p_text),
+        "Hedges' g": exact["hedges_g"].map(rounded),
+        "Size": exact["effect"],
+    }
+    return Table("seed_pairs", caption, pd.DataFrame(shown), exact)
 
 
 def ranks(ranking: seeds.Ranking, what: str = "arm") -> Iterator[Table]:
@@ -100,9 +98,8 @@ def ranks(ranking: seeds.Ranking, what: str = "arm") -> Iterator[Table]:
     pairs = [(a, b, ranking.nemenyi.loc[a, b]) for a, b in arm_pairs(list(ranking.nemenyi), None)]
     exact = pd.DataFrame(pairs, columns=["a", "b", "p"])
     caption = f"Nemenyi's test over training seeds on these images, by {what}."
-    yield Table(
-        "nemenyi", caption, exact.assign(p=exact["p"].map(p_text)).set_axis(["A", "B", "p"], axis=1), exact
-    )
+    shown = pd.DataFrame({"A": exact["a"], "B": exact["b"], "p": exact["p"].map(p_text)})
+    yield Table("nemenyi", caption, shown, exact)
 
 
 def seed_tests(evaluation: Evaluation, factor: str | None = None) -> tuple[list[Table], seeds.Ranking | None]:

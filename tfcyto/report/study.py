@@ -9,25 +9,23 @@ import pandas as pd
 
 from tfcyto.analysis.comparison import Comparison, choose, compare_results
 from tfcyto.analysis.intervals import LEAST_GROUPS
-from tfcyto.analysis.sources import OWN_COLUMNS, gather
+from tfcyto.analysis.sources import OWN_COLUMNS, Results, gather
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report import performance_plots
 from tfcyto.report.audit import audit_section, flagged
 from tfcyto.report.cohort import cohort_blocks, cohort_line, leak_cautions
-from tfcyto.report.external import external_section
 from tfcyto.report.gallery import gallery_section
-from tfcyto.report.headline import main_results
 from tfcyto.report.methods import methods_paragraph
-from tfcyto.report.names import arm_titles
-from tfcyto.report.page import Folded, Section, write_page
+from tfcyto.report.page import Section, write_page
 from tfcyto.report.plots import Plot, plot_style
-from tfcyto.report.results import result_sections
+from tfcyto.report.result_tables import main_results
+from tfcyto.report.results import matrix_blocks, result_sections, threshold_blocks
 from tfcyto.report.rule_words import describe_decisions
 from tfcyto.report.table import Table
-from tfcyto.report.thresholds import threshold_blocks
 from tfcyto.report.verdict import comparison_notes, verdict_sentences
+from tfcyto.report.wording import arm_titles
 
 PAGE, METHODS = "report.html", "methods.txt"
 LISTING = ".files"  # what a report wrote, so that the next replaces these and nothing else
@@ -59,20 +57,21 @@ def write_report(
     comparison = compare_results(results)
     methods = methods_paragraph(study, comparison)
     main = main_results(comparison)
+    external = study.record.design == "external" and comparison.evaluations
     with plot_style():
         candidates = [
             Section("Cohort", list(cohort_blocks(study, images))),
-            external_section(study, results) if comparison.evaluations else None,
+            Section("Across data sets", matrix_blocks(study, results)) if external else None,
             *result_sections(comparison, _groupings(study, comparison, by, images)),
-            Section("Thresholds for new patients", list(threshold_blocks(study, results, titles, images))),
-            Section("Training", list(_training(study, results.training, titles, images))),
+            Section("Thresholds for new patients", list(threshold_blocks(study, results, images))),
+            Section("Training", list(_training(study, results, images))),
             gallery_section(study, titles) if images else None,
             audit_section(study, images),
             Section("Methods", [methods]),
-            Section("Provenance", list(_provenance(study, comparison, titles, images))),
+            Section("Provenance", list(_provenance(study, results, images))),
         ]
     sections = [section for section in candidates if section and section.blocks]
-    saved = list(_saved([main, *(block for section in sections for block in section.blocks)], titles))
+    saved = list(_saved([main, *sections], titles))
     names = {METHODS, *(block.name + suffix for block in saved for suffix in block.SUFFIXES)}
     for name in names - earlier:
         require_new(files / name)
@@ -97,8 +96,8 @@ def _saved(blocks: Iterable[object], titles: Mapping[str, str]) -> Iterator[Tabl
     """In a table of exact numbers, which programs read, an arm has the name that commands know it by."""
     arms = {title: arm for arm, title in titles.items()}
     for block in blocks:
-        if isinstance(block, Folded):
-            yield from _saved(block.hidden, titles)
+        if isinstance(block, Section):
+            yield from _saved(block.blocks, titles)
         elif isinstance(block, Table) and block.exact is not None:
             yield replace(block, exact=block.exact.replace(dict.fromkeys(["arm", "a", "b"], arms)))
         elif isinstance(block, Table | Plot):
@@ -107,12 +106,9 @@ def _saved(blocks: Iterable[object], titles: Mapping[str, str]) -> Iterator[Tabl
 
 def _without_rare_values(columns: pd.DataFrame, study: StudyFolder) -> pd.DataFrame:
     """A value that few patients have may be a remark about one of them."""
-    patients = study.images["group"].to_numpy()
-    return columns.apply(
-        lambda values: values.mask(
-            pd.Series(patients, values.index).groupby(values).transform("nunique") < LEAST_GROUPS, "(other)"
-        )
-    )
+    patients = pd.Series(study.images["group"].to_numpy(), columns.index)
+    sharing = columns.apply(lambda values: patients.groupby(values).transform("nunique"))
+    return columns.mask(sharing < LEAST_GROUPS, "(other)")
 
 
 def _page(folder: Path, out: Path | None) -> Path:
@@ -157,9 +153,8 @@ def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str],
     return [*asked, *varied.columns[:MOST_COLUMNS], *telling[:MOST_COLUMNS]]
 
 
-def _training(
-    study: StudyFolder, fits: pd.DataFrame, titles: Mapping[str, str], images: bool
-) -> Iterator[object]:
+def _training(study: StudyFolder, results: Results, images: bool) -> Iterator[object]:
+    fits, titles = results.training, results.names
     if len(history := study.history()):
         history["arm"] = history["arm"].map(titles)
         yield from (performance_plots.learning_curves(history, measure) for measure in ("loss", "accuracy"))
@@ -171,16 +166,12 @@ def _training(
     if filters:
         yield performance_plots.gabor_filters(dict(list(filters.items())[:MOST_GABOR_ARMS]))
     if len(failed := fits[fits["status"] == "failed"]):
-        columns = [
-            name for name in ("arm", "train_set", "repeat", "fold", *["error"] * images) if name in failed
-        ]
-        yield Table("failed_fits", "Fits that failed.", failed[columns], folded=len(failed) > 10)
+        shown = failed.filter(["arm", "train_set", "repeat", "fold", *["error"] * images])
+        yield Table("failed_fits", "Fits that failed.", shown, folded=len(failed) > 10)
 
 
-def _provenance(
-    study: StudyFolder, comparison: Comparison, titles: Mapping[str, str], images: bool
-) -> Iterator[object]:
-    record, fits = study.record, comparison.results.training
+def _provenance(study: StudyFolder, results: Results, images: bool) -> Iterator[object]:
+    record, fits, titles = study.record, results.training, results.names
     facts = [("Report written", datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"))]
     if images:
         facts += [(f"Data {name}".strip(), each.source) for name, each in record.datasets.items()]
@@ -198,7 +189,7 @@ def _provenance(
     yield Table(
         "provenance", "Where these results came from.", pd.DataFrame(facts, columns=["What", "Value"])
     )
-    settings = pd.DataFrame(comparison.results.factors).T
+    settings = pd.DataFrame(results.factors).T
     if not images:
         settings["model.weights"] = settings["model.weights"].where(
             settings["model.weights"].isin(["pretrained", "none"]), "a local file"

@@ -1,17 +1,21 @@
-"""What the terminal shows of a comparison: lines of text and tables, in order."""
+"""What the terminal shows of a comparison: lines of text and tables in order, or JSON."""
 
+import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+from tfcyto.analysis import seeds
 from tfcyto.analysis.comparison import Comparison, compare_results
+from tfcyto.analysis.predictions import set_columns
 from tfcyto.analysis.sources import gather
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.report import headline
-from tfcyto.report.details import details
-from tfcyto.report.matrix import Matrix, study_matrix
+from tfcyto.report import result_tables
+from tfcyto.report.matrix import Matrix
+from tfcyto.report.result_tables import details, estimate_row
 from tfcyto.report.rule_words import describe_decisions
 from tfcyto.report.seed_tables import NO_SEEDS, SEEDS_CAUTION
 from tfcyto.report.table import Table
-from tfcyto.report.verdict import MOST_SENTENCES, comparison_notes, verdict_sentences
+from tfcyto.report.verdict import MOST_SENTENCES, comparison_notes, pair_sentence, verdict_sentences
 from tfcyto.report.wording import title_of, unit_of
 
 
@@ -19,13 +23,13 @@ def study_summary(folder: StudyFolder) -> Iterator[str | Table]:
     """The tables and the verdict that end a run."""
     results = gather({folder.path: folder})
     if folder.record.design == "external":
-        yield from _matrix(study_matrix(folder, results))
+        yield from _matrix(Matrix(folder, results))
         if len(folder.record.arms) > 1:
             yield from _verdict(compare_results(results))
         return
     comparison = compare_results(results)
     yield from _scores(comparison, every_pair=False)
-    yield from filter(None, [headline.main_results(comparison)])
+    yield from filter(None, [result_tables.main_results(comparison)])
     yield from _verdict(comparison)
 
 
@@ -52,10 +56,10 @@ def _scores(comparison: Comparison, every_pair: bool) -> Iterator[str | Table]:
     for evaluation in comparison.evaluations:
         if evaluation.sets:
             yield title_of(evaluation)
-        yield headline.arm_scores(evaluation)
+        yield result_tables.arm_scores(evaluation)
         if len(comparison.pairs) > MOST_SENTENCES and evaluation.pairs:
-            pairs = evaluation.pairs if every_pair else headline.leading_pairs(evaluation)
-            yield headline.differences(evaluation, pairs)
+            pairs = evaluation.pairs if every_pair else result_tables.leading_pairs(evaluation)
+            yield result_tables.differences(evaluation, pairs)
 
 
 def _verdict(comparison: Comparison) -> list[str]:
@@ -63,7 +67,44 @@ def _verdict(comparison: Comparison) -> list[str]:
 
 
 def _matrix(matrix: Matrix) -> Iterator[str | Table]:
-    yield Table("external_matrix", matrix.caption, matrix.wide())
-    drops = matrix.drops().iloc[:, :-2].map(lambda cell: f"{cell:.3f}" if isinstance(cell, float) else cell)
+    yield matrix.scores()
+    drops = (
+        matrix.drops().shown.iloc[:, :-2].map(lambda cell: f"{cell:.3f}" if isinstance(cell, float) else cell)
+    )
     yield Table("external_drop", "The drop from internal to external:", drops.replace("nan", "undefined"))
     yield from matrix.notes
+
+
+def comparison_as_json(comparison: Comparison, by: Sequence[str] = ()) -> dict[str, Any]:
+    """docs/files.md lists the keys. What is undefined is null."""
+    pairs, arms, picked = [], [], []
+    tables: dict[str, list] = {}
+    for evaluation in comparison.evaluations:
+        runs, sets = evaluation.by_repeat(), set_columns(evaluation.sets)
+        for name, found in evaluation.estimates.items():
+            interval = None if found.reason else [found.low, found.high]
+            arms.append({"arm": name, **sets, "mean": found.value, "ci": interval, "seed_sd": runs[name].std(),
+                         "repeats": runs[name].count(), "fits": found.fits, "groups": found.groups})  # fmt: skip
+        for pair in evaluation.pairs:
+            found, g = pair.difference, seeds.hedges_g(runs[pair.a], runs[pair.b])
+            pairs.append({
+                "a": pair.a, "b": pair.b, **sets, "difference": found.value,
+                "ci": None if found.reason else [found.low, found.high], "p": pair.p, "significant": pair.significant,
+                "better": pair.better, "hedges_g": g, "effect": seeds.effect_label(g), "p_unadjusted": found.p,
+                "method": found.method or None, "paired": pair.paired, "fits": found.fits,
+                "sentence": pair_sentence(pair, evaluation),
+            })  # fmt: skip
+        if evaluation.picked:
+            picked.append(
+                {**sets, **estimate_row(evaluation.picked_estimate), "times": evaluation.times_picked}
+            )
+        further = details(evaluation, by)
+        for table in (*further.clinical, *further.papers):
+            tables.setdefault(table.name, []).extend(table.numbers.assign(**sets).to_dict("records"))
+    whole = {
+        "metric": comparison.metric, "level": comparison.level, "baseline": comparison.baseline,
+        "verdict": verdict_sentences(comparison), "notes": comparison_notes(comparison),
+        "rule": describe_decisions(comparison.results), "pairs": pairs, "arms": arms,
+        "picked_by_validation": picked, "tables": tables,
+    }  # fmt: skip
+    return json.loads(json.dumps(whole, default=lambda value: value.item()), parse_constant=lambda _: None)

@@ -26,10 +26,8 @@ def verdict_sentences(comparison: Comparison) -> list[str]:
         reason = next((found.reason for found in comparison.estimates), "no fit has finished")
         return [f"There is no result: {reason}."]
     if not comparison.pairs:
-        return [
-            *map(_alone, comparison.evaluations),
-            "There is one arm, so there is nothing to compare it with.",
-        ]
+        scores = map(_alone, comparison.evaluations)
+        return [*scores, "There is one arm, so there is nothing to compare it with."]
     every = [pair_sentence(pair, each) for each in comparison.evaluations for pair in each.pairs]
     if len(every) <= MOST_SENTENCES:
         return every
@@ -49,18 +47,16 @@ def _leader(evaluation: Evaluation) -> str:
     """How the baseline, or else the best arm, stands against the others."""
     arm = evaluation.baseline or evaluation.ranked[0]
     pairs = [pair for pair in evaluation.pairs if arm in (pair.a, pair.b)]
+    answered = [pair for pair in pairs if not pair.difference.reason]
     outcomes = {
-        "it beats {}": sum(pair.better == arm for pair in pairs),
-        "it is beaten by {}": sum(pair.better not in (arm, None) for pair in pairs),
-        "no difference is shown from {}": sum(
-            not pair.significant and not pair.difference.reason for pair in pairs
-        ),
-        "there is no answer for {}": sum(bool(pair.difference.reason) for pair in pairs),
+        "it beats {}": sum(pair.better == arm for pair in answered),
+        "it is beaten by {}": sum(pair.better not in (arm, None) for pair in answered),
+        "no difference is shown from {}": sum(not pair.significant for pair in answered),
+        "there is no answer for {}": len(pairs) - len(answered),
     }
-    standing = "; ".join(words.format(times) for words, times in outcomes.items() if times)
+    summary = "; ".join(words.format(times) for words, times in outcomes.items() if times)
     role = "is the baseline" if evaluation.baseline else f"has the best mean {measure_of(evaluation)}"
-    where = _prefix(evaluation)
-    return f"{where}{named(arm)} {role}. Of the {count(len(pairs), 'other arm')}, {standing}."
+    return f"{_prefix(evaluation)}{named(arm)} {role}. Of the {count(len(pairs), 'other arm')}, {summary}."
 
 
 def _alone(evaluation: Evaluation) -> str:

@@ -1,4 +1,6 @@
-"""The words and number formats that sentences, tables and figures share."""
+"""The names, words and number formats that sentences, tables and figures share."""
+
+import re
 
 import numpy as np
 import pandas as pd
@@ -7,8 +9,44 @@ from tfcyto.analysis.comparison import Comparison, Evaluation
 from tfcyto.analysis.cross_fitting import GROUP, IMAGE
 from tfcyto.analysis.intervals import ALPHA, LEAST_GROUPS, number
 from tfcyto.config.metrics import METRICS
+from tfcyto.folder.record import StudyRecord
 
 NOUNS = {IMAGE: "image", GROUP: "patient"}
+NETWORKS = {
+    "cait_xxs24": "CaiT-XXS-24",
+    "densenet121": "DenseNet-121",
+    "mobilenetv3_large": "MobileNetV3-Large",
+    "mobilenetv3_small": "MobileNetV3-Small",
+    "resnet18": "ResNet-18",
+    "resnet50": "ResNet-50",
+    "resnet50r": "ResNet-50r",
+    "vgg16": "VGG16",
+    "vit_small_dinov2": "DINOv2 ViT-S",
+}
+# A grid's `key=value`, and what it is called. The first pattern that fits is used.
+SETTINGS = {
+    r"sam_rho=0(\.0*)?": "no SAM",
+    r"sam_rho=(.*)": r"SAM ρ = \1",
+    r"optimizer=sgd": "SGD",
+    r"optimizer=adam": "Adam",
+    r"optimizer=adamw": "AdamW",
+    r"balance=none": "unweighted",
+    r"balance=weights": "class weights",
+    r"balance=sampler": "balanced batches",
+    r"equalize=none": "no equalisation",
+    r"equalize=histogram": "histogram equalisation",
+    r"equalize=clahe": "CLAHE",
+    r"gabor=(true|yes|on)": "Gabor layer",
+    r"gabor=.*": "no Gabor layer",
+    r"freeze=none": "fine-tuned",
+    r"freeze=backbone": "frozen backbone",
+    r"freeze=(.*)": r"frozen up to \1",
+    r"schedule=constant": "constant rate",
+    r"schedule=warmup_(step|cosine)": r"warm-up and \1 decay",
+    r"augment=none": "no augmentation",
+    r"image_size=(.*)": r"\1 px",
+    r"epochs=(.*)": r"\1 epochs",
+}
 
 
 def measure_of(subject: Comparison | Evaluation) -> str:
@@ -20,10 +58,8 @@ def measure_of(subject: Comparison | Evaluation) -> str:
 
 def unit_of(*evaluations: Evaluation) -> str:
     """What the intervals are over."""
-    return (
-        " or ".join(dict.fromkeys("patients" if each.grouped else "images" for each in evaluations))
-        or "patients"
-    )
+    units = dict.fromkeys("patients" if each.grouped else "images" for each in evaluations)
+    return " or ".join(units) or "patients"
 
 
 def title_of(evaluation: Evaluation) -> str:
@@ -63,3 +99,27 @@ def p_text(p: float, equals: str = "") -> str:
         return "–"
     # Rounded down near the line, so that a significant p never prints as 0.050.
     return "< 0.001" if p < 0.001 else f"{equals}{min(p, 0.049) if p < ALPHA else p:.3f}"
+
+
+def network_title(name: str) -> str:
+    return NETWORKS.get(name.lower(), name)
+
+
+def arm_titles(record: StudyRecord) -> dict[str, str]:
+    """Names for arms that can stand in a paper. A name that the user gave is kept as it is."""
+    titles = {
+        name: network_title(name) if name == arm.model.name else ", ".join(map(_part, name.split(", ")))
+        for name, arm in record.arms.items()
+    }
+    return titles if len(set(titles.values())) == len(titles) else {name: name for name in titles}
+
+
+def _part(part: str) -> str:
+    if not (setting := re.fullmatch(r"([a-z_]+)=(.+)", part)):
+        return part
+    if setting[1] == "model":
+        return network_title(setting[2])
+    for pattern, words in SETTINGS.items():
+        if found := re.fullmatch(pattern, part, re.IGNORECASE):
+            return found.expand(words)
+    return f"{setting[1].replace('_', ' ')} {setting[2]}"
