@@ -60,9 +60,8 @@ def _border(batch: np.ndarray, pictures: np.ndarray) -> np.ndarray:
     colours = _sides(batch).reshape(len(batch), -1, 3).astype(np.int16)
     tints = [colours[:, :, channel] - colours[:, :, 1] for channel in (0, 2)]
     # The extremes catch a mark that has no fixed place.
-    extremes = [
-        f(each, axis=1) for each in (pieces.reshape(len(batch), -1), *tints) for f in (np.min, np.max)
-    ]
+    greys = pieces.reshape(len(batch), -1)
+    extremes = [extreme(each, axis=1) for each in (greys, *tints) for extreme in (np.min, np.max)]
     return np.column_stack([means, spreads, spreads.max(axis=1), *extremes]).astype(np.float32)
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
 from tfcyto.audit.candidates import likely_pairs
-from tfcyto.audit.likeness import grey, orient, same_picture, same_when_warped
+from tfcyto.audit.likeness import grey, same_picture, same_when_warped
 from tfcyto.audit.reframed import reframed_pairs
 from tfcyto.data.cache import CachedImages, copy_searches_folder
 from tfcyto.data.vocabulary import ROLE_OF
@@ -145,11 +145,8 @@ def _join_near_copies(thumbnails: CachedImages, positions: np.ndarray, large: np
                 misses[other] += 1
         return np.array([sets[picture] for picture in sets], np.int32)
 
-    def same_when_oriented(first: np.ndarray, second: np.ndarray, orientation: int) -> bool:
-        return same_picture(first, orient(second, orientation))
-
     likely = likely_pairs(map(grey, thumbnails.batches(positions)))
-    set_of = join(likely[:, :2], likely[:, 2], same_when_oriented, "Looking for copies")
+    set_of = join(likely[:, :2], likely[:, 2], same_picture, "Looking for copies")
     if len(large) < 2:
         return set_of
     pairs, warps = reframed_pairs(map(grey, thumbnails.batches(positions[large])), set_of[large])

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, InstanceOf, ValidationError
 
 from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.config.schema import ValueRange
@@ -64,6 +64,8 @@ class DatasetSummary(BaseModel):
     groups: int | None  # None: no groups are known
     classes: dict[str, int]
     groups_by_class: dict[str, int] = {}  # of the groups that are known
+    # Classes × height × width × 3. They are stored beside the JSON.
+    mean_images: InstanceOf[np.ndarray] = Field(default=np.empty(0), exclude=True, repr=False)
 
 
 class Findings(BaseModel):
@@ -82,13 +84,15 @@ class Findings(BaseModel):
         return [[image.path for image in each.images] for each in self.copy_sets]
 
 
-def load_findings(folder: Path) -> tuple[Findings, list[np.ndarray]]:
+def load_findings(folder: Path) -> Findings:
     try:
         findings = Findings.model_validate_json((folder / FINDINGS).read_bytes())
     except ValidationError:
         raise UserError(f"{folder / FINDINGS} is damaged. Move it away, and run the study again.") from None
     with np.load(folder / MEAN_IMAGES) as stored:
-        return findings, [stored[f"arr_{number}"] for number in range(len(findings.datasets))]
+        for number, dataset in enumerate(findings.datasets):
+            dataset.mean_images = stored[f"arr_{number}"]
+    return findings
 
 
 def hide_names(findings: Findings, public: Collection[str] = ()) -> list[str]:

@@ -42,8 +42,9 @@ def orient(picture: np.ndarray, orientation: int) -> np.ndarray:
     return np.ascontiguousarray(flipped.swapaxes(0, 1) if orientation & 4 else flipped)
 
 
-def same_picture(first: np.ndarray, second: np.ndarray) -> bool:
-    """For two grey thumbnails that are the same way up."""
+def same_picture(first: np.ndarray, second: np.ndarray, orientation: int) -> bool:
+    """For two grey thumbnails, and the orientation that puts the second the same way up."""
+    second = orient(second, orientation)
     if _agree(first, second, aligned=False):
         return True
     aligned = _align(first, second)

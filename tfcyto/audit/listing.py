@@ -28,7 +28,7 @@ from tfcyto.wording import count, some_of
 def list_images(
     paths: Sequence[Path], *, label: str | None, group: str | None, group_pattern: str | None, exact_ids: bool
 ) -> tuple[pd.DataFrame, list[str], dict[str, str]]:
-    """The table for `examine`, with each image's `file`; notes on it; and why any path was left out."""
+    """The table to audit, with each image's `file`; notes on it; and why any path was left out."""
     if group and group_pattern:
         raise UserError("Give --group or --group-pattern, not both.")
     try:

@@ -1,6 +1,7 @@
 """Running an audit: on tables or folders for `tfcyto audit`, or on a study's images before it trains."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,20 +9,34 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.audit.duplicates import find_duplicates, join_groups
-from tfcyto.audit.examine import examine
-from tfcyto.audit.findings import FINDINGS, Findings, load_findings
+from tfcyto.audit.appearance import chi_squared, histogram, measure
+from tfcyto.audit.duplicates import find_duplicates, identical_blanks, join_groups
+from tfcyto.audit.findings import (
+    FINDINGS,
+    ClassDistance,
+    CopiedImage,
+    CopySet,
+    DatasetSummary,
+    Findings,
+    load_findings,
+)
 from tfcyto.audit.listing import list_images
+from tfcyto.audit.probes import run_probes
 from tfcyto.data.cache import THUMBNAIL, BadImagesError, CachedImages, ImageCache
+from tfcyto.data.labels import natural_order
 from tfcyto.data.value_range import find_value_range, range_note
+from tfcyto.data.vocabulary import ROLE_OF
 from tfcyto.files import require_new
 from tfcyto.report.audit_text import audit_warnings, save_findings
+from tfcyto.spelling import column_key, spelling_key
+from tfcyto.tables import find_column
+
+MASK_NAME = re.compile(r"(?:^|[/_. -])(?:masks?|seg|segmentations?)(?:[/_. -]|\d)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Audit:
     findings: Findings
-    mean_images: list[np.ndarray]
     files: dict[str, Path]  # by the paths that the findings use
 
     @property
@@ -35,7 +50,7 @@ class Audit:
         names = (Path("audit" if number == 1 else f"audit-{number}") for number in itertools.count(1))
         out = out or next(name for name in names if not name.exists())
         require_new(out)
-        return write_audit(out, self.findings, self.mean_images, self.files.__getitem__ if images else None)
+        return write_audit(out, self.findings, self.files.__getitem__ if images else None)
 
 
 def audit_data(
@@ -65,9 +80,9 @@ def audit_data(
             facts, pixels = cache.load(list(table["file"]), [thumbnail])
         duplicates = find_duplicates(facts, pixels[thumbnail])
         table["block"] = join_groups(table["group"], duplicates)
-        findings, mean_images = examine(table, facts, pixels[thumbnail], duplicates)
+        findings = _examine(table, facts, pixels[thumbnail], duplicates)
     findings.notes, findings.left_out, findings.value_range = notes, left_out, value_range
-    return Audit(findings, mean_images, dict(zip(table["path"], table["file"], strict=True)))
+    return Audit(findings, dict(zip(table["path"], table["file"], strict=True)))
 
 
 def audit_study(
@@ -75,5 +90,137 @@ def audit_study(
 ) -> list[str]:
     """Store in `out` what the report shows, unless it is there. Returns the warnings."""
     if not (out / FINDINGS).is_file():
-        save_findings(out, *examine(table, facts, thumbnails, copies))
-    return audit_warnings(load_findings(out)[0])
+        save_findings(out, _examine(table, facts, thumbnails, copies))
+    return audit_warnings(load_findings(out))
+
+
+def _examine(
+    table: pd.DataFrame, facts: pd.DataFrame, thumbnails: CachedImages, duplicates: list[np.ndarray]
+) -> Findings:
+    """`table` is text: path, label, group (a path, where none is known), block, maybe dataset, and any others."""
+    table, facts = table.reset_index(drop=True).fillna(""), facts.reset_index(drop=True)
+    table["dataset"] = table.get("dataset", "")
+    findings = Findings(
+        datasets=[],
+        copy_sets=_copy_sets(table, facts, duplicates),
+        shortcuts=[],
+        class_distances=[],
+        masks=[],
+        blank=list(table["path"][facts["blank"]]),
+    )
+    for name, rows in table.groupby("dataset", sort=False):
+        name, positions = str(name), rows.index.to_numpy()
+        sizes = rows["label"][rows["label"] != ""].value_counts()
+        classes = {label: int(sizes[label]) for label in sorted(sizes.index, key=natural_order)}
+        grouped = rows[~rows["group"].isin(rows["path"])]
+        summary = DatasetSummary(
+            name=name,
+            images=len(rows),
+            groups=rows["group"].nunique() if len(grouped) else None,
+            classes=classes,
+            groups_by_class=grouped[grouped["label"] != ""].groupby("label")["group"].nunique().to_dict(),
+        )
+        half_of = _class_halves(rows, list(classes))
+        appearance = measure(thumbnails, positions, half_of, 2 * len(classes))
+        summary.mean_images, distances = _compare_means(name, list(classes), appearance.sums, half_of)
+        findings.datasets.append(summary)
+        findings.class_distances += distances
+        findings.masks += list(rows["path"][appearance.like_mask | _named_as_masks(rows["path"])])
+        if len(classes) > 1:
+            columns = rows.drop(columns="dataset")
+            findings.shortcuts += run_probes(name, columns, facts.iloc[positions], appearance)
+    return findings
+
+
+def _named_as_masks(paths: pd.Series) -> np.ndarray:
+    named = paths.map(MASK_NAME.search).notna().to_numpy()
+    # A word that nearly every path has is the set's name, not a mark of some files.
+    return named & (named.mean() < 0.9)
+
+
+def _class_halves(rows: pd.DataFrame, classes: list[str]) -> np.ndarray:
+    """A number for each half of each class. Its groups go to the two in turn."""
+    labels = pd.Index(classes, dtype=str).get_indexer(rows["label"])
+    half = rows.groupby("label")["block"].transform(lambda blocks: pd.factorize(blocks)[0] % 2)
+    return np.where(labels >= 0, 2 * labels + half.to_numpy(int), -1)
+
+
+def _compare_means(
+    name: str, classes: list[str], sums: np.ndarray, half_of: np.ndarray
+) -> tuple[np.ndarray, list[ClassDistance]]:
+    sizes = np.bincount(half_of[half_of >= 0], minlength=2 * len(classes))
+    means = (sums[::2] + sums[1::2]) / (sizes[::2] + sizes[1::2])[:, None, None, None]
+    histograms = [histogram(mean) for mean in means]
+    within = [
+        chi_squared(histogram(sums[half] / sizes[half]), histogram(sums[half + 1] / sizes[half + 1]))
+        if sizes[half + 1]
+        else None
+        for half in range(0, len(sizes), 2)
+    ]
+    distances = [
+        ClassDistance(
+            dataset=name,
+            a=classes[a],
+            b=classes[b],
+            chi_squared=chi_squared(histograms[a], histograms[b]),
+            within_classes=max((each for each in (within[a], within[b]) if each is not None), default=None),
+        )
+        for a, b in itertools.combinations(range(len(classes)), 2)
+    ]
+    return means.astype(np.float32), distances
+
+
+def _copy_sets(table: pd.DataFrame, facts: pd.DataFrame, duplicates: list[np.ndarray]) -> list[CopySet]:
+    """The sets that do most harm come first."""
+    heading = find_column(table, "split")
+    images = table[["path", "dataset", "label"]].assign(
+        group=table["group"].mask(table["group"].isin(table["path"]), ""),
+        split=table[heading] if heading else "",
+        width=facts["width"],
+        height=facts["height"],
+    )
+    labels_of = {
+        name: set(map(spelling_key, set(labels))) for name, labels in table.groupby("dataset")["label"]
+    }
+    rows, hashes = images.to_numpy(object), facts["pixel_hash"].to_numpy(object)
+
+    def copies_at(members: np.ndarray) -> list[CopiedImage]:
+        return [CopiedImage(**dict(zip(images.columns, row, strict=True))) for row in rows[members]]
+
+    sets = []
+    for members in duplicates:
+        copies = copies_at(members)
+        labelled = {(copy.dataset, spelling_key(copy.label)) for copy in copies if copy.label}
+        sets.append(
+            CopySet(
+                images=copies,
+                identical=len(set(hashes[members])) == 1,
+                # Two data sets may have different words for one class.
+                labels_conflict=any(
+                    a != b and a in labels_of[b_set] and b in labels_of[a_set]
+                    for (a_set, a), (b_set, b) in itertools.combinations(labelled, 2)
+                ),
+                across_split=_varies({(c.dataset, _part(c.split)) for c in copies if c.split}),
+                across_datasets=len({copy.dataset for copy in copies}) > 1,
+                across_groups=_varies({(c.dataset, c.group) for c in copies if c.group}),
+            )
+        )
+    sets.sort(
+        key=lambda s: (s.labels_conflict, s.across_split, s.across_datasets, s.across_groups, s.identical),
+        reverse=True,
+    )
+    joined = {at for members in duplicates for at in members}
+    return sets + [
+        CopySet(images=copies_at(members), identical=True, empty_field=True)
+        for members in identical_blanks(facts)
+        if joined.isdisjoint(members)
+    ]
+
+
+def _part(split: str) -> str:
+    return ROLE_OF.get(column_key(split), column_key(split))
+
+
+def _varies(values: set[tuple[str, str]]) -> bool:
+    """Whether any one data set has two of these values."""
+    return len(values) > len({dataset for dataset, _ in values})

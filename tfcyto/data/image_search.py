@@ -28,9 +28,9 @@ def find_images(table: Path, rows: pd.DataFrame, label: str | None) -> tuple[lis
     A name that matches no file stays as it is, to be reported with the other images that cannot be read.
     """
     root, names = table.parent, list(rows["path"])
-    for folders in (lambda: ["."], lambda: _folders_beside(root)):
+    for folders in (["."], _folders_beside(root)):
         files = defaultdict(list)
-        for file in (file for folder in folders() for file in _images_under(root, folder)):
+        for file in (file for folder in folders for file in _images_under(root, folder)):
             for ending in _endings(file):
                 files[ending].append(file)
         matches = [files.get(name.casefold(), []) for name in names]

@@ -9,7 +9,6 @@ from markupsafe import Markup
 
 from tfcyto.audit.appearance import HISTOGRAM_BINS, histogram
 from tfcyto.audit.findings import FINDINGS, CopySet, DatasetSummary, Findings, hide_names, load_findings
-from tfcyto.config.schema import ValueRange
 from tfcyto.data.images import read_picture
 from tfcyto.errors import UserError
 from tfcyto.files import safe_name
@@ -37,7 +36,7 @@ KEPT_APART = "In this study, no set of copies is both trained and tested on."
 Locate = Callable[[str], Path] | None
 
 
-def write_audit(out: Path, findings: Findings, mean_images: list[np.ndarray], locate: Locate) -> Path:
+def write_audit(out: Path, findings: Findings, locate: Locate) -> Path:
     """The page, with its tables, figures and JSON beside it."""
     if locate is None:
         findings = findings.model_copy(deep=True)
@@ -47,14 +46,14 @@ def write_audit(out: Path, findings: Findings, mean_images: list[np.ndarray], lo
         Section("Data", [_datasets_table(findings), *findings.notes]),
         Section("Copies", _copies(findings, locate, MOST_PICTURES)),
         Section("Shortcuts", _shortcuts(findings)),
-        Section("Mean images", _mean_images(findings, mean_images, locate is not None)),
+        Section("Mean images", _mean_images(findings, locate is not None)),
         Section("Masks, blanks and unreadable files", _odd_files(findings, locate, MOST_PICTURES)),
     ]
     for block in (block for section in sections for block in section.blocks):
         if isinstance(block, Table | Plot):
             block.save(out / ("tables" if isinstance(block, Table) else "figures"))
     if locate:
-        save_findings(out, findings, mean_images)
+        save_findings(out, findings)
     return write_page(
         out / PAGE, "audit.html", "Data audit", warnings=audit_warnings(findings), sections=sections
     )
@@ -62,28 +61,26 @@ def write_audit(out: Path, findings: Findings, mean_images: list[np.ndarray], lo
 
 def flagged(folder: StudyFolder, images: bool) -> list[str]:
     """A sentence for each leak or shortcut that the study's audit flagged. Without `images`, fit for sharing."""
-    if not (stored := _stored_audit(folder, images)):
+    if not (findings := _stored_audit(folder, images)):
         return []
-    findings, _ = stored
     copies = [f"{warning} {KEPT_APART}" for warning in copy_warnings(findings)]
     return copies + shortcut_warnings(findings)
 
 
-def _stored_audit(folder: StudyFolder, images: bool) -> tuple[Findings, list[np.ndarray]] | None:
+def _stored_audit(folder: StudyFolder, images: bool) -> Findings | None:
     if not (folder.path / "audit" / FINDINGS).is_file():
         return None
-    findings, mean_images = load_findings(folder.path / "audit")
+    findings = load_findings(folder.path / "audit")
     findings.value_range = folder.record.value_range
     if not images:
         # The rest of the report shows the study's classes and the names that its file gives the data sets.
         hide_names(findings, public=[*folder.record.classes, *folder.record.datasets])
-    return findings, mean_images
+    return findings
 
 
 def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
-    if not (stored := _stored_audit(folder, images)):
+    if not (findings := _stored_audit(folder, images)):
         return None
-    findings, mean_images = stored
     locate = (lambda path: folder.image_files([path])[0]) if images else None
     blocks: list[object] = [
         Markup('<p class="warning">{}</p>').format(each) for each in audit_warnings(findings)
@@ -92,7 +89,7 @@ def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
     if findings.copy_sets:
         blanks = any(each.empty_field for each in findings.copy_sets)
         blocks.append(KEPT_APART + " Empty glass or air is the exception." * blanks)
-    blocks += _mean_images(findings, mean_images, images) + _odd_files(findings, locate, MOST_IN_A_STUDY)
+    blocks += _mean_images(findings, images) + _odd_files(findings, locate, MOST_IN_A_STUDY)
     return Section("Data audit", blocks)
 
 
@@ -127,10 +124,7 @@ def _copies(findings: Findings, locate: Locate, most: int) -> list[object]:
         "The sets that do most harm come first"
         + (f"; these are the first {most}." if len(sets) > most else ".")
     )
-    pictures = [
-        _side_by_side(number, each, locate, findings.value_range)
-        for number, each in enumerate(sets[:most], 1)
-    ]
+    pictures = [_side_by_side(number, each, locate, findings) for number, each in enumerate(sets[:most], 1)]
     return [
         copies_sentence(sets),
         Gallery(caption, pictures),
@@ -144,9 +138,7 @@ def _kind(copies: CopySet) -> str:
     return "identical" if copies.identical else "near"
 
 
-def _side_by_side(
-    number: int, copies: CopySet, locate: Callable[[str], Path], value_range: ValueRange | None
-) -> Picture:
+def _side_by_side(number: int, copies: CopySet, locate: Callable[[str], Path], findings: Findings) -> Picture:
     # In a large set, the images that disagree are the ones to see.
     kinds = pd.Series([(each.label, each.split, each.dataset) for each in copies.images])
     shown = [copies.images[at] for at in np.argsort(kinds.duplicated(), kind="stable")[:MOST_SIDE_BY_SIDE]]
@@ -158,23 +150,20 @@ def _side_by_side(
         lines.append(f"{each.path} ({about})")
     if len(copies.images) > len(shown):
         lines.append(f"and {len(copies.images) - len(shown):,} more")
-    return Picture([uri for each in shown for uri in _uris(locate(each.path), value_range)], lines)
+    return Picture([uri for each in shown for uri in _uris(locate(each.path), findings)], lines)
 
 
-def _uris(file: Path, value_range: ValueRange | None) -> list[str]:
+def _uris(file: Path, findings: Findings) -> list[str]:
     try:
-        return [image_uri(read_picture(file, value_range), 200)]
+        return [image_uri(read_picture(file, findings.value_range), 200)]
     except UserError:  # a study's report is also made where its images are not
         return []
 
 
 def _long_table(name: str, caption: str, table: pd.DataFrame) -> Table:
-    cut = (
-        f": the first {MOST_ROWS:,} of {len(table):,} rows; {name}.csv has all"
-        if len(table) > MOST_ROWS
-        else ""
-    )
-    return Table(name, f"{caption}{cut}.", table.head(MOST_ROWS), table, folded=True)
+    if len(table) > MOST_ROWS:
+        caption += f": the first {MOST_ROWS:,} of {len(table):,} rows; {name}.csv has all"
+    return Table(name, f"{caption}.", table.head(MOST_ROWS), table, folded=True)
 
 
 def _shortcuts(findings: Findings) -> list[object]:
@@ -182,13 +171,8 @@ def _shortcuts(findings: Findings) -> list[object]:
         return ["Shortcuts were not looked for: that needs two or more labels."]
     probes = findings.shortcuts
     shown = pd.DataFrame(
-        {
-            "data set": p.dataset,
-            "probe": p.probe,
-            "flagged": "yes" if p.flagged else "no",
-            "finding": probe_sentence(p),
-        }
-        for p in probes
+        [(p.dataset, p.probe, "yes" if p.flagged else "no", probe_sentence(p)) for p in probes],
+        columns=["data set", "probe", "flagged", "finding"],
     )
     exact = pd.DataFrame(
         p.model_dump(exclude={"ci"}) | dict(zip(("low", "high"), p.ci or (None, None), strict=True))
@@ -202,14 +186,10 @@ def _shortcuts(findings: Findings) -> list[object]:
     ]
 
 
-def _mean_images(findings: Findings, mean_images: list[np.ndarray], pictures: bool) -> list[object]:
+def _mean_images(findings: Findings, pictures: bool) -> list[object]:
     if not findings.class_distances:
         return ["Classes were not compared: that needs two or more labels."]
-    blocks: list[object] = [
-        _mean_images_plot(dataset, means, pictures)
-        for dataset, means in zip(findings.datasets, mean_images, strict=True)
-        if len(dataset.classes) > 1
-    ]
+    plots = [_mean_images_plot(each, pictures) for each in findings.datasets if len(each.classes) > 1]
     distances = pd.DataFrame(each.model_dump() for each in findings.class_distances)
     headings = ["data set", "class", "other class", "χ² distance", "within a class"]
     caption = (
@@ -217,10 +197,10 @@ def _mean_images(findings: Findings, mean_images: list[np.ndarray], pictures: bo
         "For scale, the last column is the larger such distance between two halves of one class's patients."
     )
     shown = _without_empty(distances.set_axis(headings, axis=1)).head(MOST_ROWS)
-    return [*blocks, Table("audit_class_distances", caption, shown, distances, folded=len(shown) > 10)]
+    return [*plots, Table("audit_class_distances", caption, shown, distances, folded=len(shown) > 10)]
 
 
-def _mean_images_plot(dataset: DatasetSummary, means: np.ndarray, pictures: bool) -> Plot:
+def _mean_images_plot(dataset: DatasetSummary, pictures: bool) -> Plot:
     """Laid out by hand, in inches: every study's report draws it."""
     largest = sorted(np.argsort([-size for size in dataset.classes.values()], kind="stable")[:MOST_CLASSES])
     labels = [label if len(label) <= 24 else f"{label[:23]}…" for label in dataset.classes]
@@ -232,11 +212,12 @@ def _mean_images_plot(dataset: DatasetSummary, means: np.ndarray, pictures: bool
         figure = new_figure(width, height, layout=None)
         axes = figure.add_axes((left / width, 0.4 / height, 1 - (left + 0.1) / width, 1 - 0.5 / height))
         for number, at in enumerate(largest):
-            steps = axes.stairs(histogram(means[at]), np.linspace(0, 256, HISTOGRAM_BINS + 1), linewidth=1.2)
+            mean = dataset.mean_images[at]
+            steps = axes.stairs(histogram(mean), np.linspace(0, 256, HISTOGRAM_BINS + 1), linewidth=1.2)
             if pictures:
                 x, y = number % 4 * (side + 0.1), height - (number // 4 + 1) * (side + 0.25)
                 picture = figure.add_axes((x / width, y / height, side / width, side / height))
-                picture.imshow(means[at].round().astype(np.uint8), interpolation="nearest")
+                picture.imshow(mean.round().astype(np.uint8), interpolation="nearest")
                 picture.set_title(
                     labels[at], color=steps.get_edgecolor(), fontsize=8 if columns < 4 else 6, pad=3
                 )
@@ -244,7 +225,7 @@ def _mean_images_plot(dataset: DatasetSummary, means: np.ndarray, pictures: bool
         if not pictures:
             axes.legend(axes.patches, [labels[at] for at in largest], loc="upper left", fontsize=6)
         axes.set(xlabel="grey level", ylabel="share of pixels", xlim=(0, 256))
-        which = f"the {MOST_CLASSES} largest classes" if len(means) > MOST_CLASSES else "each class"
+        which = f"the {MOST_CLASSES} largest classes" if len(labels) > MOST_CLASSES else "each class"
         what = (
             f"The mean image of {which}, and its histogram"
             if pictures
@@ -265,9 +246,7 @@ def _odd_files(findings: Findings, locate: Locate, most: int) -> list[object]:
     if locate is None:
         return blocks
     if findings.masks:
-        pictures = [
-            Picture(_uris(locate(path), findings.value_range), [path]) for path in findings.masks[:most]
-        ]
+        pictures = [Picture(_uris(locate(path), findings), [path]) for path in findings.masks[:most]]
         blocks.append(Gallery("These are a few flat regions, or are named as masks.", pictures))
     odd = [
         *((path, f"not audited: {why}") for path, why in findings.left_out.items()),

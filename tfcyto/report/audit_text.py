@@ -111,8 +111,8 @@ def findings_json(findings: Findings) -> str:
     return json.dumps(findings.model_dump() | worded, indent=2)
 
 
-def save_findings(folder: Path, findings: Findings, mean_images: list[np.ndarray]) -> None:
-    """`mean_images` has an array (classes × height × width × 3) for each data set. The JSON goes last."""
+def save_findings(folder: Path, findings: Findings) -> None:
+    """The JSON goes last, so that a folder with it is complete."""
     with atomic(folder / MEAN_IMAGES) as partial:
-        np.savez_compressed(partial, *mean_images)
+        np.savez_compressed(partial, *(each.mean_images for each in findings.datasets))
     write_text(folder / FINDINGS, findings_json(findings))
