@@ -142,11 +142,6 @@ class Schedule(Section):
     steps: list[Share] = [0.6, 0.85]
     factor: float = Field(default=0.1, gt=0, le=1)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _name_alone(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
-
 
 class Augment(Section):
     """What a study file's mapping leaves out is off."""
