@@ -7,9 +7,13 @@ from sklearn import metrics as sk
 
 from tfcyto.analysis.curves import GRID, confusion_counts, mean_curves
 from tfcyto.analysis.predictions import ArmPredictions, Predictions
-from tfcyto.analysis.scoring import leave_one_out, score, score_all
+from tfcyto.analysis.scoring import leave_one_out, score
 from tfcyto.config.metrics import METRICS
 from tfcyto.config.schema import Metric
+
+
+def score_all(cases):
+    return {name: score(cases, name) for name in METRICS}
 
 
 def likeliest(labels, chances, positive, grades=None):

@@ -122,19 +122,14 @@ class Evaluation:
         Empty unless the arms share their splits and have validation parts. Ties go to the lower Brier score.
         """
         arms = {name: arm for name, arm in self.arms.items() if arm.fits}
-        rivals: dict[tuple, dict[str, Predictions]] = {}
+        sign = 1 if lower_is_better(self.metric) else -1
+        rivals: dict[tuple, dict[tuple[str, Predictions], tuple[float, float]]] = {}
         for name, arm in arms.items():
             for fit in arm.fits:
-                if fit.validation and not np.isnan(score(fit.validation, self.metric)):
-                    rivals.setdefault((fit.repeat, fit.fold, fit.part, fit.validation.part), {})[name] = fit
-        contests = [fits for fits in rivals.values() if len(fits) == len(arms) > 1]
-        sign = 1 if lower_is_better(self.metric) else -1
-
-        def merit(fit: Predictions) -> tuple[float, float]:
-            assert fit.validation
-            return sign * round(score(fit.validation, self.metric), 10), score(fit.validation, "brier")
-
-        return [min(fits.items(), key=lambda item: merit(item[1])) for fits in contests]
+                if (held := fit.validation) and not np.isnan(value := score(held, self.metric)):
+                    losses = rivals.setdefault((fit.repeat, fit.fold, fit.part, held.part), {})
+                    losses[name, fit] = sign * round(value, 10), score(held, "brier")
+        return [min(each, key=each.__getitem__) for each in rivals.values() if len(each) == len(arms) > 1]
 
     @functools.cached_property
     def picked_estimate(self) -> Estimate:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -81,27 +80,15 @@ def _averaged(tested: ArmPredictions, indices: Sequence[int], weights: np.ndarra
     return np.mean(np.broadcast_arrays(*by_class), axis=0)
 
 
-@dataclass(frozen=True, kw_only=True)
-class CalibrationBin:
-    low: float
-    high: float
-    share: float  # of all the cases
-    predicted: float
-    observed: Estimate
-
-
-def calibration_bins(tested: ArmPredictions) -> Iterator[CalibrationBin]:
-    """Those that hold a case."""
+def calibration_bins(tested: ArmPredictions) -> Iterator[tuple[str, float, float, Estimate]]:
+    """For each bin that holds a case: its range, its share of the cases, the mean forecast, and what came true."""
     forecasts = tested.map(_forecast)
     for index in range(CALIBRATION_BINS):
         if (part := forecasts.map(functools.partial(_in_bin, index=index))).fits:
-            yield CalibrationBin(
-                low=index / CALIBRATION_BINS,
-                high=(index + 1) / CALIBRATION_BINS,
-                share=sum(len(fit.images) for fit in part.fits) / sum(len(fit.images) for fit in tested.fits),
-                predicted=float(np.mean([fit.probabilities[:, 1].mean() for fit in part.fits])),
-                observed=estimate(part, "accuracy"),
-            )
+            band = f"{index / CALIBRATION_BINS:g} to {(index + 1) / CALIBRATION_BINS:g}"
+            share = sum(len(fit.images) for fit in part.fits) / sum(len(fit.images) for fit in tested.fits)
+            predicted = float(np.mean([fit.probabilities[:, 1].mean() for fit in part.fits]))
+            yield band, share, predicted, estimate(part, "accuracy")
 
 
 def _forecast(fit: Predictions) -> Predictions:

@@ -7,7 +7,6 @@ thousands of groups and runs, which is why they are not scikit-learn's own funct
 import numpy as np
 
 from tfcyto.analysis.predictions import Predictions
-from tfcyto.config.metrics import METRICS
 
 OF_PROBABILITIES = frozenset({"auc", "pr_auc", "brier"})
 
@@ -23,10 +22,6 @@ def mean_score(fits: list[Predictions], metric: str) -> float:
     """Over the fits where the metric is defined."""
     defined = [value for fit in fits if not np.isnan(value := score(fit, metric))]
     return float(np.mean(defined)) if defined else np.nan
-
-
-def score_all(cases: Predictions) -> dict[str, float]:
-    return {name: score(cases, name) for name in METRICS}
 
 
 def leave_one_out(cases: Predictions, metric: str, groups: np.ndarray) -> np.ndarray:

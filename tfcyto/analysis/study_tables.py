@@ -5,7 +5,7 @@ import pandas as pd
 
 from tfcyto.analysis.cross_fitting import GROUP, IMAGE, Judged
 from tfcyto.analysis.predictions import set_columns
-from tfcyto.analysis.scoring import score_all
+from tfcyto.analysis.scoring import score
 from tfcyto.analysis.sources import Results
 from tfcyto.config.metrics import METRICS
 
@@ -16,16 +16,15 @@ def metrics_table(results: Results) -> pd.DataFrame:
     """Every metric of every fit, by image and by group."""
     rows = [
         {"arm": name, "repeat": fit.repeat, "fold": fit.fold, **set_columns(sets), "level": level}
-        | score_all(fit)
+        | {metric: score(fit, metric) for metric in METRICS}
         | {"n": len(fit.images)}
         for sets, arms in results.arms.items()
         for name, arm in arms.items()
         for level in (IMAGE, GROUP)
         for fit in arm.at(level).fits
     ]
-    return _in_run_order(
-        pd.DataFrame(rows, columns=None if rows else [*KEYS, "level", *METRICS, "n"]), results
-    )
+    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*KEYS, "level", *METRICS, "n"])
+    return _in_run_order(table, results)
 
 
 def groups_table(results: Results) -> pd.DataFrame | None:

@@ -267,11 +267,10 @@ def by_operating_point(evaluation: Evaluation, level: str) -> Table:
 def calibration(evaluation: Evaluation, level: str) -> Table:
     exact, shown = [], []
     for name, arm in evaluation.at(level).items():
-        for each in calibration_bins(arm):
-            band = f"{each.low:g} to {each.high:g}"
-            about = {"arm": name, "band": band, "share": each.share, "predicted": each.predicted}
-            exact.append(about | estimate_row(each.observed))
-            shown.append([name, band, f"{each.share:.1%}", rounded(each.predicted), str(each.observed)])
+        for band, share, predicted, observed in calibration_bins(arm):
+            about = {"arm": name, "band": band, "share": share, "predicted": predicted}
+            exact.append(about | estimate_row(observed))
+            shown.append([name, band, f"{share:.1%}", rounded(predicted), str(observed)])
     positive = evaluation.results.scheme.positive
     event = f"'{positive}'" if positive else "the likeliest class"
     return Table(

@@ -90,13 +90,10 @@ def describe_decisions(results: Results) -> list[str]:
     return sentences
 
 
-def _points(arms: Iterable[CrossFitted]) -> str:
-    return " or ".join(dict.fromkeys(point_name(arm.target) for arm in arms))
-
-
 def _thresholds(arms: list[CrossFitted], level: str) -> str:
+    points = " or ".join(dict.fromkeys(point_name(arm.target) for arm in arms))
     values = value_range(rule.threshold(arm.target) for arm in arms for rule in arm.rules(level))
-    return values + " over the fits" * (" to " in values)
+    return f"a threshold set for {points} ({values}{' over the fits' * (' to ' in values)})"
 
 
 def _patients(scheme: ClassScheme, arms: list[CrossFitted]) -> Iterator[str]:
@@ -117,10 +114,7 @@ def _patients(scheme: ClassScheme, arms: list[CrossFitted]) -> Iterator[str]:
     elif not has_threshold:
         yield "A patient was given the likeliest class."
     elif scheme.positive:
-        yield (
-            f"A patient was called '{scheme.positive}' if that score reached a threshold set for "
-            f"{_points(arms)} ({_thresholds(arms, GROUP)})."
-        )
+        yield f"A patient was called '{scheme.positive}' if that score reached {_thresholds(arms, GROUP)}."
     else:
         yield (
             "Each grade had its own threshold, at Youden's point, on the score for that grade or a worse one. A "
@@ -137,10 +131,8 @@ def _images(results: Results, arms: list[CrossFitted], aimed: list[CrossFitted])
         plain += ", which is a threshold of 0.5"
     if not aimed:
         return f"An image was given {plain}."
-    return (
-        f"An image was called '{results.scheme.positive}' if its probability reached a threshold set for "
-        f"{_points(aimed)} ({_thresholds(aimed, IMAGE)})"
-    ) + (f"; arms with no target gave it {plain}." if len(aimed) < len(arms) else ".")
+    called = f"An image was called '{results.scheme.positive}' if its probability reached {_thresholds(aimed, IMAGE)}"
+    return called + (f"; arms with no target gave it {plain}." if len(aimed) < len(arms) else ".")
 
 
 def _whose(results: Results, by_patient: list[CrossFitted], aimed: list[CrossFitted]) -> str:
