@@ -7,7 +7,7 @@ from scipy import stats
 
 from tfcyto.analysis.trend import Trend, jonckheere_terpstra, order_strata, trend
 from tfcyto.errors import UserError
-from tfcyto.report.trend import Severity, summarise
+from tfcyto.report.severity import Severity, summarise
 
 
 @pytest.mark.parametrize(

@@ -160,11 +160,8 @@ class StudyFolder:
 
     def models(self, final: bool = False) -> dict[FitKey, Path]:
         """The saved models of finished fits."""
-        files = {
-            result.key: self.fit_folder(result) / MODEL
-            for result in self.results(final)
-            if result.status == "done"
-        }
+        done = (result for result in self.results(final) if result.status == "done")
+        files = {result.key: self.fit_folder(result) / MODEL for result in done}
         return {key: file for key, file in files.items() if file.is_file()}
 
     def tested_blocks(self, key: FitKey) -> frozenset[str]:

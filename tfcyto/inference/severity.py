@@ -23,8 +23,7 @@ from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.ensemble import share_engines
 from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.inference.sources import check_study_options, open_file, open_study
-from tfcyto.report.severity import write_severity
-from tfcyto.report.trend import Severity, summarise
+from tfcyto.report.severity import Severity, summarise, write_severity
 from tfcyto.spelling import spelling_key, unify_spellings
 from tfcyto.tables import find_column, require_column
 from tfcyto.wording import count, did_you_mean, some_of

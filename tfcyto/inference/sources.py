@@ -43,12 +43,8 @@ class ModelSource:
 
     @property
     def scheme(self) -> ClassScheme:
-        card = self.card
-        grades = (
-            ClassScheme.of_study(self.study.record).grades
-            if self.study
-            else card.grades or grades_of(card.classes)
-        )
+        card, record = self.card, self.study and self.study.record
+        grades = ClassScheme.of_study(record).grades if record else card.grades or grades_of(card.classes)
         return ClassScheme(card.classes, card.positive, grades)
 
     @property

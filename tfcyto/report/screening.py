@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
-from tfcyto.analysis.intervals import estimate_from_table
+from tfcyto.analysis.classes import ClassScheme
+from tfcyto.analysis.intervals import estimate
+from tfcyto.analysis.predictions import ArmPredictions, predictions_by_fit
 from tfcyto.config.metrics import METRICS
 from tfcyto.files import write_text
 from tfcyto.ingest.tiling.pictures import paint_tiles, save_picture, write_overview
@@ -58,9 +60,9 @@ class Accuracy:
 
 def slide_accuracy(worklist: pd.DataFrame, positive: pd.Series, patients: pd.Series) -> Accuracy:
     """`positive` is missing for a slide with no label. Intervals count a patient's slides as one."""
-    unlabelled, no_score = positive.isna(), worklist["score"].isna()
+    unlabelled = positive.isna()
     trained_on = worklist["trained_on"].astype(bool) & ~unlabelled
-    unscored = no_score & ~unlabelled & ~trained_on
+    unscored = worklist["score"].isna() & ~unlabelled & ~trained_on
     used = ~(unlabelled | trained_on | unscored)
     slides = worklist[used]
     predictions = pd.DataFrame(
@@ -73,7 +75,8 @@ def slide_accuracy(worklist: pd.DataFrame, positive: pd.Series, patients: pd.Ser
             "p_yes": slides["score"],
         }
     )
-    found = {name: estimate_from_table(predictions, ["no", "yes"], "yes", name) for name in SHOWN_METRICS}
+    tested = ArmPredictions(predictions_by_fit(predictions, ClassScheme(["no", "yes"], "yes")))
+    found = {name: estimate(tested, name) for name in SHOWN_METRICS}
     shown = pd.DataFrame(
         [(METRICS[name], str(each), each.reason if used.any() else "") for name, each in found.items()],
         columns=["Metric", "Value (95% interval over patients)", "Note"],

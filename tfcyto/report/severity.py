@@ -1,18 +1,97 @@
-"""The page, tables and plot of `tfcyto severity`."""
+"""The trend over grades of disease: the sentences, tables, plot and page of `tfcyto severity`."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from tfcyto.analysis.intervals import ALPHA, Estimate
+from tfcyto.analysis.trend import Trend, patient_scores, trends_by_curve
 from tfcyto.report.page import write_page
 from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
+from tfcyto.report.rule_words import aggregate_words
 from tfcyto.report.table import Table
-from tfcyto.report.trend import Severity, finding
+from tfcyto.report.wording import p_text
 from tfcyto.tables import write_safe_csv
+from tfcyto.wording import count, some_of
 
 PAGE = "severity.html"
 MARKERS = "osD^v"
+
+
+def finding(trend: Trend) -> str:
+    if trend.p >= ALPHA:
+        return "no trend was found"
+    if trend.tau < 0:
+        return "the probability falls as the grade rises"
+    steady = (np.diff(trend.strata["mean"]) > 0).all()
+    return "the probability rises with the grade" + ("" if steady else ", but not at every step")
+
+
+@dataclass(frozen=True)
+class Severity:
+    positive: str
+    trends: dict[str, Trend]  # by curve, with p adjusted for their number
+    patients: pd.DataFrame  # curve, group, stratum, probability
+    images: pd.DataFrame  # curve, path, group, stratum, probability
+    excluded: pd.DataFrame
+    notes: list[str]
+
+    def sentences(self) -> list[str]:
+        adjusted = " after Holm's adjustment" * (len(self.trends) > 1)
+        return [
+            f"{name}: {finding(each)} (Kendall's τ {each.tau:.2f}, p {p_text(each.p, '= ')}{adjusted})."
+            for name, each in self.trends.items()
+        ]
+
+    def exact(self) -> pd.DataFrame:
+        tables = {name: each.strata for name, each in self.trends.items()}
+        return pd.concat(tables, names=["curve"]).reset_index("curve").reset_index(drop=True)
+
+    def shown(self) -> pd.DataFrame:
+        """A row for each curve, and a column for each stratum."""
+        strata = next(iter(self.trends.values())).strata
+        headings = [
+            f"{name} (n = {size:,})" for name, size in zip(strata["stratum"], strata["patients"], strict=True)
+        ]
+        rows = [
+            [name, *(str(Estimate(*row)) for row in each.strata[["mean", "low", "high"]].to_numpy())]
+            for name, each in self.trends.items()
+        ]
+        return pd.DataFrame(rows, columns=["curve", *headings])
+
+    @property
+    def caption(self) -> str:
+        return f"The mean of the patients' scores for '{self.positive}' in each stratum, with its 95% CI."
+
+
+def summarise(
+    images: pd.DataFrame,
+    scores: pd.DataFrame,
+    strata: Sequence[str],
+    positive: str,
+    excluded: pd.DataFrame,
+    notes: list[str],
+    aggregates: Mapping[str, str],
+) -> Severity:
+    """`images` has path, group and stratum. `scores` has the same rows, and a column for each curve."""
+    grades, by_patient = patient_scores(images, scores, strata, aggregates)
+    trends = trends_by_curve(by_patient, grades["max"].to_numpy(), strata)
+    curves_by = pd.Series(aggregates).groupby(aggregates, sort=False).groups
+    for aggregate, names in curves_by.items():
+        start = f"For {some_of(names)}, a" if len(curves_by) > 1 else "A"
+        notes = [*notes, f"{start} patient's score is {aggregate_words([aggregate])}."]
+    if mixed := int((grades["min"] < grades["max"]).sum()):
+        notes = [*notes, f"In several strata, and counted in the worst: {count(mixed, 'patient')}."]
+    patients = pd.DataFrame({"group": grades.index, "stratum": np.array(strata)[grades["max"]]})
+    return Severity(positive, trends, _long(patients, by_patient), _long(images, scores), excluded, notes)
+
+
+def _long(rows: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
+    tables = [rows.assign(curve=name, probability=scores[name].to_numpy()) for name in scores.columns]
+    return pd.concat(tables, ignore_index=True)[["curve", *rows.columns, "probability"]]
 
 
 def write_severity(out: Path, severity: Severity) -> None:
