@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from tfcyto.analysis.predictions import StudyFits
 from tfcyto.analysis.scoring import score
-from tfcyto.analysis.study_fits import StudyFits
 from tfcyto.folder.study_folder import StudyFolder
 
 for path in sys.argv[1:]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.classes import ask_for_grades
-from tfcyto.analysis.decisions import decide
+from tfcyto.analysis.cross_fitting import decide
 from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.rule import Rule
 from tfcyto.data.cache import ImageCache
@@ -20,7 +20,7 @@ from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.inference.scores import rows_to_score, score_predictions
 from tfcyto.iterables import positions
 from tfcyto.progress import note, warn
-from tfcyto.report.decisions import describe
+from tfcyto.report.rule_words import describe
 from tfcyto.tables import write_safe_csv
 from tfcyto.wording import count
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.decisions import decide
+from tfcyto.analysis.cross_fitting import decide
 from tfcyto.analysis.pooling import tier_of
 from tfcyto.analysis.rule import Rule
 from tfcyto.data.patient_ids import patient_key
 from tfcyto.folder.record import Stored
 from tfcyto.inference.predictor import Predictor
-from tfcyto.report.decisions import describe
+from tfcyto.report.rule_words import describe
 from tfcyto.report.screening import FAILED, INADEQUATE, NEGATIVE, RANKED, SUSPICIOUS
 from tfcyto.wording import count
 

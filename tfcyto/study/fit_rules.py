@@ -12,9 +12,8 @@ import pandas as pd
 
 from tfcyto.analysis.calibration import Calibration
 from tfcyto.analysis.classes import ClassScheme
-from tfcyto.analysis.predictions import ArmPredictions, Predictions
+from tfcyto.analysis.predictions import ArmPredictions, Predictions, StudyFits
 from tfcyto.analysis.rule import Rules
-from tfcyto.analysis.study_fits import StudyFits
 from tfcyto.analysis.study_rules import StudyRules
 from tfcyto.files import write_text
 from tfcyto.folder import study_folder as names

@@ -1,3 +1,0 @@
-"""Moved to `cross_fitting`."""
-
-from tfcyto.analysis.cross_fitting import decide as decide

@@ -1,3 +1,0 @@
-"""Moved to `predictions`."""
-
-from tfcyto.analysis.predictions import StudyFits as StudyFits

@@ -1,3 +1,0 @@
-"""Moved to `rule_words`."""
-
-from tfcyto.report.rule_words import describe as describe
