@@ -24,7 +24,7 @@ def test_it_gives_nearly_the_predictions_of_the_cpu(config, tmp_path, tfcyto, no
     def refuse(*_):
         raise AssertionError("a GPU augments inside its step")
 
-    monkeypatch.setattr("tfcyto.training.fit.warp_on_host", refuse)
+    monkeypatch.setattr("tfcyto.training.examples.warp_on_host", refuse)
     for recent, precision in ((True, "mixed_bfloat16"), (False, "mixed_float16")):
         gpu, out = Device("tensorflow", "GPU", True, recent), tmp_path / precision
         monkeypatch.setattr(runners, "start_keras", lambda gpu=gpu: gpu)
