@@ -21,9 +21,9 @@ from benchmarks.error_rates import (
 )
 from tests.studies import SCHEME, TWO, cohort, predictions
 from tfcyto.analysis import jackknife
+from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.intervals import (
     estimate,
-    estimate_from_table,
     metric_range,
     paired_difference,
     unpaired_difference,
@@ -39,6 +39,11 @@ def arms_of(table, share):
     return [
         ArmPredictions(predictions_by_fit(rows, SCHEME, numbering), share) for _, rows in table.groupby("arm")
     ]
+
+
+def estimate_from_table(table, classes, positive, metric, test_share=1.0):
+    fits = predictions_by_fit(table, ClassScheme(list(classes), positive))
+    return estimate(ArmPredictions(fits, test_share), metric)
 
 
 def one_test_set(chances, labels, groups=None):

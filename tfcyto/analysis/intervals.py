@@ -5,16 +5,14 @@ Every design has one variance: a jackknife over groups of the mean over fits, an
 been trained on too, and what the runs differ by beyond that.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import fdtri, stdtr, stdtrit
 
-from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.jackknife import CohortSize, Jackknife, influences
-from tfcyto.analysis.predictions import ArmPredictions, Predictions, predictions_by_fit
+from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.analysis.scoring import score
 from tfcyto.config.metrics import METRICS
 from tfcyto.wording import count
@@ -67,24 +65,6 @@ def number(value: float, signed: bool = False) -> str:
     """Three decimals, and more for what would otherwise pass for zero."""
     decimals = 3 if abs(value) >= 0.001 or abs(value) < NOISE else 5
     return f"{round(value, 9) + 0.0:{'+' if signed else ''}.{decimals}f}".replace("-", "−")
-
-
-def estimate_from_table(
-    predictions: pd.DataFrame,
-    classes: Sequence[str],
-    positive: str | None,
-    metric: str,
-    test_share: float = 1.0,
-) -> Estimate:
-    """One arm's score on a fixed or external test set, with its interval over patients.
-
-    The table has group, label and p_<class>, and may have prediction, path, block, and repeat and fold for
-    several runs. If the test part was drawn anew for each repeat, give its share of the cohort.
-    """
-    if predictions.empty:
-        return Estimate(reason="there are no predictions")
-    tested = ArmPredictions(predictions_by_fit(predictions, ClassScheme(list(classes), positive)), test_share)
-    return estimate(tested, metric)
 
 
 def estimate(tested: ArmPredictions, metric: str) -> Estimate:
