@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
-PATH = click.Path(path_type=Path)
+from tfcyto.progress import note
+
+from ._options import PATH
 
 
 def _names(text: str) -> list[str]:
@@ -42,23 +44,15 @@ def _names(text: str) -> list[str]:
 @click.option(
     "--out", type=PATH, metavar="DIR", help="The raters' folder.  [default: labelling, by the manifest]"
 )
-def command(
-    manifest: Path,
-    raters: tuple[str, ...],
-    classes: str | None,
-    merge: bool,
-    answers: tuple[Path, ...],
-    decider: str | None,
-    merges: tuple[str, ...],
-    out: Path | None,
-    **options: Any,
-) -> None:
+def command(manifest: Path, out: Path | None, merge: bool, **options: Any) -> None:
     """Hand images to raters, blinded and shuffled, and merge their answers.
 
     \b
     tfcyto label tiles/manifest.csv --rater A --rater B --classes I,II,III,IV,V
     tfcyto label tiles/manifest.csv --merge --decider C --class negative=I,II --class positive=III,IV,V
     """
+    raters, classes = options.pop("raters"), options.pop("classes")
+    answers, decider, merges = options.pop("answers"), options.pop("decider"), options.pop("merges")
     if merge or answers:
         if raters or classes:
             raise click.UsageError("--rater and --classes hand images out. Leave them out when you --merge.")
@@ -70,7 +64,6 @@ def command(
         )
     from tfcyto.console import say
     from tfcyto.ingest.labelling import hand_out
-    from tfcyto.progress import note
 
     for rater, folder in hand_out(manifest, raters, _names(classes), out, **options).items():
         say(f"{rater}: {folder}")
@@ -84,7 +77,6 @@ def _merge(
 ) -> None:
     from tfcyto.console import say, show_table
     from tfcyto.ingest.labelling import merge_answers
-    from tfcyto.progress import note
 
     merged_classes: dict[str, list[str]] = {}
     for text in merges:
@@ -105,10 +97,8 @@ def _merge(
             for pair in merged.agreement.itertuples()
         ]
         show_table(["raters", "classes", "images", "agreement", "Cohen's kappa"], rows)
-    outcomes = merged.rated.value_counts().sort_index()
-    show_table(
-        ["label", "why", "images"], [(label or "none", why, n) for (label, why), n in outcomes.items()]
-    )
+    outcomes = merged.rated.value_counts().sort_index().items()
+    show_table(["label", "why", "images"], [(label or "none", why, n) for (label, why), n in outcomes])
     say(f"Labels: {merged.manifest}\nDisagreements: {merged.disagreements}")
     if merged.for_decider:
         note(f"Next: have the deciding rater fill in {merged.for_decider}, then run this command again.")

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-PATH = click.Path(path_type=Path)
+from ._options import PATH
+from .tile import column_option
 
 
 @click.command()
@@ -35,15 +36,8 @@ PATH = click.Path(path_type=Path)
 @click.option("--class-folders", is_flag=True, help="The folders straight under each SOURCE are the labels.")
 @click.option("--labels", type=PATH, metavar="TABLE", help="A table with a patient and a label column.")
 @click.option("--label-column", default="label", metavar="COLUMN", help="That table's label column.")
-@click.option(
-    "--keep", multiple=True, metavar="COLUMN", help="Copy another column of that table. Repeatable."
-)
-@click.option(
-    "--keep-anyway",
-    multiple=True,
-    metavar="COLUMN",
-    help="Copy a column that only seems to identify patients.",
-)
+@column_option("--keep", help="Copy another column of that table. Repeatable.")
+@column_option("--keep-anyway", help="Copy a column that only seems to identify patients.")
 @click.option(
     "--patient-from",
     "origin",
@@ -77,20 +71,19 @@ def command(sources: tuple[Path, ...], out: Path, **options: Any) -> None:
     from tfcyto.console import say, show_table
     from tfcyto.ingest.slicing import slice_scans
     from tfcyto.ingest.slicing.patients import PatientRule
-    from tfcyto.ingest.slicing.windowing import Selection
+    from tfcyto.ingest.slicing.windowing import SliceChoice
     from tfcyto.progress import note
     from tfcyto.wording import count
 
-    selection = Selection(**{field.name: options.pop(field.name) for field in fields(Selection)})
+    selection = SliceChoice(**{field.name: options.pop(field.name) for field in fields(SliceChoice)})
     rule = PatientRule(**{field.name: options.pop(field.name) for field in fields(PatientRule)})
     sliced = slice_scans(sources, out, selection=selection, rule=rule, **options)
     show_table(["label", *sliced.summary], sliced.summary.rename({"": "no label"}).itertuples())
     say(f"{sliced.manifest} lists {count(len(sliced.slices), 'slice')}.")
     note(f"{sliced.key} says who each pseudonym is. Keep it apart from the images.")
     if sliced.problems:
-        note(
-            f"Left out, for the reasons above: {count(len(sliced.problems), 'file or scan', 'files or scans')}."
-        )
+        left_out = count(len(sliced.problems), "file or scan", "files or scans")
+        note(f"Left out, for the reasons above: {left_out}.")
         sys.exit(1)
     if (sliced.slices["label"] == "").all():
         note("The slices have no labels. To train on them, convert with --labels TABLE or --class-folders.")

@@ -1,5 +1,6 @@
 """`tfcyto tile`."""
 
+import functools
 import shlex
 import sys
 from dataclasses import fields
@@ -8,60 +9,40 @@ from typing import Any
 
 import click
 
-PATH = click.Path(path_type=Path)
-POSITIVE = click.FloatRange(0, min_open=True)
+from ._options import PATH
+
 PREVIEW_OPTIONS = ("mpp", "magnification", "deepzoom_level", "slide_mpp", "size", "slides_table", "workers")
+
+scale_option = functools.partial(click.option, type=click.FloatRange(0, min_open=True), metavar="X")
+share_option = functools.partial(click.option, type=float, metavar="X")
+column_option = functools.partial(click.option, multiple=True, metavar="COLUMN")
+labels_option = functools.partial(click.option, multiple=True, metavar="LABEL")
 
 
 @click.command()
 @click.argument("sources", metavar="SLIDE...", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder for tiles and manifest.csv.")
-@click.option("--mpp", type=POSITIVE, metavar="X", help="µm per pixel of the tiles.  [default: 0.5]")
-@click.option(
-    "--magnification", type=POSITIVE, metavar="X", help="The scale as an objective: 20 is --mpp 0.5."
-)
+@scale_option("--mpp", help="µm per pixel of the tiles.  [default: 0.5]")
+@scale_option("--magnification", help="The scale as an objective: 20 is --mpp 0.5.")
 @click.option("--deepzoom-level", type=int, metavar="N", help="The scale as a level of DeepZoom's pyramid.")
 @click.option("--preview", is_flag=True, help="Cut nothing: show one spot of each slide at several scales.")
 @click.option("--size", default=256, show_default=True, metavar="N", help="A tile's side, in pixels.")
 @click.option("--overlap", default=0, metavar="N", help="Pixels that neighbouring tiles share.")
 @click.option("--format", "image_format", type=click.Choice(["png", "jpeg"], False), default="png")
-@click.option(
-    "--min-sharpness", type=float, metavar="X", help="Drop tiles below it; 0 keeps all.  [default: 0.38]"
-)
-@click.option(
-    "--slide-mpp", type=POSITIVE, metavar="X", help="µm per pixel of slides that do not give theirs."
-)
+@share_option("--min-sharpness", help="Drop tiles below it; 0 keeps all.  [default: 0.38]")
+@scale_option("--slide-mpp", help="µm per pixel of slides that do not give theirs.")
 @click.option(
     "--slides", "slides_table", type=PATH, metavar="TABLE", help="slide, patient, site, slide_label."
 )
-@click.option(
-    "--keep", multiple=True, metavar="COLUMN", help="Copy another column of that table. Repeatable."
-)
-@click.option(
-    "--keep-anyway",
-    multiple=True,
-    metavar="COLUMN",
-    help="Copy a column that looks like names, dates or ids.",
-)
+@column_option("--keep", help="Copy another column of that table. Repeatable.")
+@column_option("--keep-anyway", help="Copy a column that looks like names, dates or ids.")
 @click.option("--exact-ids", is_flag=True, help="Patient ids such as 007 and 7 are different people.")
 @click.option("--annotations", type=PATH, help="A QuPath, ASAP or ImageScope file, or a folder of them.")
-@click.option(
-    "--min-cover",
-    type=float,
-    metavar="X",
-    help="The share of a tile that a region must cover.  [default: 0.5]",
-)
-@click.option(
-    "--priority",
-    multiple=True,
-    metavar="LABEL",
-    help="The label that wins a conflict. Repeat it, worst first.",
-)
+@share_option("--min-cover", help="The share of a tile that a region must cover.  [default: 0.5]")
+@labels_option("--priority", help="The label that wins a conflict. Repeat it, worst first.")
 @click.option("--unclassified", default="", metavar="LABEL", help="The label of annotations with no class.")
-@click.option(
+@labels_option(
     "--from-slide",
-    multiple=True,
-    metavar="LABEL",
     help="Unannotated tiles of slides with this slide_label take it; `all` for every slide. Repeatable.",
 )
 @click.option(
@@ -108,7 +89,6 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
     if (tiled.tiles["label"] == "").all():
         note(f"Next: give --annotations, or run `tfcyto label {manifest} --rater NAME --rater NAME`.")
     else:
-        group = (
-            "" if "patient" in tiled.tiles else " --set data.group=slide   (if each patient gave one slide)"
-        )
+        by_slide = " --set data.group=slide   (if each patient gave one slide)"
+        group = "" if "patient" in tiled.tiles else by_slide
         note(f"Next: tfcyto kfold --config sam_vgg16.yaml --data {manifest}{group}")

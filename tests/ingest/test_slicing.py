@@ -16,7 +16,7 @@ from tfcyto.errors import UserError
 from tfcyto.ingest.slicing import slice_scans
 from tfcyto.ingest.slicing.patients import PatientRule
 from tfcyto.ingest.slicing.series import find_volumes
-from tfcyto.ingest.slicing.windowing import Selection, Window, lung_share, render
+from tfcyto.ingest.slicing.windowing import SliceChoice, Window, lung_share, render
 
 LUNG = Window.parse("lung")
 
@@ -67,7 +67,7 @@ def test_scaled_nifti_oblong_pixels_and_monochrome1(tmp_path):
     assert np.array_equal(hounsfield(tmp_path / "b.nii"), phantom())
     assert hounsfield(write_dicom(tmp_path / "c", phantom(), PixelSpacing=[1.4, 0.7])).shape == (5, 80, 48)
     inverted = volume_in(write_dicom(tmp_path / "d", phantom(), PhotometricInterpretation="MONOCHROME1"))
-    picture = Image.open(io.BytesIO(render(inverted, LUNG, Selection())[1]))
+    picture = Image.open(io.BytesIO(render(inverted, LUNG, SliceChoice())[1]))
     assert np.abs(255 - in_lung_window(phantom()[0]) - picture).max() <= 0.5001
 
 
@@ -95,13 +95,13 @@ def test_a_hospitals_folder_is_sorted_into_series(tmp_path):
 @pytest.mark.parametrize(
     ("selection", "positions"),
     [
-        (Selection(middle=True), [4]),
-        (Selection(number=2), [2]),
-        (Selection(number=-1), [7]),
-        (Selection(spread=3), [2, 4, 6]),
-        (Selection(spread=30), [1, 2, 3, 4, 5, 6, 7]),
-        (Selection(min_lung=0.18), [5, 6, 7]),  # the lung is 15 × (4n - 2) of 42 × 32 pixels
-        (Selection(min_lung=0.18, middle=True), [6]),
+        (SliceChoice(middle=True), [4]),
+        (SliceChoice(number=2), [2]),
+        (SliceChoice(number=-1), [7]),
+        (SliceChoice(spread=3), [2, 4, 6]),
+        (SliceChoice(spread=30), [1, 2, 3, 4, 5, 6, 7]),
+        (SliceChoice(min_lung=0.18), [5, 6, 7]),  # the lung is 15 × (4n - 2) of 42 × 32 pixels
+        (SliceChoice(min_lung=0.18, middle=True), [6]),
     ],
 )
 def test_choosing_slices(tmp_path, selection, positions):
@@ -230,7 +230,7 @@ def test_bad_scans_are_reported_and_the_rest_go_on(tfcyto, tmp_path):
 
 def test_the_eight_encodings_give_one_image(shared):
     folder = shared / "data/formats/dicom/one-slice-eight-encodings"
-    pictures = [render(volume_in(file), LUNG, Selection())[1] for file in folder.iterdir()]
+    pictures = [render(volume_in(file), LUNG, SliceChoice())[1] for file in folder.iterdir()]
     assert len(pictures) == 8 and len(set(pictures)) == 1
     expected = in_lung_window(pydicom.dcmread(folder / "uncompressed.dcm").pixel_array - 1024.0)
     assert np.abs(expected - Image.open(io.BytesIO(pictures[0]))).max() <= 0.5001

@@ -62,13 +62,9 @@ def read_id_table(
             f"{path} has no patient column that tfcyto knows, and {some_of(map(repr, unused), 10)} will not be "
             "copied. If one of these holds the patients, call it `patient`."
         )
-    rows = pd.DataFrame(
-        {
-            ours: unify_spellings(table[theirs], text_key if ours == "patient" else spelling_key)
-            for ours, theirs in headings.items()
-        },
-        index=table.index,
-    )
+    rows = pd.DataFrame(index=table.index)
+    for ours, theirs in headings.items():
+        rows[ours] = unify_spellings(table[theirs], text_key if ours == "patient" else spelling_key)
     if (nameless := table[id_heading] == "").any():
         warn(f"{path}, row {some_of(table.index[nameless])}: not used, as '{id_heading}' is empty.")
     rows = rows.assign(**{"": table[id_heading].map(identify)})[~nameless].drop_duplicates()

@@ -18,22 +18,18 @@ _MONTH_NAME = (
     r"|sep(?:t|tember)?|o[ck]t(?:ober)?|nov(?:ember)?|de[cz](?:ember)?|ene|f[eé]vr?|mrz|m[aä]rz?|[ab][bv]r|mai|ago|dic)"
 )
 _GAP = r"[-/., ]{0,3}"
-_DATE = re.compile(
-    r"(?<![^\W_])(?:"
-    + "|".join(
-        [
-            r"\d{1,4} ?[-/.] ?\d{1,2} ?[-/.] ?\d{2,4}",
-            rf"{_YEAR}[-/._ ]+\d\d?[-/._ ]+\d\d?|\d\d?[_ ]\d\d?[_ ]{_YEAR}",
-            rf"{_YEAR}[-/]{_MONTH}|\d\d?/{_YEAR}|{_MONTH}[-.]{_YEAR}$(?<=^.{{7}})",
-            rf"(?:{_YEAR}{_MONTH}{_DAY}|{_DAY}{_DAY}{_YEAR})(?:\d{{4}}|\d{{6}})?",
-            # A month's name in any language, between a day and a year or before them.
-            rf"\d\d?(?:st|nd|rd|th|er|º)?{_GAP}(?:de |of )?{_WORD}{_GAP}(?:de )?{_YEAR}",
-            rf"{_WORD}\.? \d\d?(?:st|nd|rd|th)?,? {_YEAR}|{_YEAR}[-/. ]+{_WORD}[-/. ]+\d\d?",
-            rf"\d\d?{_GAP}{_MONTH_NAME}(?![^\W\d_])|{_MONTH_NAME}{_GAP}\d{{1,4}}",
-        ]
-    )
-    + r")(?!\d)|\d\s*[年년]\s*\d+\s*[月월]|\d\s*[月월]\s*\d+\s*[日일]"
-)
+_DATE_FORMS = [
+    r"\d{1,4} ?[-/.] ?\d{1,2} ?[-/.] ?\d{2,4}",
+    rf"{_YEAR}[-/._ ]+\d\d?[-/._ ]+\d\d?|\d\d?[_ ]\d\d?[_ ]{_YEAR}",
+    rf"{_YEAR}[-/]{_MONTH}|\d\d?/{_YEAR}|{_MONTH}[-.]{_YEAR}$(?<=^.{{7}})",
+    rf"(?:{_YEAR}{_MONTH}{_DAY}|{_DAY}{_DAY}{_YEAR})(?:\d{{4}}|\d{{6}})?",
+    # A month's name in any language, between a day and a year or before them.
+    rf"\d\d?(?:st|nd|rd|th|er|º)?{_GAP}(?:de |of )?{_WORD}{_GAP}(?:de )?{_YEAR}",
+    rf"{_WORD}\.? \d\d?(?:st|nd|rd|th)?,? {_YEAR}|{_YEAR}[-/. ]+{_WORD}[-/. ]+\d\d?",
+    rf"\d\d?{_GAP}{_MONTH_NAME}(?![^\W\d_])|{_MONTH_NAME}{_GAP}\d{{1,4}}",
+]
+_ASIAN_DATE = r"\d\s*[年년]\s*\d+\s*[月월]|\d\s*[月월]\s*\d+\s*[日일]"
+_DATE = re.compile(rf"(?<![^\W_])(?:{'|'.join(_DATE_FORMS)})(?!\d)|{_ASIAN_DATE}")
 _MEASUREMENT = re.compile(
     r"[<>≤≥~]? ?[+-]?(?:(?P<whole>0|[1-9]\d{0,2}|(?:19|20)\d\d)|\d{0,4}[.,]\d+) ?[^\d]{0,6}"
 )

@@ -65,6 +65,7 @@ class Frame:
     rescale: tuple[float, float]  # slope and intercept
     inverted: bool
     secondary: bool  # saved by a workstation or a converter, which may have drawn it
+    height: float = 0.0  # mm along the slices' normal, once the rest of its series is known
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ import platformdirs
 from tfcyto.data.patient_ids import patient_keys, same_patients
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
+from tfcyto.iterables import grouped
 from tfcyto.output_folder import read_record
 from tfcyto.progress import note, warn
 from tfcyto.spelling import text_key
@@ -45,10 +46,8 @@ class Pseudonyms:
 
     def of(self, sites: Iterable[str], ids: Iterable[str]) -> list[str]:
         people = [(text_key(site), text_key(each)) for site, each in zip(sites, ids, strict=True)]
-        at_site = defaultdict(set)
-        for site, each in people:
-            at_site[site].add(each)
-        given = {site: self._at(site, each) for site, each in at_site.items()}
+        at_site = grouped(people, lambda person: person[0])
+        given = {site: self._at(site, {each for _, each in there}) for site, there in at_site.items()}
         return [given[site][each] for site, each in people]
 
     def record(self, rows: Iterable[Sequence[str]]) -> None:

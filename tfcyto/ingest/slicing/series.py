@@ -1,8 +1,9 @@
 """Finding the CT volumes under some folders: NIfTI files, and DICOM frames sorted into scans from the feet up."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tfcyto.data.images import list_files
 from tfcyto.files import require_exists
 from tfcyto.ingest.slicing.dicom_files import CAPTURE, DicomVolume, Frame, NotUsedError, read_frames
 from tfcyto.ingest.slicing.volumes import BadScanError, Volume, is_nifti, open_nifti
+from tfcyto.iterables import grouped
 from tfcyto.progress import track, warn
 from tfcyto.wording import count
 
@@ -20,8 +22,6 @@ SAME_DIRECTION = 0.011  # in a cosine: headers round them, some to two decimals
 SAME_HEIGHT = 0.1  # of a pixel's width
 MOST_SHARED = 0.25  # of its slices, for a table step that goes on from the last one and is no second pass
 GAP = 1.5  # times the spacing of the slices nearby
-
-Heights = dict[int, float]  # mm along the slices' normal, by the `id` of a frame
 
 
 @dataclass
@@ -68,28 +68,27 @@ def find_volumes(
         return folder.parts[:depth], frame.person, frame.series or folder, frame.shape, frame.secondary
 
     for whole in (parallel for each in _split(frames, series) for parallel in _by_direction(each)):
-        heights = _heights(whole)
-        folders = _passes(whole, lambda frame: frame.file.parent, heights)
+        folders = _passes(whole, lambda frame: frame.file.parent)
         # Folders are joined only if all of them make one scan, since they may hold different people.
         for in_folder in folders if len(folders) == 1 else _split(whole, lambda frame: frame.file.parent):
-            distinct, copies = _without_copies(in_folder, heights)
-            found.pass_over("a copy of another file", copies)
-            for scan in _passes(distinct, lambda frame: frame.acquisition, heights):
-                _add(scan, heights, source_of, found)
+            alike = _split(in_folder, lambda frame: (frame.instance, frame.height))
+            found.pass_over("a copy of another file", [copy for _, *copies in alike for copy in copies])
+            for scan in _passes([first for first, *_ in alike], lambda frame: frame.acquisition):
+                _add(scan, source_of, found)
     found.volumes.sort(key=lambda volume: volume.file)
     return found
 
 
-def _add(scan: list[Frame], heights: Heights, source_of: dict[Path, Path], found: FoundVolumes) -> None:
+def _add(scan: list[Frame], source_of: dict[Path, Path], found: FoundVolumes) -> None:
     """Make a volume of one frame at each position: the one that was made last."""
-    in_order = sorted(scan, key=lambda f: (heights[id(f)], f.acquisition, f.number, f.file, f.index))
-    places = _split(in_order, lambda frame: heights[id(frame)])
+    in_order = sorted(scan, key=lambda f: (f.height, f.acquisition, f.number, f.file, f.index))
+    places = _split(in_order, lambda frame: frame.height)
     kept, repeats = [place[-1] for place in places], [frame for place in places for frame in place[:-1]]
     first = min(kept, key=lambda frame: frame.file)
     if first.secondary and len(kept) < FEWEST_SECONDARY_SLICES:
         found.pass_over(CAPTURE, [*kept, *repeats])
         return
-    unexplained = len(scan) - len({(heights[id(frame)], frame.acquisition) for frame in scan})
+    unexplained = len(scan) - len({(frame.height, frame.acquisition) for frame in scan})
     if unexplained > max(MOST_SHARED * len(kept), min(1, len(kept) - 1)):
         found.problems.append(
             f"The series of {first.file} has more than one image at {count(len(repeats), 'position')}, and "
@@ -98,7 +97,7 @@ def _add(scan: list[Frame], heights: Heights, source_of: dict[Path, Path], found
         )
         return
     found.pass_over("an image at a position that was scanned again", repeats)
-    if gaps := _gaps([heights[id(frame)] for frame in kept]):
+    if gaps := _gaps([frame.height for frame in kept]):
         warn(
             f"The series of {first.file} has {count(gaps, 'gap')} between its slices. If files are "
             "missing, copy them too: without them, the slices above a gap get numbers that are too low."
@@ -121,41 +120,32 @@ def _add(scan: list[Frame], heights: Heights, source_of: dict[Path, Path], found
 
 
 def _split(frames: list[Frame], key: Callable[[Frame], Hashable]) -> list[list[Frame]]:
-    parts = defaultdict(list)
-    for frame in frames:
-        parts[key(frame)].append(frame)
-    return list(parts.values())
+    return list(grouped(frames, key).values())
 
 
 def _by_direction(frames: list[Frame]) -> Iterator[list[Frame]]:
     while frames:
         directions = np.array([frame.directions for frame in frames])
         parallel = ~(np.abs(directions - directions[0]).max(axis=1) > SAME_DIRECTION)
-        yield [frame for frame, is_in in zip(frames, parallel, strict=True) if is_in]
-        frames = [frame for frame, is_in in zip(frames, parallel, strict=True) if not is_in]
+        yield _with_heights(list(itertools.compress(frames, parallel)))
+        frames = list(itertools.compress(frames, ~parallel))
 
 
-def _heights(frames: list[Frame]) -> Heights:
+def _with_heights(frames: list[Frame]) -> list[Frame]:
     """Heights that differ only by rounding are made equal."""
     normal = np.cross(frames[0].directions[:3], frames[0].directions[3:])
     exact = np.array([frame.position for frame in frames]) @ normal * np.sign(normal[2])
-    heights, level, tolerance = {}, -np.inf, SAME_HEIGHT * min(frames[0].spacing)
+    heights, level, tolerance = exact.copy(), -np.inf, SAME_HEIGHT * min(frames[0].spacing)
     for index in exact.argsort():
-        level = exact[index] if exact[index] - level > tolerance else level
-        heights[id(frames[index])] = level
-    return heights
+        heights[index] = level = exact[index] if exact[index] - level > tolerance else level
+    return [replace(frame, height=height) for frame, height in zip(frames, heights.tolist(), strict=True)]
 
 
-def _without_copies(frames: list[Frame], heights: Heights) -> tuple[list[Frame], list[Frame]]:
-    alike = _split(frames, lambda frame: (frame.instance, heights[id(frame)]))
-    return [first for first, *_ in alike], [copy for _, *copies in alike for copy in copies]
-
-
-def _passes(frames: list[Frame], key: Callable[[Frame], Any], heights: Heights) -> list[list[Frame]]:
+def _passes(frames: list[Frame], key: Callable[[Frame], Any]) -> list[list[Frame]]:
     """Where positions repeat, parts with different keys are table steps of one scan, or passes over one place."""
 
     def levels(part: list[Frame]) -> np.ndarray:
-        return np.unique([heights[id(frame)] for frame in part])
+        return np.unique([frame.height for frame in part])
 
     if len(levels(frames)) == len(frames):
         return [frames]

@@ -57,7 +57,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Selection:
+class SliceChoice:
     """Which slices to take: all of them, unless one of the first three is set."""
 
     middle: bool = False
@@ -85,7 +85,7 @@ class Selection:
 def render(
     volume: Volume,
     window: Window,
-    selection: Selection,
+    selection: SliceChoice,
     offset: float | None = None,
     notes: list[str] | None = None,
 ) -> dict[int, bytes]:

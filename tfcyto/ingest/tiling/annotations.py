@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from tfcyto.files import require_exists
 from tfcyto.ingest.tiling.qupath import Origin, origins, read_objects
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
 from tfcyto.ingest.tiling.slides import name_slides, slides_by_any_name
+from tfcyto.iterables import grouped
 from tfcyto.progress import warn
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, some_of
@@ -79,9 +79,8 @@ def match_annotations(source: Path, slides: Sequence[Path]) -> dict[str, Path]:
     if source.is_file() and len(wanted) == 1:
         return {wanted[0]: source}
     files, names = [source] if source.is_file() else list_files(source), slides_by_any_name(slides)
-    found = defaultdict(list)
-    for file in (each for each in files if each.suffix.lower() in ANNOTATION_SUFFIXES):
-        found[names.get(spelling_key(file.stem), "")].append(file)
+    readable = (file for file in files if file.suffix.lower() in ANNOTATION_SUFFIXES)
+    found = grouped(readable, lambda file: names.get(spelling_key(file.stem), ""))
     unmatched = [file.name for file in found.pop("", [])]
     unread = [file for file in files if file.suffix.lower() in UNREAD_ANNOTATIONS]
     if unread and not found:

@@ -16,11 +16,10 @@ from tfcyto.ingest.tiling.measuring import measure_slides
 from tfcyto.ingest.tiling.pictures import draw_preview, save_picture
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling, choose_mpp, same_scale, too_coarse
-from tfcyto.ingest.tiling.slide_labels import apply_labels, plan_labels
 from tfcyto.ingest.tiling.slide_table import read_slide_table
 from tfcyto.ingest.tiling.slides import find_slides, name_slides
 from tfcyto.ingest.tiling.tile_folder import FIRST_COLUMNS, FORMATS, LAST_COLUMNS, TileFolder
-from tfcyto.ingest.tiling.tile_labels import CONFLICT, LabelRule
+from tfcyto.ingest.tiling.tile_labels import CONFLICT, LabelRule, apply_labels, plan_labels
 from tfcyto.output_folder import MANIFEST, OwnTables, read_record, resumable_folder
 from tfcyto.progress import note, warn
 from tfcyto.wording import count

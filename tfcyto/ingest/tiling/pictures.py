@@ -10,13 +10,7 @@ from tfcyto.files import atomic
 from tfcyto.ingest.tiling.quality import TileStatus
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.readers.slide import open_slide
-from tfcyto.ingest.tiling.scale import (
-    MAX_ENLARGEMENT,
-    MPP_AT_1X,
-    MeasuredSlide,
-    Tiling,
-    same_scale,
-)
+from tfcyto.ingest.tiling.scale import MAX_ENLARGEMENT, MPP_AT_1X, MeasuredSlide, Tiling, same_scale
 from tfcyto.ingest.tiling.slide_pass import SlidePass
 from tfcyto.ingest.tiling.survey import Survey
 from tfcyto.ingest.tiling.tile_reader import TileReader

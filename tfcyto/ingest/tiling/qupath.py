@@ -39,12 +39,7 @@ class QuPathObject:
 def origins(objects: list[QuPathObject]) -> list[Origin]:
     """Screening's objects are squares of one size, which still shows when QuPath has dropped their marks."""
     squares = [_square(each.geometry) for each in objects]
-    guessed = {
-        square
-        for each, square in zip(objects, squares, strict=True)
-        if square
-        and (_is_marked(each) or (each.classification in SCREENING_CLASSES and _is_scored_tile(each)))
-    }
+    guessed = {square for each, square in zip(objects, squares, strict=True) if square and _is_guess(each)}
     sides = {side for *_, side in guessed}
 
     def origin(each: QuPathObject, square: tuple[int, int, int] | None) -> Origin:
@@ -56,6 +51,10 @@ def origins(objects: list[QuPathObject]) -> list[Origin]:
         return Origin.DETECTOR if each.is_detection else Origin.PERSON
 
     return list(map(origin, objects, squares))
+
+
+def _is_guess(each: QuPathObject) -> bool:
+    return _is_marked(each) or (each.classification in SCREENING_CLASSES and _is_scored_tile(each))
 
 
 def _is_marked(each: QuPathObject) -> bool:

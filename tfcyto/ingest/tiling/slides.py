@@ -26,6 +26,7 @@ from tfcyto.ingest.tiling.readers.recognising import (
     may_be_read,
     one_file_a_slide,
 )
+from tfcyto.iterables import grouped
 from tfcyto.progress import note, warn
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, some_of
@@ -73,11 +74,10 @@ def find_slides(sources: Sequence[Path]) -> list[Path]:
     kept = set(firsts)
     slides = [path for path in found.values() if path in kept or not dicom_level(path)]
     # A converted copy often lies beside the scanner's own file.
-    readable = {path: (path.parent, _plain_stem(path)) for path in slides if is_readable_kind(path)}
-    taken = set(readable.values())
-    originals = [
-        path for path in slides if path not in readable and (path.parent, _plain_stem(path)) in taken
-    ]
+    stems = {path: (path.parent, _plain_stem(path)) for path in slides}
+    readable = set(filter(is_readable_kind, slides))
+    taken = {stems[path] for path in readable}
+    originals = [path for path in slides if path not in readable and stems[path] in taken]
     slides = [path for path in slides if path not in originals]
     name_slides(slides)
     others = [path for path in others if path.resolve() not in found]
@@ -137,13 +137,12 @@ def name_slides(slides: Sequence[Path]) -> dict[Path, SlideName]:
     dicom = _dicom_names(slides)
     choices = {path: dicom[path][0] if path in dicom else _file_names(path) for path in slides}
     takers = Counter(name for each in choices.values() for name in set(map(spelling_key, each)))
-    names, by_name = {}, defaultdict(list)
+    names = {}
     for path, each in choices.items():
         name = next((name for name in each if takers[spelling_key(name)] == 1), each[0])
         files = dicom[path][1] if path in dicom else [path.name, _plain_stem(path)]
         names[path] = SlideName(name, (*each, *files))
-        by_name[spelling_key(name)].append(path)
-    for paths in by_name.values():
+    for paths in grouped(names, lambda path: spelling_key(names[path].name)).values():
         if len(paths) > 1:
             folder = " A DICOM slide is called after its folder." if dicom.keys() & set(paths) else ""
             raise UserError(

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.readers.recognising import dicom_level
 from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling, same_scale
 from tfcyto.ingest.tiling.slide_pass import open_pass
+from tfcyto.iterables import grouped
 from tfcyto.output_folder import read_record
 from tfcyto.progress import warn
 from tfcyto.spelling import spelling_key
@@ -134,10 +134,9 @@ def _warn_of_gaps_and_twins(records: Sequence[Record]) -> None:
         warn(
             f"No patient is known for {some_of(bare)}, so a study will leave them out. Give --slides for them."
         )
-    by_content = defaultdict(list)
-    for each in records:
-        by_content[_content(each["fingerprint"])].append(each["slide"])
-    for names in (names for content, names in by_content.items() if content and len(names) > 1):
+    by_content = grouped(records, lambda each: _content(each["fingerprint"]))
+    for twins in (twins for content, twins in by_content.items() if content and len(twins) > 1):
+        names = [each["slide"] for each in twins]
         warn(
             f"{some_of(names)} look like one slide under several names, whose tiles would count more than once. "
             "If so, keep only one of their folders in tiles/, and run the command again without the others."

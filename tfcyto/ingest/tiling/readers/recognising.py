@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from tfcyto.ingest.tiling.readers import formats
 from tfcyto.ingest.tiling.readers.formats import TIFF_SUFFIXES, file_start, is_dicom
 from tfcyto.ingest.tiling.readers.tiff_layout import page_size, resolution_mpp
 from tfcyto.ingest.tiling.scale import is_plausible
+from tfcyto.iterables import grouped
 from tfcyto.parallel import uninterrupted
 
 WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
@@ -87,19 +87,16 @@ def dicom_level(path: Path) -> DicomLevel | None:
 
 def one_file_a_slide(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
     """The first file of each slide, and files that repeat one of those slides in another folder."""
-    series: dict[tuple[str, str], dict[Path, dict[Path, DicomLevel]]] = defaultdict(lambda: defaultdict(dict))
-    for path in paths:
-        if level := dicom_level(path):
-            series[level.series, level.container][path.absolute().parent.resolve()][path] = level
-    slides: list[Path] = []
-    repeats: list[Path] = []
-    for folders in series.values():
-        finest = [max(files.values(), key=lambda level: level.width) for files in folders.values()]
+    levels = {path: level for path in paths if (level := dicom_level(path))}
+    slides, repeats = [], []
+    for series in grouped(levels, lambda path: (levels[path].series, levels[path].container)).values():
+        folders = grouped(series, lambda path: path.absolute().parent.resolve()).values()
+        finest = [max((levels[path] for path in files), key=lambda level: level.width) for files in folders]
         # Images of one size that are not the same image are different slides, whatever their ids say.
         wanted = {level for level in finest if level.width == max(each.width for each in finest)}
-        for files, level in zip(folders.values(), finest, strict=True):
+        for files, level in zip(folders, finest, strict=True):
             if level in wanted:
-                slides.append(next(iter(files)))
+                slides.append(files[0])
                 wanted.remove(level)
             else:
                 repeats += files

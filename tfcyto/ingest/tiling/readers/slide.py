@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
 
 import cv2
 import numpy as np
@@ -22,28 +21,19 @@ _PLAIN_TIFF_VENDORS = (None, "generic-tiff", "aperio")
 _PLANE_COUNTS = ("hamamatsu.NoLayers", "zeiss.Information.Image.SizeZ")
 
 
-class SlideReader(Protocol):
-    """One file format. Several threads may read at once."""
-
-    level_sizes: list[tuple[int, int]]  # width and height, the largest first
-    downsamples: list[float]
-    planes: int  # focal planes
-    pages: int  # planes times the colours that are stored apart
-    properties: dict[str, str]  # under OpenSlide's names
-
-    def read(self, level: int, left: int, top: int, width: int, height: int, plane: int) -> np.ndarray:
-        """RGBA, transparent where the file has nothing. All four numbers are in the level's own pixels."""
-
-
 class OpenSlideReader:
-    planes = pages = 1
+    """A reader serves one kind of file, and several threads at once. `TiffReader` has the same members."""
+
+    planes = 1  # focal planes
+    pages = 1  # planes times the colours that are stored apart
 
     def __init__(self, path: Path, files: ExitStack) -> None:
         self._handle = handle = files.enter_context(openslide.OpenSlide(path))
-        self.level_sizes, self.downsamples = list(handle.level_dimensions), list(handle.level_downsamples)
-        self.properties = dict(handle.properties)
+        self.level_sizes = list(handle.level_dimensions)  # width and height, the largest first
+        self.downsamples, self.properties = list(handle.level_downsamples), dict(handle.properties)
 
     def read(self, level: int, left: int, top: int, width: int, height: int, plane: int) -> np.ndarray:
+        """RGBA, transparent where the file has nothing. All four numbers are in the level's own pixels."""
         # OpenSlide blurs a read that starts between the level's pixels.
         x, y = (round(start * self.downsamples[level]) for start in (left, top))
         return np.asarray(self._handle.read_region((x, y), level, (width, height)))
@@ -145,7 +135,7 @@ def open_slide(path: Path) -> Iterator[Slide]:
             files.close()
 
 
-def _reader_for(path: Path, files: ExitStack) -> SlideReader:
+def _reader_for(path: Path, files: ExitStack) -> OpenSlideReader | TiffReader:
     # A .vsi is a TIFF too, but of a small overview.
     if path.is_dir() or path.suffix.lower() == ".vsi":
         raise formats.explain_unknown(path)
@@ -164,6 +154,6 @@ def _reader_for(path: Path, files: ExitStack) -> SlideReader:
         raise
     except Exception as error:  # a broken header fails in tifffile with almost any error
         raise formats.damaged(path, error) from None
-    reader: SlideReader = own or OpenSlideReader(path, files)
+    reader = own or OpenSlideReader(path, files)
     reader.properties |= scale_properties(layout.mpp)
     return reader

@@ -53,7 +53,7 @@ def scale_properties(mpp: tuple[float, float] | None) -> dict[str, str]:
 
 
 class TiffReader:
-    """A `SlideReader`."""
+    """Its public members are those of `OpenSlideReader`."""
 
     def __init__(self, path: Path, layout: TiffLayout) -> None:
         self._path, self._layout, self._lock = path, layout, threading.Lock()

@@ -1,1 +1,0 @@
-from tfcyto.ingest.tiling.scale import Tiling as Tiling
