@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.cells import write_cells
 from tfcyto.audit import duplicates
 from tfcyto.audit.candidates import likely_pairs
 from tfcyto.audit.likeness import orient
 from tfcyto.data.cache import THUMBNAIL, ImageCache
-from tfcyto.synthetic.cells import write_cells
 from tfcyto.synthetic.scans import draw_slice
 
 

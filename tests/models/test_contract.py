@@ -11,7 +11,7 @@ from tfcyto.models.network import build_network
 from tfcyto.models.registry import ANY_VIT, all_models, describe
 from tfcyto.models.saved import load_model, save_model
 from tfcyto.runtime import backend
-from tfcyto.training.step import Batch, PureModel, StepSettings, Trainer
+from tfcyto.training.step import PureModel, StepSettings, Trainer, TrainingBatch
 
 # Ascencio-Cabral and Reyes-Aldasoro, Table 1: trainable parameters at 224 px with three classes.
 PAPER = {
@@ -28,7 +28,7 @@ def take_step(model, images, rho):
     train = TrainSettings(optimizer="sgd", batch_size=len(images), sam_rho=rho)
     trainer = Trainer(PureModel(model, xla=False), StepSettings.of(train))
     ones, labels = np.ones(len(images), np.float32), np.arange(len(images), dtype=np.int32)
-    batch = Batch(images, labels, ones, ones, np.float32(1e-4), np.float32(rho), np.array(True))
+    batch = TrainingBatch(images, labels, ones, ones, np.float32(1e-4), np.float32(rho), np.array(True))
     return trainer.model, backend.to_host(
         trainer.train_step(trainer.start(), backend.to_device(batch)).weights
     )

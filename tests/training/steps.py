@@ -10,7 +10,7 @@ from tfcyto.models.network import build_network
 from tfcyto.runtime import backend
 from tfcyto.runtime.model import PureModel
 from tfcyto.training.epochs import draw_transforms
-from tfcyto.training.step import Batch, StepSettings, Trainer
+from tfcyto.training.step import StepSettings, Trainer, TrainingBatch
 
 RNG = np.random.default_rng(0)
 INPUTS = RNG.normal(size=(8, 5)).astype(np.float32)
@@ -35,7 +35,9 @@ def take_steps(model, steps=1, inputs=INPUTS, precision="float32", xla=False, wa
             np.float32(train.sam_rho),
             np.array(step % train.sam_every == 0),
         )
-        state = trainer.step(state, backend.to_device(Batch(inputs, LABELS, WEIGHTS, transforms, *scalars)))
+        state = trainer.step(
+            state, backend.to_device(TrainingBatch(inputs, LABELS, WEIGHTS, transforms, *scalars))
+        )
     trainer.model.write(state.weights)
     return backend.to_host(state)
 

@@ -54,11 +54,11 @@ Aggregate = Annotated[str, AfterValidator(spell_aggregate)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
-class Section(BaseModel):
+class SettingsGroup(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class ImageSettings(Section):
+class ImageSettings(SettingsGroup):
     """The settings under `data` that change pixels. Arms may vary them, and all data sets share them.
 
     A field added here reaches each arm's `Preprocessing`, and with it the cache, resuming and saved models.
@@ -68,7 +68,7 @@ class ImageSettings(Section):
     equalize: Annotated[Literal["none", "histogram", "clahe"], AnyCase] = "none"
 
 
-class ManifestSettings(Section):
+class ManifestSettings(SettingsGroup):
     """The settings under `data` that say which images there are, with their classes and patients."""
 
     path: Name = None
@@ -113,7 +113,7 @@ class DatasetSettings(DataSettings):
     test_only: bool = False
 
 
-class ModelSettings(Section):
+class ModelSettings(SettingsGroup):
     name: str = "mobilenetv3_large"
     weights: str = "pretrained"
     head: Annotated[Literal["pooled", "classic"], AnyCase] = "pooled"
@@ -133,7 +133,7 @@ class ModelSettings(Section):
         return _lower(value) if _lower(value) in ("pretrained", "none") else value
 
 
-class Schedule(Section):
+class Schedule(SettingsGroup):
     """Times are shares of the whole run, so a shorter run keeps the schedule's shape."""
 
     name: Annotated[Literal["constant", "warmup_step", "warmup_cosine"], AnyCase] = "warmup_cosine"
@@ -143,7 +143,7 @@ class Schedule(Section):
     factor: float = Field(default=0.1, gt=0, le=1)
 
 
-class Augment(Section):
+class Augment(SettingsGroup):
     """What a study file's mapping leaves out is off."""
 
     rotate: float = Field(default=0.0, ge=0, le=180)
@@ -161,7 +161,7 @@ class Augment(Section):
         return self != Augment()
 
 
-class TrainSettings(Section):
+class TrainSettings(SettingsGroup):
     epochs: int = Field(default=20, ge=1, le=100_000)
     batch_size: int = Field(default=32, ge=2, le=8192)
     optimizer: Annotated[Literal["sgd", "adam", "adamw"], AnyCase] = "adamw"
@@ -186,7 +186,7 @@ class TrainSettings(Section):
         return 0.01 if self.optimizer == "adamw" else 0.0
 
 
-class SplitSettings(Section):
+class SplitSettings(SettingsGroup):
     folds: int = Field(default=4, ge=2, le=1000)
     repeats: int = Field(default=5, ge=1, le=1000)
     validation: float = Field(default=0.1, ge=0, le=0.5)
@@ -197,13 +197,13 @@ class SplitSettings(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
-class CompareSettings(Section):
+class CompareSettings(SettingsGroup):
     metric: Annotated[Metric, AnyCase] = "auc"
     level: Annotated[Literal["image", "group"], AnyCase] = "image"
     baseline: Name = None
 
 
-class Settings(Section):
+class Settings(SettingsGroup):
     """A whole study file, less its `grid` and `arms`."""
 
     data: DataSettings = DataSettings()
@@ -249,7 +249,7 @@ class Preprocessing(ImageSettings):
         return self.model_copy(update={"value_range": value_range})
 
 
-class Arm(Section):
+class Arm(SettingsGroup):
     """The settings that arms may vary. Splits, labels and groups are not among them."""
 
     data: Preprocessing

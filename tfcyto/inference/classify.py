@@ -14,9 +14,9 @@ from tfcyto.analysis.rule import Rule
 from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new
-from tfcyto.inference.checkpoint import Checkpoint
 from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.predictor import Batch, Predictor
+from tfcyto.inference.saved_answers import SavedAnswers
 from tfcyto.inference.scores import rows_to_score, score_predictions
 from tfcyto.iterables import positions
 from tfcyto.progress import note, warn
@@ -44,7 +44,7 @@ def classify_images(
 ) -> ClassificationResult:
     """`score`: `all` labelled images, refusing if the model was trained on any; the `unseen` ones; or `none`."""
     files = _output_files(out)
-    checkpoint = Checkpoint(files[0], predictor.ensemble)
+    checkpoint = SavedAnswers(files[0], predictor.ensemble)
     predictor.rules.require_image_threshold()
     if patient_threshold is not None and (predictor.positive is None or not 0 <= patient_threshold <= 1):
         raise UserError("--patient-threshold needs a model with a positive class, and a value from 0 to 1.")
@@ -84,7 +84,7 @@ def classify_images(
 
 
 def _predict(
-    predictor: Predictor, inputs: pd.DataFrame, batch: Batch, checkpoint: Checkpoint
+    predictor: Predictor, inputs: pd.DataFrame, batch: Batch, checkpoint: SavedAnswers
 ) -> Iterator[np.ndarray]:
     for rows, chunk in predictor.in_chunks(batch):
         models = [[str(member.path) for member in sum(each.members, ())] for each in chunk.selections]

@@ -12,8 +12,8 @@ import pandas as pd
 from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
-from tfcyto.inference.checkpoint import Checkpoint
 from tfcyto.inference.predictor import Predictor
+from tfcyto.inference.saved_answers import SavedAnswers
 from tfcyto.inference.screener import Screener
 from tfcyto.inference.worklist import SlideRecord, make_worklist
 from tfcyto.ingest.id_tables import check_known
@@ -65,7 +65,7 @@ def screen_slides(
     if aggregate:
         predictor = copy.copy(predictor)
         predictor.rules = dataclasses.replace(predictor.rules, given_aggregate=aggregate)
-    checkpoint = Checkpoint(out / pages.WORKLIST, predictor.ensemble)
+    checkpoint = SavedAnswers(out / pages.WORKLIST, predictor.ensemble)
     if not checkpoint.folder.is_dir():
         require_new(out)
     own = _tile_settings(predictor)

@@ -15,7 +15,7 @@ from tfcyto.training.epochs import plan_epoch, steps_per_epoch
 from tfcyto.training.examples import Examples
 from tfcyto.training.pipeline import Pipeline
 from tfcyto.training.schedule import learning_rate
-from tfcyto.training.step import Batch, State, Trainer
+from tfcyto.training.step import State, Trainer, TrainingBatch
 
 CHECKPOINT_SECONDS = 60.0
 
@@ -62,12 +62,12 @@ class Fit:
             return Trained(backend.to_device(reached.best), history, _best_epoch(history), diverged=False)
         return Trained(reached.state.weights, history, len(history), diverged=False)
 
-    def batches(self, epoch: int) -> Iterator[Batch]:
+    def batches(self, epoch: int) -> Iterator[TrainingBatch]:
         plan = plan_epoch(self.train, self.labels, self.settings, [*self.seed, epoch])
 
-        def make(step: int) -> Batch:
+        def make(step: int) -> TrainingBatch:
             indices, transforms, done = plan.indices[step], plan.transforms[step], epoch * self.steps + step
-            return Batch(
+            return TrainingBatch(
                 inputs=self.examples.training_inputs(indices, transforms, [*self.seed, epoch, step]),
                 labels=self.labels[indices].astype(np.int32),
                 weights=plan.weights[step],

@@ -26,7 +26,7 @@ class State(NamedTuple):
     totals: Any  # the loss and the right answers, summed over images since the epoch began
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     inputs: Any
     labels: Any
     weights: Any
@@ -80,7 +80,7 @@ class Trainer:
         )
         return backend.to_device(state)
 
-    def train_step(self, state: State, batch: Batch) -> State:
+    def train_step(self, state: State, batch: TrainingBatch) -> State:
         self.traces += 1
         settings, (weights, others) = self.settings, state.weights
         inputs = warp_on_device(batch.inputs, batch.transforms) if settings.warp else batch.inputs
@@ -128,7 +128,7 @@ class Trainer:
         return optimizers.adam(weights, slots, gradient, rate)
 
     def _sharpness_aware(
-        self, gradient_at: Any, state: State, batch: Batch, gradient: Any
+        self, gradient_at: Any, state: State, batch: TrainingBatch, gradient: Any
     ) -> tuple[Any, Any]:
         def two_passes() -> tuple[Any, Any]:
             sharp = sam.sam_gradient(gradient_at, state.weights.trainable, gradient, batch.rho)

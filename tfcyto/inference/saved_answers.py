@@ -8,7 +8,7 @@ from pathlib import Path
 from tfcyto.inference.ensemble import Ensemble
 
 
-class Checkpoint:
+class SavedAnswers:
     """A hidden folder beside the output, which goes once the output is written."""
 
     def __init__(self, output: Path, ensemble: Ensemble) -> None:
