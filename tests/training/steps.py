@@ -4,6 +4,7 @@ import sys
 
 import keras
 import numpy as np
+from scipy.special import softmax
 
 from tfcyto.config.schema import ModelSettings, TrainSettings
 from tfcyto.models.network import build_network
@@ -22,6 +23,17 @@ WEIGHTS = RNG.uniform(0.5, 2, 8).astype(np.float32)
 def small_model(*middle):
     keras.utils.set_random_seed(0)
     return keras.Sequential([keras.Input((5,)), *middle, keras.layers.Dense(3)])
+
+
+def numpy_gradient(vector, decay):
+    """Of the weighted cross-entropy of one dense layer, with an L2 term on its kernel."""
+    kernel, bias = vector[:15].reshape(5, 3), vector[15:]
+    errors = (softmax(INPUTS @ kernel + bias, axis=1) - np.eye(3)[LABELS]) * WEIGHTS[:, None] / 8
+    return np.concatenate([(INPUTS.T @ errors + decay * kernel).ravel(), errors.sum(axis=0)])
+
+
+def flat(model):
+    return np.concatenate([each.ravel() for each in model.get_weights()]).astype(float)
 
 
 def take_steps(model, steps=1, inputs=INPUTS, precision="float32", xla=False, warp=False, **settings):

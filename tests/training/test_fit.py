@@ -38,10 +38,10 @@ def make_fit(inputs=FEATURES, **settings):
 
 def test_the_schedules_follow_their_formulas():
     step, cosine = Schedule(name="warmup_step"), Schedule(name="warmup_cosine")
-    rates = [learning_rate(step, 0.01, epoch / 300) for epoch in (0, 15, 30, 179, 180, 255)]
+    rates = [learning_rate(step, 0.01, epoch, 300) for epoch in (0, 15, 30, 179, 180, 255)]
     assert rates == pytest.approx([1e-4, 1e-3, 1e-2, 1e-2, 1e-3, 1e-4])
-    assert [learning_rate(cosine, 2, at) for at in (0.1, 0.55, 1)] == pytest.approx([2, 1, 0])
-    assert learning_rate(Schedule(name="constant"), 3, 0) == 3
+    assert [learning_rate(cosine, 2, at, 100) for at in (10, 55, 100)] == pytest.approx([2, 1, 0])
+    assert learning_rate(Schedule(name="constant"), 3, 0, 100) == 3
 
 
 def test_an_epoch_has_every_training_image_and_no_other():

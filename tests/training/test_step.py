@@ -4,23 +4,21 @@ import sys
 
 import numpy as np
 import pytest
-from scipy.special import softmax
 
 from tests.training import steps
-from tests.training.steps import INPUTS, LABELS, WEIGHTS, keras, small_model, take_steps, tiny_sam_update
+from tests.training.steps import (
+    INPUTS,
+    LABELS,
+    WEIGHTS,
+    flat,
+    keras,
+    numpy_gradient,
+    small_model,
+    take_steps,
+    tiny_sam_update,
+)
 
 LAYERS = keras.layers
-
-
-def numpy_gradient(vector, decay):
-    """Of the weighted cross-entropy of one dense layer, with an L2 term on its kernel."""
-    kernel, bias = vector[:15].reshape(5, 3), vector[15:]
-    errors = (softmax(INPUTS @ kernel + bias, axis=1) - np.eye(3)[LABELS]) * WEIGHTS[:, None] / 8
-    return np.concatenate([(INPUTS.T @ errors + decay * kernel).ravel(), errors.sum(axis=0)])
-
-
-def flat(model):
-    return np.concatenate([each.ravel() for each in model.get_weights()]).astype(float)
 
 
 def cosine(one, other):

@@ -28,6 +28,7 @@ class Manifest:
     source: Path
     table: pd.DataFrame  # path, label (the class), group, then the other columns as text; sorted by path
     files: list[Path]
+    row_numbers: np.ndarray  # where each row stood in the source
     classes: list[str]
     positive: str | None
     grouped_by: str | None  # None: every image is its own group
@@ -92,7 +93,7 @@ def load_manifest(settings: DataSettings) -> Manifest:
     together = [
         at for each in links for value, at in each.groupby(each).indices.items() if value and len(at) > 1
     ]
-    table = table.reset_index(drop=True)
+    row_numbers, table = table.index.to_numpy(), table.reset_index(drop=True)
     if empty := [name for name in classes if not (table["label"] == name).any()]:
         why = some_of(f"{text} ({number})" for text, number in excluded["reason"].value_counts().items())
         raise UserError(
@@ -104,6 +105,7 @@ def load_manifest(settings: DataSettings) -> Manifest:
         source=source.path,
         table=table,
         files=source.files(table["path"]),
+        row_numbers=row_numbers,
         classes=classes,
         positive=positive_class(classes, settings.positive, source.path, notes),
         grouped_by=grouped_by,

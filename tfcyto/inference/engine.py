@@ -67,8 +67,7 @@ class Engine:
             with self._pure.holding(weights):
                 return self._gradcam.maps(layer, keras.ops.cast(batch[0], "float32"), batch[1])
 
-        # TensorFlow would take longer to trace this than to run it; JAX is slow unless it is compiled.
-        return backend.compiled(explain, True) if backend.IS_JAX else backend.exact_arithmetic()(explain)
+        return backend.compiled_for_few_calls(explain)
 
 
 class Engines:

@@ -34,6 +34,11 @@ def compiled(function: Callable[..., Any], xla: bool, consumes_first: bool = Fal
     return exact_arithmetic()(tf.function(function, jit_compile=xla, autograph=False))
 
 
+def compiled_for_few_calls(function: Callable[..., Any]) -> Callable[..., Any]:
+    """TensorFlow would take longer to trace such a function than to run it; JAX is slow unless it compiles."""
+    return compiled(function, xla=True) if IS_JAX else exact_arithmetic()(function)
+
+
 @contextmanager
 def exact_arithmetic() -> Iterator[None]:
     """Full float32, and on a CPU the same result every time. A user's own Keras code keeps its settings.

@@ -29,6 +29,7 @@ class GradCam:
     def __init__(self, model: keras.Model, image_shape: tuple[int, ...]) -> None:
         self.model = model
         self._shapes = _output_shapes(model, image_shape)
+        self.classes = max(2, math.prod(self._shapes.pop(model)[1:]))
         self._grids: dict[keras.Layer, tuple[int, ...]] = {}
         grid: tuple[int, ...] = ()
         for layer, shape in self._shapes.items():
@@ -50,7 +51,7 @@ class GradCam:
             if name not in (choices := self.layer_names()):
                 raise UserError(
                     f"The network has no layer '{name}' with a map to show. {did_you_mean(name, choices)} "
-                    "`tfcyto gradcam --list-layers` lists them all."
+                    "For a study's model, `tfcyto gradcam --list-layers` lists them all."
                 )
             return by_name[name]
         if GRADCAM_LAYER in by_name:
@@ -134,7 +135,9 @@ def _output_shapes(model: keras.Model, image_shape: tuple[int, ...]) -> dict[ker
     with ExitStack() as stack:
         for layer in dict.fromkeys(_all_layers(model)):
             stack.enter_context(_hooked(layer, functools.partial(record, layer)))
-        backend.trace(lambda images: model(images, training=False), (2, *image_shape))
+        backend.trace(lambda images: record(model, model(images, training=False)), (2, *image_shape))
+    if calls[-1][1] is None:
+        raise NoMapError("Grad-CAM explains a network with one output, and this one has several.")
     times = Counter(layer for layer, _ in calls)
     return {layer: tuple(shape) for layer, shape in calls if shape is not None and times[layer] == 1}
 

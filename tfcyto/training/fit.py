@@ -94,8 +94,10 @@ class Fit:
         return steps_per_epoch(len(self.train), self.settings.batch_size)
 
     def _rate(self, steps_done: int) -> float:
-        progress = steps_done / (self.steps * self.settings.epochs)
-        return learning_rate(self.settings.schedule, self.settings.learning_rate, progress)
+        settings = self.settings
+        return float(
+            learning_rate(settings.schedule, settings.learning_rate, steps_done, self.steps * settings.epochs)
+        )
 
     def _is_over(self, history: list[dict[str, float]]) -> bool:
         patience = self.settings.patience

@@ -1,9 +1,5 @@
-"""Sharpness-aware minimisation (Foret et al. 2021) and LookSAM (Liu et al. 2022), as pure functions.
+"""Sharpness-aware minimisation (Foret et al. 2021) and LookSAM (Liu et al. 2022), as pure functions."""
 
-Weights and gradients are single float32 vectors of all trainable values, so each norm is over all of them.
-"""
-
-from collections.abc import Callable
 from typing import Any
 
 from keras import ops
@@ -12,24 +8,25 @@ LOOK_SAM_ALPHA = 0.7
 TINY = 1e-12
 
 
-def sam_gradient(gradient_at: Callable[[Any], Any], weights: Any, gradient: Any, rho: Any) -> Any:
-    """The gradient at the point a distance ρ uphill."""
-    return gradient_at(weights + gradient * (rho / (_norm(gradient) + TINY)))
+def uphill(weights: list[Any], gradients: list[Any], rho: Any) -> list[Any]:
+    """The point a distance ρ uphill, where SAM takes its gradient. One norm covers all the weights."""
+    step = rho / (norm(gradients) + TINY)
+    return [w + ops.cast(gradient * step, w.dtype) for w, gradient in zip(weights, gradients, strict=True)]
 
 
 def flat_direction(gradient: Any, sharp_gradient: Any) -> Any:
     """The unit vector along what SAM adds at right angles to the gradient. It changes slowly."""
     along = ops.sum(gradient * sharp_gradient) / (ops.sum(gradient * gradient) + TINY)
     across = sharp_gradient - along * gradient
-    length = _norm(across)
+    length = norm([across])
     # A step that overflows in float16 is skipped, and must not spoil the ones that follow it.
     return ops.where(ops.isfinite(length), across / (length + TINY), 0.0)
 
 
 def look_sam_gradient(gradient: Any, direction: Any) -> Any:
     """An estimate of SAM's gradient from an earlier step's `flat_direction`, with no second pass."""
-    return gradient + direction * (LOOK_SAM_ALPHA * _norm(gradient))
+    return gradient + direction * (LOOK_SAM_ALPHA * norm([gradient]))
 
 
-def _norm(vector: Any) -> Any:
-    return ops.sqrt(ops.sum(vector * vector))
+def norm(parts: list[Any]) -> Any:
+    return ops.sqrt(sum(ops.sum(part * part) for part in parts))

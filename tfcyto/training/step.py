@@ -131,7 +131,7 @@ class Trainer:
         self, gradient_at: Any, state: State, batch: TrainingBatch, gradient: Any
     ) -> tuple[Any, Any]:
         def two_passes() -> tuple[Any, Any]:
-            sharp = sam.sam_gradient(gradient_at, state.weights.trainable, gradient, batch.rho)
+            sharp = gradient_at(*sam.uphill([state.weights.trainable], [gradient], batch.rho))
             return sharp, sam.flat_direction(gradient, sharp) if self.settings.look_sam else state.direction
 
         def one_pass() -> tuple[Any, Any]:

@@ -1,0 +1,236 @@
+"""From a manifest to `tf.data` pipelines, split by patient, with a study's own reading and checks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.config.assignments import flatten, settings_from
+from tfcyto.config.schema import Augment, Preprocessing, Settings
+from tfcyto.data.cache import CachedImages, ImageCache
+from tfcyto.data.manifest import Manifest, load_manifest
+from tfcyto.data.splits import kfold_splits
+from tfcyto.data.value_range import find_value_range
+from tfcyto.errors import UserError, count
+from tfcyto.progress import Progress, note, reporting, warn
+from tfcyto.study.cohort import load_cohort
+from tfcyto.training.augment import warp_on_host
+from tfcyto.training.epochs import draw_transforms
+
+# The key in `DataFrame.attrs` under which a fold's part remembers what it shares with the other parts.
+PART = "tfcyto"
+
+
+@dataclass(frozen=True, repr=False)
+class Fold:
+    """One division of the images into three parts. No patient is in two parts.
+
+    Each part is a DataFrame with `path`, `label`, `group` (the patient) and the manifest's other columns.
+
+    Attributes:
+        repeat: The number of the repeat, from 1.
+        fold: The number of the fold, from 1.
+        train: The images to learn from.
+        validation: The images for early stopping and other choices. It is empty if there are too few patients.
+        test: The images to measure on. Make no choice by looking at them.
+    """
+
+    repeat: int
+    fold: int
+    train: pd.DataFrame
+    validation: pd.DataFrame
+    test: pd.DataFrame
+
+    def __repr__(self) -> str:
+        parts = (f"{name}: {len(getattr(self, name)):,}" for name in ("train", "validation", "test"))
+        return f"<Repeat {self.repeat}, fold {self.fold}. Images in {', '.join(parts)}>"
+
+
+def folds(
+    manifest: str | Path | pd.DataFrame,
+    folds: int = 4,
+    *,
+    repeats: int = 1,
+    validation: float = 0.1,
+    seed: int = 0,
+    progress: Progress = False,
+    **data: Any,
+) -> list[Fold]:
+    """Splits images for cross-validation, so that no patient is both trained and tested on.
+
+    The splits are the ones that `tfcyto kfold` makes with the same settings. Classes are balanced between
+    the folds, and copies of one image stay together even if they are listed under different patients.
+
+    Args:
+        manifest: A table of images with `path`, `label` and `patient`, as a file or a DataFrame, or a folder
+            of class folders.
+        folds: The number of folds.
+        repeats: How many times to divide the patients, each time differently.
+        validation: The share of each fold's training images that is set aside for validation.
+        seed: Fixes the divisions.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+        **data: Any setting under `data` in a study file, such as `group="slide"` or `label="diagnosis"`.
+
+    Returns:
+        A `Fold` for each fold of each repeat. Give its parts to `dataset`.
+
+    Example:
+        >>> from tfcyto.keras import folds
+        >>> first = folds("tiles/manifest.csv", 4)[0]
+        >>> set(first.train["group"]) & set(first.test["group"])
+        set()
+    """
+    split = {"folds": folds, "repeats": repeats, "validation": validation, "seed": seed}
+    with reporting(progress):
+        listed = _load(manifest, _settings("folds", data=data, split=split))
+        value_range = find_value_range(listed.files)
+        cohort = load_cohort({"": listed}, ImageCache(), [], value_range)
+        for text in cohort.notes:
+            note(text)
+    table = listed.table.assign(**_paths_and_labels(listed))
+
+    def part(name: str, rows: np.ndarray) -> pd.DataFrame:
+        chosen = table.iloc[rows].reset_index(drop=True)
+        chosen.attrs[PART] = {"name": name, "value_range": value_range}
+        return chosen
+
+    return [
+        Fold(
+            repeat=each.repeat,
+            fold=each.fold,
+            **{name: part(name, getattr(each, name)) for name in ("train", "validation", "test")},
+        )
+        for each in kfold_splits(cohort.examples["label"], cohort.examples["block"], **split)  # type: ignore[arg-type]
+    ]
+
+
+def dataset(
+    manifest: str | Path | pd.DataFrame,
+    image_size: int = 224,
+    *,
+    batch_size: int = 32,
+    shuffle: bool | None = None,
+    augment: bool | Mapping[str, Any] = False,
+    seed: int = 0,
+    progress: Progress = False,
+    **data: Any,
+) -> Any:
+    """Makes a `tf.data.Dataset` of `(images, labels)` for `fit`, `evaluate` and `predict`.
+
+    Images are float32 RGB from 0 to 255, of shape batch × `image_size` × `image_size` × 3. They are read and
+    resized as in a study, once, and then come from tfcyto's cache. Labels are whole numbers, so use a sparse
+    loss. With two classes, the positive class is 1. This needs TensorFlow, also if Keras runs on JAX.
+
+    Args:
+        manifest: A part of a `Fold`, or anything that `folds` takes.
+        image_size: The height and width of the images, in pixels.
+        batch_size: The number of images in a batch. The last batch may be smaller.
+        shuffle: Whether each epoch has a new order. By default only a fold's `train` part is shuffled.
+            Otherwise images come in the order of the table, so that predictions line up with its rows.
+        augment: `True` turns, flips and shifts the images as a study does by default. A dict such as
+            `{"rotate": 10, "flip": "horizontal"}` is read like `train.augment` in a study file.
+        seed: Fixes the order and the augmentation.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+        **data: Any setting under `data` in a study file, such as `equalize="clahe"`. If you make data sets
+            from separate tables, give each the same `classes=[...]`, so that they number the classes alike.
+
+    Returns:
+        The data set. Its `class_names` lists the classes in the order of their numbers, and its `file_paths`
+        lists the images in the order of the table.
+
+    Example:
+        >>> from tfcyto.keras import dataset, folds
+        >>> first = folds("tiles/manifest.csv", 4)[0]
+        >>> train = dataset(first.train, image_size=64, batch_size=16, augment=True)
+        >>> images, labels = next(iter(train))
+        >>> tuple(images.shape), train.class_names
+        ((16, 64, 64, 3), ['normal', 'abnormal'])
+    """
+    train = {"batch_size": batch_size} | ({} if augment is True else {"augment": dict(augment or {})})
+    settings = _settings("dataset", data=data | {"image_size": image_size}, train=train, split={"seed": seed})
+    with reporting(progress):
+        table, part = _part(manifest, settings, set(data))
+        files = list(map(Path, table["path"]))
+        preprocessing = Preprocessing.from_settings(settings.data).with_range(part["value_range"])
+        pixels = ImageCache().load(files, [preprocessing])[1][preprocessing]
+    shuffle = part["name"] == "train" if shuffle is None else shuffle
+    labels = table["label"].cat.codes.to_numpy(np.int32)
+    batches = _pipeline(pixels, labels, batch_size, shuffle, settings.train.augment, seed)
+    batches.class_names, batches.file_paths = list(table["label"].cat.categories), list(table["path"])
+    return batches
+
+
+def _settings(origin: str, **sections: dict[str, Any]) -> Settings:
+    return settings_from(Settings().model_dump(), flatten((), sections, origin, Path()))
+
+
+def _load(manifest: str | Path | pd.DataFrame, settings: Settings) -> Manifest:
+    listed = load_manifest(settings.data.model_copy(update={"path": str(manifest)}))
+    for reason, rows in listed.excluded.groupby("reason"):
+        warn(f"{listed.source}: {count(len(rows), 'row')} left out ({reason}).")
+    return listed
+
+
+def _paths_and_labels(listed: Manifest) -> dict[str, Any]:
+    """Categories keep each class's number in a part that lacks another class."""
+    is_positive = (lambda name: name == listed.positive) if len(listed.classes) == 2 else (lambda _: False)
+    return {
+        "path": [str(file.absolute()) for file in listed.files],
+        "label": pd.Categorical(listed.table["label"], sorted(listed.classes, key=is_positive)),
+    }
+
+
+def _part(
+    manifest: str | Path | pd.DataFrame, settings: Settings, given: set[str]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    if not (isinstance(manifest, pd.DataFrame) and PART in manifest.attrs):
+        # Nothing is split here, so the patients need not be known.
+        ungrouped = settings.data.model_copy(update={"group": "none", "group_pattern": None})
+        listed = _load(manifest, settings.model_copy(update={"data": ungrouped}))
+        table = pd.DataFrame(_paths_and_labels(listed)).iloc[np.argsort(listed.row_numbers)]
+        return table, {"name": "", "value_range": find_value_range(listed.files)}
+    if misplaced := sorted(given - set(Preprocessing.model_fields)):
+        raise UserError(
+            f"Give {misplaced[0]} to `folds`, and not to `dataset`: the images are already chosen."
+        )
+    if manifest.empty:
+        raise UserError(
+            f"This fold's {manifest.attrs[PART]['name']} part has no images. With few patients there is no "
+            "validation part: train without one, or raise `validation`."
+        )
+    if not isinstance(manifest["label"].dtype, pd.CategoricalDtype) or manifest["label"].isna().any():
+        raise UserError("This part's labels were changed after `folds`. Change them first, and then split.")
+    return manifest, manifest.attrs[PART]
+
+
+def _pipeline(
+    pixels: CachedImages, labels: np.ndarray, batch_size: int, shuffle: bool, augment: Augment, seed: int
+) -> Any:
+    try:
+        import tensorflow as tf
+    except ImportError:
+        raise UserError(
+            "`dataset` makes a tf.data pipeline, so it needs TensorFlow: pip install tensorflow"
+        ) from None
+
+    def read(rows: np.ndarray, draw: np.ndarray) -> np.ndarray:
+        if not augment.active:
+            return pixels[rows]
+        return warp_on_host(
+            pixels[rows], draw_transforms(len(rows), augment, np.random.default_rng(int(draw)))
+        )
+
+    def make(rows: Any, draw: Any) -> tuple[Any, Any]:
+        images = tf.ensure_shape(
+            tf.numpy_function(read, [rows, draw], tf.uint8), (None, pixels.size, pixels.size, 3)
+        )
+        return tf.cast(images, tf.float32), tf.gather(labels, rows)
+
+    rows = tf.data.Dataset.range(len(labels))
+    rows = (rows.shuffle(len(labels), seed) if shuffle else rows).batch(batch_size)
+    draws = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
+    make = tf.autograph.experimental.do_not_convert(make)
+    return tf.data.Dataset.zip(rows, draws).map(make, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
