@@ -25,7 +25,7 @@ def test_the_schedule_is_the_studys_on_both_sides_of_each_boundary(total, warmup
 
 
 def test_epochs_given_as_shares_are_refused():
-    with pytest.raises(UserError, match="warmup cannot be 5.*not epochs"):
+    with pytest.raises(UserError, match=r"warmup cannot be 5.*not epochs"):
         WarmupStepDecay(0.1, 100, warmup=5)
 
 

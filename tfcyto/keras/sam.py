@@ -53,10 +53,11 @@ class SAMModel(keras.Model):
             self.output_names = model.output_names  # for losses and metrics that are given by name
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
-        return self.model(inputs)  # Keras hands `training` on by itself
+        # Keras's own `fit` never tells a model that it is training unless its `call` asks, so neither do we.
+        return self.model(inputs, training=training and self.model._call_has_training_arg)
 
     def train_step(self, *arguments: Any) -> Any:
-        if not self.rho or not self.trainable_variables:
+        if not self.rho or (self.built and not self.trainable_variables):
             return super().train_step(*arguments)
         return self._jax_step(*arguments) if backend.IS_JAX else self._tensorflow_step(*arguments)
 
@@ -68,10 +69,19 @@ class SAMModel(keras.Model):
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**config | {"model": keras.saving.deserialize_keras_object(config["model"])})
 
+    def get_build_config(self) -> dict[str, Any]:
+        return {"built": self.built}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        # Keras restores the optimizer's state only to a built model, and builds the inner one after `__init__`.
+        self.built = self.model.built
+
     def _tensorflow_step(self, data: Any) -> dict[str, Any]:
         import tensorflow as tf
 
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        if not self.built:
+            self(x, training=False)
         variables = self.trainable_variables
         before = [(each, tf.identity(each.value)) for each in self.non_trainable_variables]
 
@@ -88,7 +98,7 @@ class SAMModel(keras.Model):
         with tf.GradientTape() as tape:
             scaled_loss, loss, y_pred = losses()
         weights = [each.value for each in variables]
-        first = tape.gradient(scaled_loss, weights)
+        first = tape.gradient(scaled_loss, weights, unconnected_gradients="zero")
         gradients = self._sam_gradients(loss_at, weights, first, self.optimizer.scale_loss(1.0))
         self.optimizer.apply_gradients(zip(gradients, variables, strict=True))
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
@@ -114,11 +124,7 @@ class SAMModel(keras.Model):
         self, loss_at: Callable[[list[Any]], Any], weights: list[Any], first: list[Any], scale: Any
     ) -> list[Any]:
         """`first` and the result are scaled by `scale`, as the optimizer expects them."""
-        # TensorFlow gives None for a weight that the loss does not use, and sparse rows for an embedding.
-        dense = [
-            ops.zeros_like(weight) if gradient is None else ops.convert_to_tensor(gradient, sparse=False)
-            for weight, gradient in zip(weights, first, strict=True)
-        ]
+        dense = list(map(backend.dense, first))
         unscaled = [ops.cast(gradient, "float32") / scale for gradient in dense]
         second, _ = backend.gradient_and_extras(loss_at, sam.uphill(weights, unscaled, self.rho))
         if not isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
@@ -126,6 +132,6 @@ class SAMModel(keras.Model):
         # If the first pass overflowed, the optimizer must see that, to skip the step and lower the scale.
         is_finite = ops.isfinite(sam.norm(unscaled))
         return [
-            None if sharp is None else ops.where(is_finite, ops.convert_to_tensor(sharp, sparse=False), plain)
+            None if sharp is None else ops.where(is_finite, backend.dense(sharp), plain)
             for sharp, plain in zip(second, dense, strict=True)
         ]

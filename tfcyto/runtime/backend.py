@@ -23,6 +23,15 @@ def gradient_and_extras(function: Callable[[Any], tuple[Any, Any]], at: Any) -> 
     return tape.gradient(loss, at), extras
 
 
+def dense(gradient: Any) -> Any:
+    """TensorFlow gives an embedding's gradient as the few rows that were used."""
+    if IS_JAX:
+        return gradient
+    import tensorflow as tf
+
+    return tf.convert_to_tensor(gradient)
+
+
 def compiled(function: Callable[..., Any], xla: bool, consumes_first: bool = False) -> Callable[..., Any]:
     """Trace `function` once for each shape of its arguments. `consumes_first` lets it reuse that memory."""
     if IS_JAX:
