@@ -14,11 +14,12 @@ from tfcyto.data.cache import CachedImages, ImageCache
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.splits import kfold_splits
 from tfcyto.data.value_range import find_value_range
-from tfcyto.errors import UserError, count
+from tfcyto.errors import UserError
 from tfcyto.progress import Progress, note, reporting, warn
 from tfcyto.study.cohort import load_cohort
 from tfcyto.training.augment import warp_on_host
 from tfcyto.training.epochs import draw_transforms
+from tfcyto.wording import count
 
 # The key in `DataFrame.attrs` under which a fold's part remembers what it shares with the other parts.
 PART = "tfcyto"

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from tfcyto.data.overlay import scaled_to_image
 from tfcyto.errors import UserError
+from tfcyto.report.overlay import scaled_to_image
 from tfcyto.runtime import backend
 from tfcyto.runtime.gradcam import GradCam
 from tfcyto.runtime.model import SMALLEST_BATCH, call_padded, in_batches
