@@ -48,6 +48,7 @@ def pretrained(tmp_path):
         ({"name": "vit_small_dinov2"}, 256, "nearest size that works is 252"),
         ({"name": "vgg16"}, 16, "nearest size that works is 32"),
         ({"name": "cait_xxs24", "gabor": True}, 224, "is a transformer"),
+        ({"name": "convnext_tiny", "gabor": True}, 224, "cannot replace the first layer"),
         ({"name": "resnet18", "head": "classic"}, 224, "three dense layers"),
         ({"name": "resnet18", "gabor": True, "freeze": "stem"}, 224, "stop the Gabor layer"),
         ({"name": "resnet18", "weights": "none", "freeze": "backbone"}, 224, "stay random"),

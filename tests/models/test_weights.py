@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from unittest.mock import Mock
 
 import keras
@@ -30,6 +31,8 @@ IMAGENET_HEADS = {
     "mobilenetv3_small": "classifier",
     "vit_small_dinov2": None,
 }
+# Every 32nd value of timm 1.0.32's `forward_head(pre_logits=True)` on the reference image, by image size.
+TIMM_FEATURES = json.loads(Path(__file__).with_name("timm_features.json").read_text())
 
 
 def outputs(network, size, *layers):
@@ -64,6 +67,17 @@ def test_pretrained_networks_match_timm(name, head, reference):
     np.testing.assert_allclose(
         classify(vector, checkpoint, head) if head else vector, expected["output"], atol=1e-3
     )
+
+
+@pytest.mark.parametrize(("name", "size"), [(name, size) for name in TIMM_FEATURES for size in (224, 100)])
+def test_efficientnet_and_convnext_match_timm(name, size, shared):
+    """`shared` marks this as a test that downloads."""
+    try:
+        network = build_network(ModelSettings(name=name), size, 2)
+    except UserError as error:
+        pytest.skip(str(error))
+    (vector,) = outputs(network, size, "vector")
+    np.testing.assert_allclose(vector[::32], TIMM_FEATURES[name][str(size)], atol=1e-3)
 
 
 def test_the_tiny_cait_matches_timm(shared, reference, monkeypatch):

@@ -94,7 +94,7 @@ class Builder:
         depthwise: bool = False,
     ) -> Maps:
         """A convolution padded as PyTorch pads; at stride 2, Keras's `same` is a pixel off."""
-        if stride > 1 and kernel > 1:
+        if 1 < stride < kernel:  # a kernel as wide as its stride cuts the image into patches
             x = self.apply("ZeroPadding2D", x, f"{name}.pad", padding=kernel // 2)
         padding = "same" if stride == 1 else "valid"
         options = {"kernel_size": kernel, "strides": stride, "padding": padding, "use_bias": bias}

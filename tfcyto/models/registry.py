@@ -42,6 +42,7 @@ class ModelInfo:
     spare_tensors: tuple[str, ...] = ()
     smallest_size: int = 32
     patch_size: int | None = None  # transformers only
+    takes_gabor: bool = True
     classic_head_parameters: int = 0
     build_classic: Build | None = None  # ends in the dense layers that the network was published with
     build_multiscale: Build | None = None  # gives features from earlier maps too
@@ -120,6 +121,11 @@ def check_model(settings: ModelSettings, image_size: int) -> None:
         raise UserError(
             f"model.gabor replaces the first convolution of a CNN, and {info.name} is a transformer. "
             "Set model.gabor to false, or choose a CNN."
+        )
+    if settings.gabor and not info.takes_gabor:
+        raise UserError(
+            f"model.gabor is true, but tfcyto cannot replace the first layer of {info.name}. Set model.gabor "
+            "to false, or choose another CNN, such as resnet18."
         )
     if settings.head == "classic" and not info.build_classic:
         raise UserError(

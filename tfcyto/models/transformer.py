@@ -1,4 +1,4 @@
-"""The parts that transformers share. Saved models name these layers, so their arguments must not change."""
+"""The parts that transformers and ConvNeXt share. Saved models hold these layers' names and arguments."""
 
 import math
 from functools import partial
@@ -160,9 +160,9 @@ def self_attention(net: Builder, x: Tokens, block: str, heads: int, talking: boo
     return linear(net, x, f"{block}.attn.proj", width)
 
 
-def mlp(net: Builder, x: Tensor, block: str, hidden: int, gated: bool = False) -> Tensor:
+def mlp(net: Builder, x: Tensor, block: str, hidden: int, gated: bool = False, norm: str = "norm2") -> Tensor:
     width = x.shape[-1]
-    x = linear(net, layer_norm(net, x, f"{block}.norm2"), f"{block}.mlp.fc1", hidden * (2 if gated else 1))
+    x = linear(net, layer_norm(net, x, f"{block}.{norm}"), f"{block}.mlp.fc1", hidden * (2 if gated else 1))
     return linear(
         net, net.apply(MlpActivation, x, f"{block}.mlp.act", gated=gated), f"{block}.mlp.fc2", width
     )

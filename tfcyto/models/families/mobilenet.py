@@ -1,24 +1,13 @@
 """MobileNetV3 (Howard et al.), large and small."""
 
 from functools import partial
-from typing import NamedTuple
 
 from tfcyto.models.layers import Builder, Maps, Vectors
+from tfcyto.models.mobile_blocks import Block, Stages, stem_and_stages
 from tfcyto.models.registry import ModelInfo, register
 
 RELU, SWISH = "relu", "hard_silu"
 
-
-class Block(NamedTuple):
-    kernel: int
-    stride: int
-    expanded: int
-    filters: int
-    activation: str
-    squeezed: int = 0  # the width of its squeeze-and-excite part, if it has one
-
-
-Stages = tuple[list[Block], ...]
 
 LARGE = (
     [Block(3, 1, 16, 16, RELU)],
@@ -54,41 +43,10 @@ def mobilenet_multiscale(stages: Stages, net: Builder, x: Maps) -> Vectors:
 
 def _maps(stages: Stages, net: Builder, x: Maps) -> tuple[Maps, dict[int, Maps]]:
     """The last map, and the last stage's at each stride."""
-    x = net.batch_norm(net.conv(x, "conv_stem", 16, 3, 2), "bn1")
-    x = net.end_stage(net.activate(x, "act1", SWISH), "stem")
-    stride, last_at_stride = 2, {}
-    for stage, blocks in enumerate(stages):
-        for index, block in enumerate(blocks):
-            x = _inverted_residual(net, x, f"blocks.{stage}.{index}", block)
-        stride *= blocks[0].stride
-        x = last_at_stride[stride] = net.end_stage(x, f"stage{stage + 1}")
+    x, last_at_stride = stem_and_stages(net, x, 16, SWISH, stages, gate_activations=(RELU, "hard_sigmoid"))
     last = f"blocks.{len(stages)}.0"
     x = net.batch_norm(net.conv(x, f"{last}.conv", 6 * x.shape[-1]), f"{last}.bn1")
     return net.activate(x, f"{last}.act", SWISH), last_at_stride
-
-
-def _inverted_residual(net: Builder, inputs: Maps, name: str, block: Block) -> Maps:
-    x = inputs
-    expands = block.expanded != x.shape[-1]
-    # Where a block does not expand, timm names the layers that remain differently.
-    depthwise_norm, projection, last_norm = (
-        ("bn2", "conv_pwl", "bn3") if expands else ("bn1", "conv_pw", "bn2")
-    )
-    if expands:
-        x = net.batch_norm(net.conv(x, f"{name}.conv_pw", block.expanded), f"{name}.bn1")
-        x = net.activate(x, f"{name}.act1", block.activation)
-    x = net.conv(x, f"{name}.conv_dw", block.expanded, block.kernel, block.stride, depthwise=True)
-    x = net.activate(net.batch_norm(x, f"{name}.{depthwise_norm}"), f"{name}.act2", block.activation)
-    if block.squeezed:
-        gate = net.apply("GlobalAveragePooling2D", x, f"{name}.se.pool", keepdims=True)
-        gate = net.activate(
-            net.conv(gate, f"{name}.se.conv_reduce", block.squeezed, bias=True), f"{name}.se.act"
-        )
-        gate = net.conv(gate, f"{name}.se.conv_expand", block.expanded, bias=True)
-        x = net.apply("Multiply", [x, net.activate(gate, f"{name}.se.gate", "hard_sigmoid")], f"{name}.se")
-    x = net.batch_norm(net.conv(x, f"{name}.{projection}", block.filters), f"{name}.{last_norm}")
-    keeps_shape = block.stride == 1 and inputs.shape[-1] == block.filters
-    return net.apply("Add", [inputs, x], name) if keeps_shape else x
 
 
 for size, stages, head_width, parameters, tag in (
