@@ -25,6 +25,8 @@ else:
     Metric = Literal[HEADLINE_METRICS]
 ValueRange = tuple[int, int]  # the values of a 16-bit image that become black and white
 
+OWN_MODEL = "keras"  # as model.name: the model in the .keras file that model.weights names
+
 OFF = {"", "~", "null", "none", "false", "no", "off"}
 
 
@@ -120,6 +122,15 @@ class ModelSettings(SettingsGroup):
     dropout: float = Field(default=0.0, ge=0, lt=1)
     gabor: bool = False
     freeze: Annotated[str, AnyCase] = "none"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keras_file_needs_no_name(cls, value: Any) -> Any:
+        default = cls.model_fields["name"].default
+        is_keras_file = isinstance(value, dict) and str(value.get("weights")).endswith(".keras")
+        return (
+            value | {"name": OWN_MODEL} if is_keras_file and value.get("name", default) == default else value
+        )
 
     @field_validator("name")
     @classmethod
