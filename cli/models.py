@@ -17,7 +17,7 @@ def command(names: tuple[str, ...], profile: bool, size: int) -> None:
     from tfcyto.config.schema import ModelSettings
     from tfcyto.console import say, show_table
     from tfcyto.models.profile import BATCH, profile_model
-    from tfcyto.models.registry import all_models, describe
+    from tfcyto.models.registry import APPLICATION_PREFIX, all_models, describe, keras_applications
     from tfcyto.progress import note, track
 
     chosen = [describe(ModelSettings(name=name)) for name in names] or list(all_models().values())
@@ -26,7 +26,8 @@ def command(names: tuple[str, ...], profile: bool, size: int) -> None:
     rows = []
     for info in chosen:
         parameters = "–" if info.from_checkpoint else f"{info.parameters / 1e6:.2f} M"
-        rows.append([info.name, info.summary, parameters, info.hub_id or "–", info.licence])
+        weights = "Keras's, from ImageNet" if info.name.startswith(APPLICATION_PREFIX) else info.hub_id or "–"
+        rows.append([info.name, info.summary, parameters, weights, info.licence])
         if found := profiles.get(info.name):
             memory = f"{found.peak_bytes / 1e6:,.0f} MB" if found.peak_bytes else "–"
             rows[-1] += [f"{found.image_size} px", f"{1000 * found.seconds_per_image:.1f} ms", memory]
@@ -35,5 +36,7 @@ def command(names: tuple[str, ...], profile: bool, size: int) -> None:
     for device in {found.device for found in profiles.values()}:
         say(f"Measured on {device}, in float32 batches of {BATCH}. Memory is the process's, not a GPU's.")
     for info in chosen if names else ():
-        say(f"Stages of {info.name}: {', '.join(info.stages)}")
+        say(f"Stages of {info.name}: {', '.join(info.stages) or 'none'}")
+    if not names:
+        say(f"Also, from keras.applications: {', '.join(keras_applications())}.")
     note("Next: choose one with model.name in the study file, or with --set model.name=NAME.")

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.models.checkpoints import write_vit
-from tfcyto.config.schema import ModelSettings, Preprocessing, TrainSettings
+from tests.models.networks import settings_for, user_model
+from tfcyto.config.schema import OWN_MODEL, ModelSettings, Preprocessing, TrainSettings
 from tfcyto.inference.engine import Engine
 from tfcyto.models.card import ModelCard
 from tfcyto.models.network import build_network
@@ -36,7 +37,10 @@ def take_step(model, images, rho):
 
 @pytest.mark.parametrize("name", all_models())
 def test_build_step_save_load_and_explain(name, tmp_path):
-    settings = write_vit(tmp_path)[0] if name == ANY_VIT else ModelSettings(name=name, weights="none")
+    if name == OWN_MODEL:
+        settings = settings_for(user_model(shape=(None, None, 3)), tmp_path)
+    else:
+        settings = write_vit(tmp_path)[0] if name == ANY_VIT else ModelSettings(name=name, weights="none")
     info = describe(settings)
     size = info.nearest_size(32 if info.patch_size else 40)
     images = np.random.default_rng(0).integers(0, 256, (3, size, size, 3), np.uint8)

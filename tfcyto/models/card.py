@@ -78,6 +78,11 @@ class ModelCard(BaseModel):
         return self
 
 
+def has_card(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return CARD_FILE in archive.namelist()
+
+
 def read_card(path: Path) -> ModelCard:
     expected = "Expected a .keras file that `tfcyto kfold` or `tfcyto train` saved"
     try:

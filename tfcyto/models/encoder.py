@@ -18,8 +18,9 @@ class Encoder:
     def __init__(self, info: ModelInfo, settings: ModelSettings, image_size: int, precision: str) -> None:
         self.info, self.settings, self.image_size, self.precision = info, settings, image_size, precision
         self.is_frozen = settings.freeze == "backbone"
-        dropout = 0 if self.is_frozen else settings.dropout
-        net = self.builder = Builder(precision, gabor=settings.gabor, dropout=dropout)
+        net = self.builder = Builder(
+            precision, gabor=settings.gabor, dropout=settings.dropout, is_frozen=self.is_frozen
+        )
         images = keras.Input((image_size, image_size, 3), dtype="float32", name="images")
         # Rescaling reshapes a flat list whenever it is called while Keras is set to channels_first.
         scale = [[[1 / (255 * std) for std in info.std]]]
@@ -38,7 +39,7 @@ def build_encoder(settings: ModelSettings, image_size: int, precision: str = "fl
     check_model(settings, image_size)
     checkpoint = fetch_weights(settings)
     encoder = Encoder(describe(settings), settings, image_size, precision)
-    if checkpoint:
+    if checkpoint and not encoder.info.keras_weights:
         encoder.builder.pretrained = read_checkpoint(checkpoint, encoder.info, encoder.builder)
     encoder.builder.reset(0)
     return encoder

@@ -48,28 +48,33 @@ class Builder:
     write zeros: `reset` draws in NumPy, so that every back end starts alike.
     """
 
-    def __init__(self, precision: str, *, gabor: bool = False, dropout: float = 0) -> None:
+    def __init__(
+        self, precision: str, *, gabor: bool = False, dropout: float = 0, is_frozen: bool = False
+    ) -> None:
         self.precision, self._gabor_due, self._dropout = precision, gabor, dropout
+        self.is_frozen = is_frozen  # then no layer may add noise, even while the head trains
         self.layers: list[Any] = []
         self.stage_ends: dict[str, int] = {}
         # By layer name and variable name, as in "conv1/kernel".
         self.pretrained: dict[str, np.ndarray] = {}
         self.starts: dict[str, Start] = {}
         self.adapters: dict[str, Adapt] = {}
+        # By the variable's id: within a layer from the user's model, two variables may share a name.
+        self.copied: dict[int, Start] = {}
 
     def reset(self, seed: int) -> None:
         for layer in self.layers:
-            for variable in layer.variables:
+            for position, variable in enumerate(layer.variables):
                 key = f"{layer.name}/{variable.name}"
                 # Seeded by the layer's name, so that arms which differ elsewhere start this layer alike.
                 random = np.random.default_rng([seed, zlib.crc32(layer.name.encode())])
                 if key in self.pretrained:
                     value = self.pretrained[key]
                 elif variable.name == "seed_generator_state":
-                    value = np.array([random.integers(2**30), 0])
+                    value = np.array([random.integers(2**30) + position, 0])
                 else:
-                    start = self.starts.get(key) or constant(_USUAL_STARTS[variable.name])
-                    value = start(random, tuple(variable.shape))
+                    start = self.copied.get(id(variable)) or self.starts.get(key)
+                    value = (start or constant(_USUAL_STARTS[variable.name]))(random, tuple(variable.shape))
                 variable.assign(value.astype(variable.dtype, copy=False))
 
     def apply(self, kind: str | type, x: Tensor, name: str, **options: object) -> Tensor:
@@ -136,7 +141,9 @@ class Builder:
         return self.apply("GlobalAveragePooling2D", x, "global_pool")
 
     def dropout(self, x: Tensor, name: str, **options: object) -> Tensor:
-        return self.apply("Dropout", x, name, rate=self._dropout, **options) if self._dropout else x
+        if not self._dropout or self.is_frozen:
+            return x
+        return self.apply("Dropout", x, name, rate=self._dropout, **options)
 
     def end_stage(self, x: Tensor, name: str) -> Tensor:
         """`model.freeze: NAME` freezes every layer up to here, and `gradcam --layer NAME` looks here."""

@@ -3,15 +3,15 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfcyto.config.schema import ModelSettings
+from tfcyto.config.schema import OWN_MODEL, ModelSettings
 from tfcyto.errors import UserError
 from tfcyto.models import families
-from tfcyto.wording import did_you_mean
+from tfcyto.wording import count, did_you_mean
 
 if TYPE_CHECKING:
     from tfcyto.models.layers import Builder, Maps, Vectors
@@ -21,6 +21,8 @@ Build = Callable[["Builder", "Maps"], "Vectors"]
 
 # The family member that takes its shape from a checkpoint, and so serves every hub name.
 ANY_VIT = "vit"
+# Begins the name of each network of keras.applications.
+APPLICATION_PREFIX = "keras:"
 
 
 class NotDownloadedError(UserError):
@@ -41,6 +43,7 @@ class ModelInfo:
     # Prefixes of the checkpoint's tensors that may go unused, such as its ImageNet classifier.
     spare_tensors: tuple[str, ...] = ()
     smallest_size: int = 32
+    fixed_size: int | None = None  # the only image size that it takes
     patch_size: int | None = None  # transformers only
     takes_gabor: bool = True
     classic_head_parameters: int = 0
@@ -48,6 +51,10 @@ class ModelInfo:
     build_multiscale: Build | None = None  # gives features from earlier maps too
     # For a network whose shape is read from its checkpoint: gives the full description.
     from_checkpoint: Callable[["ModelInfo", ModelSettings], "ModelInfo"] | None = None
+    # For a network made by Keras, whose `build` brings its weights along: gives the file that they come from.
+    keras_weights: Callable[[ModelSettings], Path | None] | None = None
+    training_hashes: frozenset[str] = frozenset()  # of the images that an earlier study trained it on
+    notes: tuple[str, ...] = ()  # for the user, before a study begins
 
     def variant_for(self, settings: ModelSettings) -> Build:
         """The one place where settings choose which features an encoder gives."""
@@ -60,35 +67,44 @@ class ModelInfo:
 
     def nearest_size(self, size: int) -> int:
         step = self.patch_size or 1
-        return max(self.smallest_size, (size + step // 2) // step * step)
+        return self.fixed_size or max(self.smallest_size, (size + step // 2) // step * step)
 
 
 _MODELS: dict[str, ModelInfo] = {}
 
 
 def register(info: ModelInfo) -> None:
-    _MODELS[info.name] = info
+    _MODELS[info.name.lower()] = info
 
 
 def all_models() -> dict[str, ModelInfo]:
+    """All but the many of `keras_applications`."""
     _import_families()
-    return dict(sorted(_MODELS.items()))
+    return {name: info for name, info in sorted(_MODELS.items()) if not name.startswith(APPLICATION_PREFIX)}
+
+
+def keras_applications() -> list[str]:
+    _import_families()
+    return sorted(info.name for info in _MODELS.values() if info.name.startswith(APPLICATION_PREFIX))
 
 
 def model_info(name: str) -> ModelInfo:
-    models = all_models()
-    if "/" in name:
-        return models[ANY_VIT]
-    if name not in models:
-        raise UserError(
-            f"model.name is '{name}', which is not a network that tfcyto has. "
-            f"{did_you_mean(name, models)} `tfcyto models` lists them."
-        )
-    return models[name]
+    _import_families()
+    if info := _MODELS.get(ANY_VIT if "/" in name else name.lower()):
+        return info
+    choices = (
+        keras_applications()
+        if name.startswith(APPLICATION_PREFIX)
+        else [*all_models(), *keras_applications()]
+    )
+    raise UserError(
+        f"model.name is '{name}', which is not a network that tfcyto has. "
+        f"{did_you_mean(name, choices)} `tfcyto models` lists them."
+    )
 
 
 def describe(settings: ModelSettings) -> ModelInfo:
-    """Like `model_info`, but a ViT given by hub name or file is read, which may download it."""
+    """Like `model_info`, but a network that depends on its file is read, which may download a ViT."""
     info = model_info(settings.name)
     return info.from_checkpoint(info, settings) if info.from_checkpoint else info
 
@@ -100,7 +116,7 @@ def local_weights(settings: ModelSettings) -> Path | None:
     if not path.is_file():
         raise UserError(
             f"model.weights is '{settings.weights}', but there is no such file. "
-            "Expected pretrained, none, or the path of a .safetensors file."
+            "Expected pretrained, none, or the path of a file of weights."
         )
     return path
 
@@ -115,7 +131,13 @@ def check_model(settings: ModelSettings, image_size: int) -> None:
         info = describe(settings)
     except NotDownloadedError:
         return  # a dry run says so, and the study itself checks once it has the checkpoint
-    has_weights = bool(local_weights(settings) or (settings.weights == "pretrained" and info.hub_id))
+    file = local_weights(settings)
+    if file and file.suffix == ".keras" and settings.name != OWN_MODEL:
+        raise UserError(
+            f"model.weights is a .keras file, which holds a whole model, but model.name is {info.name}. "
+            "Set model.name to keras."
+        )
+    has_weights = file or (settings.weights == "pretrained" and (info.hub_id or info.keras_weights))
     _check_size(info, image_size)
     if settings.gabor and info.patch_size:
         raise UserError(
@@ -134,6 +156,12 @@ def check_model(settings: ModelSettings, image_size: int) -> None:
         )
     if settings.freeze == "none":
         return
+    if settings.freeze != "backbone" and not info.stages:
+        raise UserError(
+            f"model.freeze is '{settings.freeze}', but tfcyto knows no stages of {info.name}. Set model.freeze to "
+            "none or backbone. To freeze some layers only, set their `trainable` to False in Keras, and give "
+            "the saved .keras file as model.weights."
+        )
     choices = ("none", "backbone", *info.stages)
     if settings.freeze not in choices:
         raise UserError(
@@ -152,7 +180,26 @@ def check_model(settings: ModelSettings, image_size: int) -> None:
         )
 
 
+def check_no_leak(settings: ModelSettings, pixel_hashes: Iterable[str]) -> list[str]:
+    """Refuse a starting model that was trained on the study's images. Gives the notes about that model."""
+    if settings.name != OWN_MODEL:
+        return []
+    info = describe(settings)
+    if seen := info.training_hashes.intersection(pixel_hashes):
+        raise UserError(
+            f"{settings.weights} was trained on {count(len(seen), 'image')} of this study, so testing it here "
+            "would give results that are too good. Start from a model that was trained on other patients, or "
+            "leave the patients that it has seen out of this study."
+        )
+    return list(info.notes)
+
+
 def _check_size(info: ModelInfo, size: int) -> None:
+    if info.fixed_size not in (None, size):
+        raise UserError(
+            f"data.image_size is {size}, but your model takes images of {info.fixed_size} px. Set data.image_size "
+            f"to {info.fixed_size}, or build the model with keras.Input((None, None, 3)) to allow any size."
+        )
     if (nearest := info.nearest_size(size)) != size:
         rule = f"a multiple of {info.patch_size} px, and " if info.patch_size else ""
         raise UserError(

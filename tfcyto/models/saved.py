@@ -12,11 +12,9 @@ import keras
 
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
-from tfcyto.models import transformer  # noqa: F401  (Keras can load only the layers that are registered)
 from tfcyto.models.card import CARD_FILE, ModelCard, read_card
 from tfcyto.models.network import Network
-
-MAX_CONFIG_BYTES = 64 * 1024**2
+from tfcyto.models.safe_loading import load_keras_file, read_config
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,9 @@ class SavedModel:
 
 
 def save_model(network: Network, card: ModelCard, path: Path) -> None:
+    if inherited := network.encoder.info.training_hashes:
+        # A model that began as another study's has seen that study's images too.
+        card = card.model_copy(update={"training_hashes": sorted(inherited.union(card.training_hashes))})
     with atomic(path) as partial:
         keras.saving.save_model(network.portable_model(), partial)
         with zipfile.ZipFile(partial, "a") as archive:
@@ -37,8 +38,7 @@ def load_model(path: Path) -> SavedModel:
     path = Path(path)
     card = read_card(path)
     with _damage_reported(path):
-        # An absolute path, which Keras cannot mistake for an address to download from.
-        model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+        model = load_keras_file(path)
         size = card.preprocessing.image_size
         if (model.input_shape, model.output_shape) != ((None, size, size, 3), (None, len(card.classes))):
             raise ValueError("its network does not match its image size and classes")
@@ -47,8 +47,8 @@ def load_model(path: Path) -> SavedModel:
 
 def architecture_of(path: Path) -> str:
     """Equal for two saved models that differ in their weights only."""
-    with _damage_reported(path), zipfile.ZipFile(path) as archive, archive.open("config.json") as file:
-        config = file.read(MAX_CONFIG_BYTES)
+    with _damage_reported(path):
+        config = read_config(path)
     # These are memory addresses in the process that saved it.
     return hashlib.sha256(re.sub(rb'"shared_object_id": \d+', b"", config)).hexdigest()
 

@@ -1,5 +1,6 @@
 """Finding a network's pretrained weights. Only safetensors are read: a pickle can run code."""
 
+import hashlib
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,9 +28,16 @@ def without_downloads() -> Iterator[None]:
         _may_download.reset(token)
 
 
+def may_download() -> bool:
+    return _may_download.get()
+
+
 def fetch_weights(settings: ModelSettings) -> Path | None:
     """The checkpoint to start from, downloaded if need be; None for a random start."""
-    hub_id = settings.name if "/" in settings.name else model_info(settings.name).hub_id
+    info = model_info(settings.name)
+    if info.keras_weights:
+        return info.keras_weights(settings)
+    hub_id = settings.name if "/" in settings.name else info.hub_id
     path = local_weights(settings)
     if path is None and settings.weights == "pretrained" and hub_id:
         with suppress(NotDownloadedError):
@@ -37,6 +45,20 @@ def fetch_weights(settings: ModelSettings) -> Path | None:
     if path:
         tensor_shapes(path)
     return path
+
+
+def weights_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def require_same_weights(settings: ModelSettings, expected_hash: str | None) -> None:
+    """A worker may open the file hours after the study began, when the user has saved it again."""
+    if expected_hash and (path := fetch_weights(settings)) and weights_hash(path) != expected_hash:
+        raise UserError(
+            f"{path} has changed since the study began, and all its fits must start from the same weights. Put "
+            "the earlier file back and run the command again, or give --out a new folder."
+        )
 
 
 def hub_file(hub_id: str, name: str) -> Path:
@@ -47,7 +69,7 @@ def hub_file(hub_id: str, name: str) -> Path:
         # The cache comes first, so that a study neither needs the network nor changes weights midway.
         if isinstance(cached := try_to_load_from_cache(hub_id, name), str):
             return Path(cached)
-        if not _may_download.get():
+        if not may_download():
             raise NotDownloadedError(f"{name} of {hub_id} has not been downloaded yet.")
         note(f"Downloading {name} of {hub_id} from Hugging Face.")
         return Path(hf_hub_download(hub_id, name))
