@@ -22,6 +22,7 @@ from tfcyto.errors import UserError
 from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
 from tfcyto.folder.study_folder import RESULT, StudyFolder, fit_folder, is_study
 from tfcyto.ingest.tiling.cut_slides import tiling_of
+from tfcyto.models.registry import check_no_leak
 from tfcyto.models.weights import fetch_weights
 from tfcyto.output_folder import require_unused
 from tfcyto.study.cohort import Cohort, fingerprint, load_cohort, load_manifests
@@ -78,6 +79,8 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
     cohort = load_cohort(manifests, cache, preprocessings, value_range)
     if begun:
         cohort = resume_cohort(begun, cohort)
+    seen = cohort.images["pixel_hash"]
+    model_notes = {text: None for arm in study.arms.values() for text in check_no_leak(arm.model, seen)}
 
     partitions = draw_partitions(design, cohort, study.settings)
     if begun:
@@ -95,7 +98,9 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
         arms=study.arms,
         weights=weights,
         calibrated=begun.record.calibrated if begun else True,
-        notes=cohort.notes + describe_partitions(design, cohort, partitions, study.settings.split),
+        notes=cohort.notes
+        + describe_partitions(design, cohort, partitions, study.settings.split)
+        + list(model_notes),
         runs=begun.record.runs if begun else [],
         defaults=study.defaults,
     )
