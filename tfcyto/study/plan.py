@@ -1,6 +1,5 @@
 """From a request to the list of fits, with every check made before anything is written or trained."""
 
-import hashlib
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
 from tfcyto.folder.study_folder import RESULT, StudyFolder, fit_folder, is_study
 from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.models.registry import check_no_leak
-from tfcyto.models.weights import fetch_weights
+from tfcyto.models.weights import fetch_weights, weights_hash
 from tfcyto.output_folder import require_unused
 from tfcyto.study.cohort import Cohort, fingerprint, load_cohort, load_manifests
 from tfcyto.study.fit_rules import card_facts
@@ -53,6 +52,7 @@ class Plan:
             pixel_hashes=list(cohort.images["pixel_hash"]),
             classes=cohort.classes,
             positive=cohort.positive,
+            weight_hashes=self.record.weights,
         )
 
     def pending(self) -> list[Task]:
@@ -142,10 +142,7 @@ def _design(
 
 def _weight_hashes(study: Study, begun: StudyFolder | None) -> dict[str, str]:
     files = {name: file for name, arm in study.arms.items() if (file := fetch_weights(arm.model))}
-    digests = {}
-    for file in set(files.values()):
-        with file.open("rb") as opened:
-            digests[file] = hashlib.file_digest(opened, "sha256").hexdigest()
+    digests = {file: weights_hash(file) for file in set(files.values())}
     hashes = {name: digests[file] for name, file in files.items()}
     if begun:
         changed = [name for name, digest in begun.record.weights.items() if hashes.get(name) != digest]

@@ -24,6 +24,7 @@ class StudyData:
     pixel_hashes: list[str]
     classes: list[str]
     positive: str | None
+    weight_hashes: dict[str, str] = field(default_factory=dict)  # of each arm's starting weights
 
 
 @dataclass(frozen=True)

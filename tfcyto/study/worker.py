@@ -17,6 +17,7 @@ from tfcyto.files import PARTIAL_PREFIX
 from tfcyto.models.card import ModelCard
 from tfcyto.models.network import Network, build_network
 from tfcyto.models.saved import save_model
+from tfcyto.models.weights import require_same_weights
 from tfcyto.runtime import backend
 from tfcyto.runtime.model import PureModel
 from tfcyto.study.task import CHECKPOINT, Outcome, StudyData, Task
@@ -36,6 +37,7 @@ class Worker:
         self.data, self.device = data, device
         keep = functools.lru_cache(KEPT_TRACES)
         self._network = keep(functools.partial(build_network, classes=len(data.classes)))
+        self._require_same_weights = keep(require_same_weights)
         self._pure = keep(functools.partial(PureModel, xla=device.uses_xla))
         self._trainer = keep(Trainer)
         self._pipeline = keep(lambda _shape: Pipeline())
@@ -69,6 +71,7 @@ class Worker:
     def prepare(self, task: Task, images: Rows | None = None) -> tuple[Network, Fit]:
         """The network, reset for this fit, and the fit. `images` stand in for the cache when timing."""
         arm, seed = task.arm, [task.seed, task.key.repeat, task.key.fold]
+        self._require_same_weights(arm.model, self.data.weight_hashes.get(task.key.arm))
         precision = self.precision(arm)
         network = self.network(arm.model, arm.data, precision)
         network.reset(int(np.random.SeedSequence(seed).generate_state(1)[0]))
