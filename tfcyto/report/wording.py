@@ -14,7 +14,10 @@ from tfcyto.folder.record import StudyRecord
 NOUNS = {IMAGE: "image", GROUP: "patient"}
 NETWORKS = {
     "cait_xxs24": "CaiT-XXS-24",
+    "convnext_tiny": "ConvNeXt-Tiny",
     "densenet121": "DenseNet-121",
+    "efficientnet_b0": "EfficientNet-B0",
+    "keras": "Custom Keras model",
     "mobilenetv3_large": "MobileNetV3-Large",
     "mobilenetv3_small": "MobileNetV3-Small",
     "resnet18": "ResNet-18",
