@@ -16,6 +16,7 @@ from tfcyto.errors import UserError
 from tfcyto.models.card import CARD_FILE, ModelCard
 from tfcyto.models.encoder import Encoder, build_encoder
 from tfcyto.models.families.resnet import _shrink_kernel
+from tfcyto.models.layers import Builder
 from tfcyto.models.network import build_network
 from tfcyto.models.registry import check_model, model_info
 from tfcyto.models.saved import load_model, save_model
@@ -125,6 +126,18 @@ def test_the_users_data_format_is_neither_used_nor_changed(name):
         assert keras.config.image_data_format() == "channels_first"
     finally:
         keras.config.set_image_data_format("channels_last")
+
+
+def test_any_keras_layer_can_be_applied_and_starts_from_the_seed():
+    def start(seed):
+        net = Builder("float32")
+        x = net.apply("Dense", keras.Input((3,)), "hidden", units=4)
+        net.apply("PReLU", x, "slope")
+        net.reset(seed)
+        return np.concatenate([weight.numpy().ravel() for layer in net.layers for weight in layer.weights])
+
+    np.testing.assert_array_equal(start(1), start(1))
+    assert (start(1) != start(2)).sum() == 3 * 4
 
 
 def test_resnet50r_answers_a_flat_image_as_the_7_by_7_kernel_does():

@@ -1,5 +1,7 @@
 """Whole studies of networks that come from Keras, from the command line to an exported model."""
 
+import importlib.util
+
 import pytest
 from keras import layers
 
@@ -34,10 +36,21 @@ def test_a_study_of_the_users_model_reports_predicts_and_guards_its_start(config
     assert "is replaced" in tfcyto(*command, "--dry-run").output
     tfcyto(*command)
     report = (out / "report.html").read_text()
-    assert "Custom Keras model" in report and "patient-007" not in report
+    assert "Custom Keras model" in report
 
     trained = next(out.rglob("model.keras"))
-    tfcyto("predict", "--model", trained, config.with_name("cells"), "--out", tmp_path / "predicted.csv")
+    assert b"patient-007" not in trained.read_bytes()
+    tfcyto(
+        "predict",
+        "--score=none",
+        "--model",
+        trained,
+        config.with_name("cells"),
+        "--out",
+        tmp_path / "predicted.csv",
+    )
+    if importlib.util.find_spec("tf2onnx"):
+        tfcyto("export", "--model", trained, "--out", tmp_path / "m.onnx")
     again = [
         "kfold",
         "--config",
@@ -58,8 +71,8 @@ def test_a_study_of_the_users_model_reports_predicts_and_guards_its_start(config
 
 
 @pytest.mark.parametrize("name", ["keras:VGG16", "efficientnet_b0", "convnext_tiny"])
-def test_a_network_exports_to_onnx(name, tmp_path, tfcyto):
-    """The command itself compares the exported model's answers with those of Keras."""
+def test_a_network_exports_to_onnx(name, tmp_path, tfcyto, shared):
+    """The command compares the exported answers with those of Keras. `shared` marks this as a slow test."""
     pytest.importorskip("tf2onnx")
     round_trip(build_network(ModelSettings(name=name, weights="none"), 32, 2), tmp_path / "m.keras")
     tfcyto("export", "--model", tmp_path / "m.keras", "--out", tmp_path / "m.onnx")

@@ -15,7 +15,7 @@ import keras
 import numpy as np
 from keras import layers, tree
 
-from tfcyto.models.layers import Builder, Maps, Start, Tensor, Vectors
+from tfcyto.models.layers import Builder, Maps, Start, Tensor, Vectors, keras_start, stored
 
 # With Keras's usual 0.99, a short fit ends with statistics that belong to other weights and other images.
 BATCH_NORM_MOMENTUM = 0.9
@@ -105,7 +105,7 @@ class Graph:
             tensors.update(zip(map(id, tree.flatten(call.result)), tree.flatten(result), strict=True))
             if is_new and isinstance(copy, keras.Layer):
                 net.layers.append(copy)
-                net.copied |= _starts(original, copy, redraw)
+                net.own_starts |= _starts(original, copy, redraw)
         x = tensors[id(self.output)]
         if x.ndim == 4:
             return net.global_pool(net.explain_here(x))
@@ -161,27 +161,6 @@ def _starts(original: keras.Layer, copy: keras.Layer, redraw: bool) -> dict[int,
         return {}
     pairs = enumerate(zip(original.weights, copy.weights, strict=True))
     return {
-        id(mine): (redraw and _new_draw(original, theirs, position)) or _value_of(theirs)
+        id(mine): (redraw and keras_start(original, theirs, position)) or stored(theirs.numpy())
         for position, (theirs, mine) in pairs
     }
-
-
-def _value_of(variable: keras.Variable) -> Start:
-    value = variable.numpy()
-    return lambda _random, _shape: value
-
-
-def _new_draw(layer: keras.Layer, variable: keras.Variable, position: int) -> Start | None:
-    """None for a variable that always starts alike, such as a bias."""
-    part = "depthwise" if isinstance(layer, layers.DepthwiseConv2D) else "kernel"
-    prefix = part if variable.name == "kernel" else variable.name.removesuffix("_kernel")
-    initializer = getattr(layer, f"{prefix}_initializer", None)
-    if initializer is None or "seed" not in initializer.get_config():
-        return None
-
-    def draw(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        seed = int(random.integers(1, 2**30)) + position
-        seeded = type(initializer).from_config(initializer.get_config() | {"seed": seed})
-        return keras.ops.convert_to_numpy(seeded(shape, "float32"))
-
-    return draw

@@ -38,14 +38,32 @@ def he_normal(inputs: int) -> Start:
     return normal((2 / inputs) ** 0.5)
 
 
-_USUAL_STARTS = {"bias": 0, "beta": 0, "gamma": 1, "moving_mean": 0, "moving_variance": 1}
+def stored(value: np.ndarray) -> Start:
+    return lambda _random, _shape: value
+
+
+def keras_start(layer: Any, variable: Any, position: int) -> Start | None:
+    """A draw from the layer's own initialiser. None for a variable that always starts alike, such as a bias."""
+    from keras import layers, ops
+
+    is_depthwise = isinstance(layer, layers.DepthwiseConv2D) and variable.name == "kernel"
+    prefix = "depthwise" if is_depthwise else variable.name.removesuffix("_kernel")
+    initializer = getattr(layer, f"{prefix}_initializer", None)
+    if initializer is None or "seed" not in initializer.get_config():
+        return None
+
+    def draw(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        config = initializer.get_config() | {"seed": int(random.integers(1, 2**30)) + position}
+        return ops.convert_to_numpy(type(initializer).from_config(config)(shape, "float32"))
+
+    return draw
 
 
 class Builder:
     """Makes layers in the network's precision, and notes where each variable's first value comes from.
 
-    A layer named like a timm module gets that module's weights. Keras's own initialisers only
-    write zeros: `reset` draws in NumPy, so that every back end starts alike.
+    A layer named like a timm module gets that module's weights. For `conv` and `dense`, Keras only
+    writes zeros: `reset` draws in NumPy, so that every back end starts alike.
     """
 
     def __init__(
@@ -59,8 +77,8 @@ class Builder:
         self.pretrained: dict[str, np.ndarray] = {}
         self.starts: dict[str, Start] = {}
         self.adapters: dict[str, Adapt] = {}
-        # By the variable's id: within a layer from the user's model, two variables may share a name.
-        self.copied: dict[int, Start] = {}
+        # By the variable's id: within a layer that holds other layers, two variables may share a name.
+        self.own_starts: dict[int, Start] = {}
 
     def reset(self, seed: int) -> None:
         for layer in self.layers:
@@ -73,8 +91,8 @@ class Builder:
                 elif variable.name == "seed_generator_state":
                     value = np.array([random.integers(2**30) + position, 0])
                 else:
-                    start = self.copied.get(id(variable)) or self.starts.get(key)
-                    value = (start or constant(_USUAL_STARTS[variable.name]))(random, tuple(variable.shape))
+                    start = self.starts.get(key) or self.own_starts[id(variable)]
+                    value = start(random, tuple(variable.shape))
                 variable.assign(value.astype(variable.dtype, copy=False))
 
     def apply(self, kind: str | type, x: Tensor, name: str, **options: object) -> Tensor:
@@ -84,8 +102,13 @@ class Builder:
         make: Any = getattr(layers, kind) if isinstance(kind, str) else kind
         if "data_format" in inspect.signature(make.__init__).parameters:
             options.setdefault("data_format", "channels_last")  # the user's keras.json may say otherwise
-        self.layers.append(make(name=name, **{"dtype": self.precision, **options}))
-        return self.layers[-1](x)
+        layer = make(name=name, **{"dtype": self.precision, **options})
+        self.layers.append(layer)
+        x = layer(x)
+        for position, weight in enumerate(layer.weights):
+            if f"{name}/{weight.name}" not in self.starts:
+                self.own_starts[id(weight)] = keras_start(layer, weight, position) or stored(weight.numpy())
+        return x
 
     def conv(
         self,

@@ -28,7 +28,6 @@ class Network:
         self.model = keras.Model(
             encoder.model.input, add_head(net, encoder.model.output, classes), name="tfcyto"
         )
-        self.features = encoder.model
         self.head: keras.Model | None = None
         if encoder.is_frozen:
             features = keras.Input((encoder.width,), name="features", dtype="float32")
