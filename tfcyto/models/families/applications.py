@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfcyto.config.schema import ModelSettings
+from tfcyto.device import start_keras
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.models.layers import Builder, Maps, Vectors
@@ -110,6 +111,7 @@ def _weights_file(name: str, settings: ModelSettings) -> Path | None:
 
 def _download(name: str) -> Any:
     note(f"Downloading Keras's ImageNet weights for {name}.")
+    start_keras()  # quietly: planning a study is the first thing to need it
     try:
         # Keras prints a progress bar of its own.
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):

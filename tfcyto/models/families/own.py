@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tfcyto.config.schema import OWN_MODEL, ModelSettings
+from tfcyto.device import start_keras
 from tfcyto.errors import UserError
 from tfcyto.models.registry import ModelInfo, local_weights, register
 from tfcyto.models.safe_loading import UnknownLayersError, load_keras_file
@@ -31,6 +32,7 @@ def _from_file(info: ModelInfo, settings: ModelSettings) -> ModelInfo:
 @functools.lru_cache(4)
 def _describe(info: ModelInfo, path: Path, _version: tuple[int, int]) -> ModelInfo:
     """Kept, since a study asks many times. `_version` changes when the file is saved again."""
+    start_keras()  # quietly: checking the study file is the first thing to need it
     try:
         model = load_keras_file(path)
     except UnknownLayersError as error:
