@@ -33,6 +33,6 @@ def command(list_layers: bool, **options: Any) -> None:
         layers = overlays.list_layers(options["models"], arm=options["arm"], train_set=options["train_set"])
         say("\n".join(layers))
         return
-    index = overlays.write_overlays(**options)
+    index = overlays.gradcam(**options)
     say(f"Wrote overlays and raw maps of {count(len(index), 'image')} to {options['out']}")
     note(f"Next: open {options['out'] / 'contact_sheet.png'}")

@@ -14,29 +14,34 @@ def command(names: tuple[str, ...], profile: bool, size: int) -> None:
 
     Give NAMES to see only those, with the stages that model.freeze can name.
     """
-    from tfcyto.config.schema import ModelSettings
-    from tfcyto.console import say, show_table
-    from tfcyto.models.profile import BATCH, profile_model
-    from tfcyto.models.registry import APPLICATION_PREFIX, all_models, describe, keras_applications
-    from tfcyto.progress import note, track
+    import pandas as pd
 
-    chosen = [describe(ModelSettings(name=name)) for name in names] or list(all_models().values())
-    measured = track([info for info in chosen if not info.from_checkpoint], "Measuring") if profile else ()
-    profiles = {info.name: profile_model(info, size) for info in measured}
-    rows = []
-    for info in chosen:
-        parameters = "–" if info.from_checkpoint else f"{info.parameters / 1e6:.2f} M"
-        weights = "Keras's, from ImageNet" if info.name.startswith(APPLICATION_PREFIX) else info.hub_id or "–"
-        rows.append([info.name, info.summary, parameters, weights, info.licence])
-        if found := profiles.get(info.name):
-            memory = f"{found.peak_bytes / 1e6:,.0f} MB" if found.peak_bytes else "–"
-            rows[-1] += [f"{found.image_size} px", f"{1000 * found.seconds_per_image:.1f} ms", memory]
-    header = ["model.name", "Network", "Parameters", "Weights", "Licence"]
-    show_table(header + ["Size", "Time an image", "Peak memory"] * profile, rows)
-    for device in {found.device for found in profiles.values()}:
+    from tfcyto.console import say, show_table
+    from tfcyto.models.listing import list_networks
+    from tfcyto.models.profile import BATCH
+    from tfcyto.models.registry import keras_applications
+    from tfcyto.progress import note
+
+    networks = list_networks(names, profile=profile, size=size)
+    columns = {
+        "Network": ("network", str),
+        "Parameters": ("parameters", lambda number: f"{number / 1e6:.2f} M"),
+        "Weights": ("weights", str),
+        "Licence": ("licence", str),
+        "Size": ("image_size", "{} px".format),
+        "Time an image": ("seconds_per_image", lambda seconds: f"{1000 * seconds:.1f} ms"),
+        "Peak memory": ("peak_bytes", lambda size: f"{size / 1e6:,.0f} MB"),
+    }
+    shown = {
+        heading: ["–" if pd.isna(value) else spell(value) for value in networks[name]]  # type: ignore[operator]
+        for heading, (name, spell) in columns.items()
+        if name in networks
+    }
+    show_table(["model.name", *shown], zip(networks.index, *shown.values(), strict=True))
+    for device in networks.get("device", pd.Series()).dropna().unique():
         say(f"Measured on {device}, in float32 batches of {BATCH}. Memory is the process's, not a GPU's.")
-    for info in chosen if names else ():
-        say(f"Stages of {info.name}: {', '.join(info.stages) or 'none'}")
+    for name, stages in networks["stages"].items() if names else ():
+        say(f"Stages of {name}: {stages}")
     if not names:
         say(f"Also, from keras.applications: {', '.join(keras_applications())}.")
     note("Next: choose one with model.name in the study file, or with --set model.name=NAME.")

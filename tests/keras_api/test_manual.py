@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tfcyto.synthetic.cells import write_cells
+from tests.cells import write_cells
 
 PAGE = Path(__file__).parents[2] / "docs" / "keras.md"
 

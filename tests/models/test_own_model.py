@@ -13,6 +13,7 @@ from tests.models.networks import round_trip, settings_for, user_model, values
 from tests.training.steps import IMAGES, take_steps
 from tfcyto.config.schema import ModelSettings
 from tfcyto.errors import UserError
+from tfcyto.keras import SAMModel
 from tfcyto.models.encoder import build_encoder
 from tfcyto.models.gabor import GaborConv2D
 from tfcyto.models.network import build_network
@@ -120,9 +121,8 @@ def test_a_model_for_grey_images_of_any_size_gets_their_luminance(tmp_path):
 
 
 def test_a_gabor_layer_inside_a_sam_model_keeps_its_filters(tmp_path):
-    sam_model = pytest.importorskip("tfcyto.keras").SAMModel
     gabor = GaborConv2D(4, 5, strides=1, padding="same", use_bias=False)
-    model = sam_model(keras.Sequential([keras.Input((32, 32, 3)), gabor, Pool(), layers.Dense(2, "softmax")]))
+    model = SAMModel(keras.Sequential([keras.Input((32, 32, 3)), gabor, Pool(), layers.Dense(2, "softmax")]))
     model.compile("sgd", "sparse_categorical_crossentropy", metrics=["accuracy"])
     model.fit(PIXELS, np.arange(len(PIXELS)) % 2, verbose=0)
     network = build_network(settings_for(model, tmp_path), 32, 3)

@@ -5,13 +5,13 @@ import importlib.util
 import pytest
 from keras import layers
 
+from tests.cells import write_cells
 from tests.models.networks import round_trip, user_model
 from tests.study.studies import STUDY, sets
 from tfcyto.config.schema import ModelSettings
 from tfcyto.errors import UserError
 from tfcyto.models.network import build_network
 from tfcyto.models.weights import require_same_weights, weights_hash
-from tfcyto.synthetic.cells import write_cells
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from tfcyto.arguments import folder_of
 from tfcyto.data.class_folders import label_by_folders
 from tfcyto.data.image_search import find_images
 from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, list_files
@@ -104,7 +105,7 @@ def _read_listing(path: Path, label: str) -> Source:
                 f"{path}, row {some_of(totals)}: this is a total, and not an image. Remove the row."
             )
         rows = table.rename(columns={heading: "path"}).assign(path=cells)
-        source = Source(path, path.parent, rows, [])
+        source = Source(path, folder_of(path), rows, [])
         source = _with_one_hot_labels(source) if label == "label" else source
         if any(map(os.path.isfile, source.some_files())):
             return source

@@ -26,7 +26,7 @@ from tfcyto.wording import count, did_you_mean
 INDEX = "gradcam.csv"
 
 
-def write_overlays(
+def gradcam(
     models: Sequence[Path],
     inputs: Sequence[Path],
     out: Path,
@@ -69,7 +69,7 @@ def write_overlays(
 
 
 def list_layers(models: Sequence[Path], *, arm: Names = None, train_set: Names = None) -> list[str]:
-    """The layers that `write_overlays` can look at."""
+    """The layers that `gradcam` can look at."""
     ensemble = load_predictor(models, arm, train_set=train_set).ensemble
     engine, _ = ensemble.engines.open(ensemble.members[0].path)
     return engine.layers_with_maps()

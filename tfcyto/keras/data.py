@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfcyto.arguments import as_path
 from tfcyto.config.assignments import flatten, settings_from
 from tfcyto.config.schema import Augment, Preprocessing, Settings
 from tfcyto.data.cache import CachedImages, ImageCache
@@ -169,7 +170,7 @@ def _settings(origin: str, **sections: dict[str, Any]) -> Settings:
 
 
 def _load(manifest: str | Path | pd.DataFrame, settings: Settings) -> Manifest:
-    listed = load_manifest(settings.data.model_copy(update={"path": str(manifest)}))
+    listed = load_manifest(settings.data.model_copy(update={"path": str(as_path(manifest))}))
     for reason, rows in listed.excluded.groupby("reason"):
         warn(f"{listed.source}: {count(len(rows), 'row')} left out ({reason}).")
     return listed

@@ -11,6 +11,7 @@ import pandas as pd
 from tfcyto.analysis.classes import ClassScheme, ask_for_grades
 from tfcyto.analysis.cross_fitting import MOST_UNLABELLED
 from tfcyto.analysis.thresholds import positives_needed
+from tfcyto.arguments import folder_of
 from tfcyto.config.schema import TrainSettings
 from tfcyto.config.study_file import Study
 from tfcyto.data.cache import ImageCache
@@ -162,7 +163,7 @@ def _dataset_records(
         may_be_given = design in ("given", "external") and not test_only
         records[name] = DatasetRecord(
             source=str(source),
-            root=str(source if source.is_dir() else source.parent),
+            root=str(source if source.is_dir() else folder_of(source)),
             grouped_by=manifest.grouped_by,
             test_only=test_only,
             given_split=may_be_given and split_column(manifest, study.settings.split) is not None,

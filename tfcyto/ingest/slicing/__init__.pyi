@@ -1,0 +1,1 @@
+from .converting import slice_scans as slice_scans
