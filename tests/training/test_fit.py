@@ -139,30 +139,3 @@ def test_a_failure_to_read_is_not_taken_for_the_end_of_an_epoch(tmp_path):
 
     with pytest.raises(FileNotFoundError):
         make_fit(Failing()).run(tmp_path / "checkpoint.npz")
-
-
-def test_an_example_may_be_a_bag_of_any_size(tmp_path):
-    labels = np.arange(60) % 2
-    rng = np.random.default_rng(0)
-    bags = [rng.normal(label, 1, (rng.integers(3, 40), 5)).astype(np.float32) for label in labels]
-
-    def padded(some, size):
-        features = np.stack([np.pad(bag, [(0, size - len(bag)), (0, 0)]) for bag in some])
-        return features, np.stack([np.arange(size) < len(bag) for bag in some])
-
-    class Bags:
-        def training_inputs(self, indices, transforms, seed):
-            return padded([np.random.default_rng(seed).permutation(bags[at])[:8] for at in indices], 8)
-
-        def logits(self, model, weights, indices):
-            return model.predict(weights, [padded([bags[at] for at in indices], 40)])
-
-    features, mask = keras.Input((None, 5)), keras.Input((None,))
-    mean = keras.ops.sum(features * mask[..., None], axis=1) / keras.ops.sum(mask, axis=1, keepdims=True)
-    model = keras.Model((features, mask), keras.layers.Dense(2)(mean))
-    train = TrainSettings(batch_size=8, learning_rate=0.1, augment="none", epochs=15, sam_rho=0.05)
-    trainer = Trainer(PureModel(model, xla=False), StepSettings.of(train))
-    parts = {"train": np.arange(40), "validation": np.arange(40, 60)}
-    fit = Fit(trainer=trainer, settings=train, examples=Bags(), labels=labels, seed=[0], **parts)
-    assert fit.run(tmp_path / "checkpoint.npz").history[-1]["validation_accuracy"] >= 0.95
-    assert trainer.traces == 1

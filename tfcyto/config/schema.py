@@ -56,6 +56,9 @@ Aggregate = Annotated[str, AfterValidator(spell_aggregate)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
+PoolingName = Literal["auto", "mean", "topk", "attention"]
+
+
 class SettingsGroup(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -75,6 +78,7 @@ class ManifestSettings(SettingsGroup):
 
     path: Name = None
     label: str = "label"
+    bag: Name = None  # the column whose values form bags. Each bag has one label
     group: Name = None
     group_pattern: Name = None
     exact_ids: bool = False  # ids such as 001 and 1 are different people
@@ -122,6 +126,7 @@ class ModelSettings(SettingsGroup):
     dropout: float = Field(default=0.0, ge=0, lt=1)
     gabor: bool = False
     freeze: Annotated[str, AnyCase] = "none"
+    pooling: Annotated[PoolingName, AnyCase] = "auto"  # with data.bag
 
     @model_validator(mode="before")
     @classmethod
@@ -175,6 +180,8 @@ class Augment(SettingsGroup):
 class TrainSettings(SettingsGroup):
     epochs: int = Field(default=20, ge=1, le=100_000)
     batch_size: int = Field(default=32, ge=2, le=8192)
+    # With data.bag: the images that a step draws from each of its bags. Unset, it follows from the data.
+    bag_size: Annotated[Annotated[int, Field(ge=1, le=8192)] | None, CanBeUnset] = None
     optimizer: Annotated[Literal["sgd", "adam", "adamw"], AnyCase] = "adamw"
     learning_rate: float = Field(default=0.001, gt=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)

@@ -32,7 +32,7 @@ T = TypeVar("T")
 THUMBNAIL = Preprocessing(image_size=64)
 SHARD_BYTES = 256 * 1024**2
 MOST_THREADS, FILES_AT_ONCE = 16, 16
-FOLDERS = "[0-9]*px-*/"  # one for each preprocessing, named by its key
+FEATURE_FOLDER = "features-"
 DAY = 86400
 FACT_TYPES = {
     "file_hash": str,
@@ -147,25 +147,30 @@ class CacheEntry:
 
 
 def cache_entries() -> list[CacheEntry]:
-    """One for each preprocessing."""
+    """One for each preprocessing, and one for each frozen encoder."""
     entries = []
-    for folder in sorted(cache_root().glob(FOLDERS)):
+    for folder in _folders():
         if shards := [shard.stat() for shard in folder.glob("[!.]*.u8")]:
-            size, side = sum(shard.st_size for shard in shards), int(folder.name.partition("px")[0])
+            size = sum(shard.st_size for shard in shards)
+            held = sum(listing.read_bytes().count(b"\n") - 1 for listing in folder.glob("[!.]*.csv"))
             idle = (time.time() - max(shard.st_mtime for shard in shards)) / DAY
-            entries.append(CacheEntry(folder.name, size // (3 * side**2), size, idle, is_leased(folder)))
+            entries.append(CacheEntry(folder.name, held, size, idle, is_leased(folder)))
     return entries
 
 
 def prune_cache(idle_days: float = 0) -> int:
     """Remove what has not been used for so long, unless a running command holds it. Gives the bytes freed."""
     cutoff = time.time() - idle_days * DAY
-    freed = sum(prune_shards(folder, cutoff) for folder in sorted(cache_root().glob(FOLDERS)))
+    freed = sum(prune_shards(folder, cutoff) for folder in _folders())
     for search in copy_searches_folder().glob("*"):
         if (status := search.stat()).st_mtime <= cutoff:
             search.unlink(missing_ok=True)
             freed += status.st_size
     return freed
+
+
+def _folders() -> list[Path]:
+    return sorted([*cache_root().glob("[0-9]*px-*"), *cache_root().glob(f"{FEATURE_FOLDER}*")])
 
 
 def _file_hash(file: Path) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -21,17 +22,29 @@ from tfcyto.tables import write_csv
 AddArray = Callable[[Sequence[object], np.ndarray], None]  # takes the table's row, and the array
 
 
+class Rows(Protocol):
+    """Arrays of one shape that are read a few at a time. A NumPy array will do."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, indices: np.ndarray, /) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class ShardFolder:
     path: Path
     array_bytes: int
     columns: Mapping[str, type]  # of each shard's table. The first is the key by which an array is found
 
-    def index(self) -> pd.DataFrame:
-        """By key: each array's columns, its `shard`, and its `row` in that shard."""
+    def index(self, earlier: pd.DataFrame | None = None) -> pd.DataFrame:
+        """By key: each array's columns, its `shard`, and its `row`. The shards of `earlier` are not read again."""
         key, types = next(iter(self.columns)), dict(self.columns)
         tables = [pd.DataFrame(columns=[*types, "shard", "row"]).astype({**types, "row": int})]
+        tables += [] if earlier is None else [earlier.reset_index()]
+        known = set(tables[-1]["shard"].unique())
         for listing in sorted(self.path.glob("[!.]*.csv")):
+            if listing.with_suffix(".u8").name in known:
+                continue
             table, shard = pd.read_csv(listing, dtype=types, na_filter=False), listing.with_suffix(".u8")
             if shard.is_file() and shard.stat().st_size == len(table) * self.array_bytes:
                 tables.append(table.assign(shard=shard.name, row=range(len(table))))

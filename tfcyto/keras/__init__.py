@@ -9,5 +9,17 @@ from tfcyto.keras.sam import SAMModel
 from tfcyto.keras.schedule import WarmupStepDecay
 from tfcyto.models import transformer as _transformer  # noqa: F401  (registers the layers of saved ViTs)
 from tfcyto.models.gabor import GaborConv2D
+from tfcyto.models.pooling_layers import GatedAttentionPooling, MeanPooling, TopKPooling
 
-__all__ = ["Fold", "GaborConv2D", "SAMModel", "WarmupStepDecay", "dataset", "folds", "gradcam"]
+__all__ = [
+    "Fold",
+    "GaborConv2D",
+    "GatedAttentionPooling",
+    "MeanPooling",
+    "SAMModel",
+    "TopKPooling",
+    "WarmupStepDecay",
+    "dataset",
+    "folds",
+    "gradcam",
+]

@@ -14,6 +14,7 @@ from tfcyto.config.aggregates import AUTO, MEAN
 from tfcyto.config.schema import Aggregate, ModelSettings, Preprocessing
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
+from tfcyto.models.bag_pooling import BagPooling
 
 FORMAT = 2
 CARD_FILE = "tfcyto.json"
@@ -41,6 +42,8 @@ class ModelCard(BaseModel):
     positive: str | None = None
     preprocessing: Preprocessing
     model: ModelSettings
+    pooling: BagPooling | None = None  # a bag model's
+    bag_column: str | None = None  # what formed its bags, such as `slide` or `patient`
     grades: list[str] | None = None  # the classes, mildest first
     merged_labels: dict[str, list[str]] | None = None  # data.classes
     aggregate: Aggregate = AUTO

@@ -22,6 +22,7 @@ BATCH_NORM_MOMENTUM = 0.9
 # The encoder and the heads give these names to layers of their own.
 TAKEN_NAMES = (
     "images", "normalize", "colours", "gradcam", "global_pool", "vector", "standardize", "dropout", "logits",
+    "attention", "image_outputs",
 )  # fmt: skip
 
 

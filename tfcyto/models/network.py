@@ -6,38 +6,46 @@ import keras
 import numpy as np
 
 from tfcyto.config.schema import ModelSettings
+from tfcyto.models.bag_pooling import BagPooling
 from tfcyto.models.encoder import Encoder, build_encoder
 from tfcyto.models.gabor import GaborConv2D
-from tfcyto.models.heads import linear_head, linear_probe
+from tfcyto.models.heads import STANDARDIZE, bag_head, linear_head, linear_probe
 from tfcyto.models.layers import Builder
 
 
 class Network:
-    """`model` takes float32 RGB images from 0 to 255, and gives float32 logits.
+    """`model` takes float32 RGB images from 0 to 255, and gives float32 logits, or with `pooling` what that pools.
 
     `model(images)` is `head(encoder.model(images))`, and they share their layers. `head` is None unless the
     encoder is frozen, since only then can it be trained apart.
     """
 
-    def __init__(self, encoder: Encoder, classes: int) -> None:
-        self.encoder, self.classes, self.precision = encoder, classes, encoder.precision
-        add_head, precision = (
-            (linear_probe, "float32") if encoder.is_frozen else (linear_head, self.precision)
+    def __init__(self, encoder: Encoder, classes: int, pooling: BagPooling | None = None) -> None:
+        self.encoder, self.classes, self.pooling, self.precision = (
+            encoder,
+            classes,
+            pooling,
+            encoder.precision,
         )
+        precision = "float32" if encoder.is_frozen else self.precision
         net = self._head_builder = Builder(precision, dropout=encoder.settings.dropout)
-        self.model = keras.Model(
-            encoder.model.input, add_head(net, encoder.model.output, classes), name="tfcyto"
-        )
-        self.head: keras.Model | None = None
-        if encoder.is_frozen:
-            features = keras.Input((encoder.width,), name="features", dtype="float32")
-            self.head = keras.Sequential([features, *net.layers], name="head")
+        features = encoder.model.output
+        if pooling:
+            outputs = bag_head(net, features, pooling, encoder.is_frozen)
+        else:
+            outputs = (linear_probe if encoder.is_frozen else linear_head)(net, features, classes)
+        self.model = keras.Model(encoder.model.input, outputs, name="tfcyto")
+        self.head = keras.Model(features, outputs, name="head") if encoder.is_frozen else None
         net.reset(0)
 
     def reset(self, seed: int) -> None:
         """Give every variable the value that a fresh fit with this seed starts from."""
         self.encoder.builder.reset(seed)
         self._head_builder.reset(seed)
+
+    def standardize_by(self, features: np.ndarray) -> None:
+        """Give a frozen bag model the mean and variance of some features from its training part."""
+        self.model.get_layer(STANDARDIZE).set_weights([features.mean(axis=0), features.var(axis=0)])
 
     def gabor_filters(self) -> np.ndarray | None:
         """The first Gabor layer's filters as they now are (k × k × inputs × outputs), if there is one."""
@@ -55,10 +63,16 @@ class Network:
     @functools.cached_property
     def _twin(self) -> keras.Model:
         mine = self.encoder
-        return Network(Encoder(mine.info, mine.settings, mine.image_size, "float32"), self.classes).model
+        return Network(
+            Encoder(mine.info, mine.settings, mine.image_size, "float32"), self.classes, self.pooling
+        ).model
 
 
 def build_network(
-    settings: ModelSettings, image_size: int, classes: int, precision: str = "float32"
+    settings: ModelSettings,
+    image_size: int,
+    classes: int,
+    precision: str = "float32",
+    pooling: BagPooling | None = None,
 ) -> Network:
-    return Network(build_encoder(settings, image_size, precision), classes)
+    return Network(build_encoder(settings, image_size, precision), classes, pooling)

@@ -54,7 +54,7 @@ def load_keras_file(path: Path) -> Any:
     import keras
 
     # Keras can load only the classes that have been registered, which importing them does.
-    for module in ("tfcyto.models.gabor", "tfcyto.models.transformer"):
+    for module in ("tfcyto.models.gabor", "tfcyto.models.pooling_layers", "tfcyto.models.transformer"):
         importlib.import_module(module)
     if any(part.get("registered_name") == "tfcyto>SAMModel" for part in parts):
         importlib.import_module("tfcyto.keras")

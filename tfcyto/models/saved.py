@@ -40,7 +40,8 @@ def load_model(path: Path) -> SavedModel:
     with _damage_reported(path):
         model = load_keras_file(path)
         size = card.preprocessing.image_size
-        if (model.input_shape, model.output_shape) != ((None, size, size, 3), (None, len(card.classes))):
+        width = card.pooling.width if card.pooling else len(card.classes)
+        if (model.input_shape, model.output_shape) != ((None, size, size, 3), (None, width)):
             raise ValueError("its network does not match its image size and classes")
     return SavedModel(path, card, model)
 

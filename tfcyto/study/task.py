@@ -20,10 +20,15 @@ class StudyData:
     """What all of a study's fits share."""
 
     pixels: dict[Preprocessing, CachedImages]
-    labels: np.ndarray  # each image's class, as a position in `classes`
+    labels: np.ndarray  # each example's class, as a position in `classes`
     pixel_hashes: list[str]
     classes: list[str]
     positive: str | None
+    bags: list[np.ndarray] | None = None  # each example's images. None: each example is one image
+
+    def images_of(self, examples: np.ndarray) -> np.ndarray:
+        return examples if self.bags is None else np.concatenate([self.bags[each] for each in examples])
+
     weight_hashes: dict[str, str] = field(default_factory=dict)  # of each arm's starting weights
 
 
@@ -55,5 +60,6 @@ class Outcome:
     error: str = ""
     test: np.ndarray | None = None  # probabilities, a row for each of the split's images
     validation: np.ndarray | None = None
+    evidence: np.ndarray | None = None  # with bags: `BagPooling.evidence`, for the images of the test part
     staged_model: Path | None = None
     gabor_filters: tuple[np.ndarray, np.ndarray] | None = None

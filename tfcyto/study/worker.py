@@ -1,7 +1,6 @@
 """Running fits, and keeping between them what costs time to make: networks, traces and frozen features."""
 
 import functools
-import tempfile
 import time
 import uuid
 from dataclasses import replace
@@ -9,20 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from tfcyto.config.schema import Arm, ModelSettings, Preprocessing
-from tfcyto.data.cache import cache_root
+from tfcyto.config.schema import Arm, Preprocessing
+from tfcyto.data.shards import Rows
 from tfcyto.device import Device
 from tfcyto.errors import UserError
 from tfcyto.files import PARTIAL_PREFIX
+from tfcyto.models.bag_pooling import BagPooling
 from tfcyto.models.card import ModelCard
+from tfcyto.models.encoder import Encoder
 from tfcyto.models.network import Network, build_network
 from tfcyto.models.saved import save_model
 from tfcyto.models.weights import require_same_weights
 from tfcyto.runtime import backend
-from tfcyto.runtime.model import PureModel
+from tfcyto.runtime.frozen import FrozenEncoder
+from tfcyto.runtime.model import PREDICTION_BATCH, PureModel, Weights
 from tfcyto.study.task import CHECKPOINT, Outcome, StudyData, Task
 from tfcyto.training import timing
-from tfcyto.training.examples import Rows, SingleExamples
+from tfcyto.training.examples import Bags, Examples, SingleExamples
 from tfcyto.training.fit import Fit, OnStep
 from tfcyto.training.pipeline import Pipeline
 from tfcyto.training.step import StepSettings, Trainer
@@ -30,6 +32,10 @@ from tfcyto.training.step import StepSettings, Trainer
 # Fits go round the arms in turn, so a smaller store than there are arms would never be hit.
 KEPT_TRACES = 32
 HEAD_STEP_SECONDS = 0.001
+FEATURE_BYTES_IN_MEMORY = 512 * 1024**2
+FEATURE_BATCH, STANDARDIZED_BY = 1024, 4096
+# The defaults of train.bag_size: the most that are drawn from one bag, and from all of a step's bags together.
+FEATURES_DRAWN, IMAGES_IN_A_STEP = 512, 128
 
 
 class Worker:
@@ -42,6 +48,7 @@ class Worker:
         self._trainer = keep(Trainer)
         self._pipeline = keep(lambda _shape: Pipeline())
         self._features = keep(self._compute_features)
+        self._encoded: dict[tuple[str, Preprocessing], tuple[FrozenEncoder, Rows]] = {}
 
     def run(self, task: Task, on_step: OnStep = lambda _: None) -> Outcome:
         try:
@@ -73,32 +80,59 @@ class Worker:
         arm, seed = task.arm, [task.seed, task.key.repeat, task.key.fold]
         self._require_same_weights(arm.model, self.data.weight_hashes.get(task.key.arm))
         precision = self.precision(arm)
-        network = self.network(arm.model, arm.data, precision)
+        network = self._network(
+            arm.model, arm.data.image_size, precision=precision, pooling=self._pooling(arm)
+        )
         network.reset(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        warp_in_step = arm.train.augment.active and self.device.is_gpu
-        if _trains_on_features(arm) and images is None:
-            features = self._features(arm.model.model_copy(update={"dropout": 0.0}), arm.data, precision)
-            model, examples, pipeline = network.head, SingleExamples(features), None
-        else:
-            rows = self.data.pixels[arm.data] if images is None else images
-            model, examples = (
-                network.model,
-                SingleExamples(rows, arm.train.augment.active and not warp_in_step),
+        model, rows = network.model, self.data.pixels[arm.data] if images is None else images
+        if images is None and (_trains_on_features(arm) or (network.pooling and network.head)):
+            features = self._features(network.encoder, arm.data)
+            if network.pooling:
+                network.standardize_by(features[self._sample_of_images(task.split.train)])
+            if _trains_on_features(arm):
+                model, rows = network.head, features
+        warp_in_step = arm.train.augment.active and self.device.is_gpu and not network.pooling
+        examples: Examples = SingleExamples(rows, arm.train.augment.active and not warp_in_step)
+        if network.pooling and self.data.bags:
+            examples = Bags(
+                rows=rows,
+                members=self.data.bags,
+                pooling=network.pooling,
+                draw_size=self._draw_size(arm),
+                augment=arm.train.augment,
+                prediction_batch=FEATURE_BATCH if model is network.head else PREDICTION_BATCH,
             )
-            pipeline = self._pipeline((arm.train.batch_size, arm.data.image_size))
+        # A step on single features takes less time than handing its batch from one thread to another.
+        is_quick = model is network.head and not network.pooling
+        step = StepSettings.of(arm.train, warp_in_step, precision, network.pooling)
         return network, Fit(
-            trainer=self._trainer(self._pure(model), StepSettings.of(arm.train, warp_in_step, precision)),
+            trainer=self._trainer(self._pure(model), step),
             settings=arm.train,
             examples=examples,
             labels=self.data.labels,
             train=task.split.train,
             validation=task.split.validation,
             seed=seed,
-            pipeline=pipeline,
+            pipeline=None if is_quick else self._pipeline((model, arm.train.batch_size, arm.train.bag_size)),
         )
 
-    def network(self, model: ModelSettings, preprocessing: Preprocessing, precision: str) -> Network:
-        return self._network(model, preprocessing.image_size, precision=precision)
+    def _pooling(self, arm: Arm) -> BagPooling | None:
+        if self.data.bags is None:
+            return None
+        classes, positive = self.data.classes, self.data.positive
+        negative = 1 - classes.index(positive) if positive and len(classes) == 2 else None
+        return BagPooling(name=arm.model.pooling, classes=len(classes), reference=negative)
+
+    def _draw_size(self, arm: Arm) -> int:
+        typical = int(np.median(list(map(len, self.data.bags or []))))
+        most = (
+            FEATURES_DRAWN if _trains_on_features(arm) else max(2, IMAGES_IN_A_STEP // arm.train.batch_size)
+        )
+        return arm.train.bag_size or min(typical, most)
+
+    def _sample_of_images(self, examples: np.ndarray) -> np.ndarray:
+        images = self.data.images_of(examples)
+        return images[:: -(-len(images) // STANDARDIZED_BY)]
 
     def precision(self, arm: Arm) -> str:
         if arm.train.precision != "auto":
@@ -133,19 +167,21 @@ class Worker:
             outcome,
             test=test,
             validation=validation,
+            evidence=_evidence(fit, trained.weights, split.test),
             staged_model=self._stage_model(task, network) if task.keep_model else None,
             gabor_filters=None if filters_before is None or filters is None else (filters_before, filters),
             seconds=time.monotonic() - started,
         )
 
     def _stage_model(self, task: Task, network: Network) -> Path:
-        seen = np.concatenate([task.split.train, task.split.validation])
+        seen = self.data.images_of(np.concatenate([task.split.train, task.split.validation]))
         card = ModelCard.model_validate(
             {
                 "classes": self.data.classes,
                 "positive": self.data.positive,
                 "preprocessing": task.arm.data,
                 "model": task.arm.model,
+                "pooling": network.pooling,
                 "training_hashes": [self.data.pixel_hashes[image] for image in seen],
                 **task.card,
             }
@@ -154,18 +190,23 @@ class Worker:
         save_model(network, card, staged)
         return staged
 
-    def _compute_features(
-        self, model: ModelSettings, preprocessing: Preprocessing, precision: str
-    ) -> np.ndarray:
-        """A frozen backbone's output for every image, on disk. It has learnt nothing from any of them."""
-        backbone = self._pure(self.network(model, preprocessing, precision).encoder.model)
-        images, weights = self.data.pixels[preprocessing], backend.to_device(backbone.read())
-        with tempfile.TemporaryFile(dir=cache_root()) as file:
-            for batch in SingleExamples(images).logits(backbone, weights, np.arange(len(images))):
-                file.write(batch.astype(np.float32).tobytes())
-            file.flush()
-            return np.memmap(file, np.float32, "r", shape=(len(images), batch.shape[1]))
+    def _compute_features(self, encoder: Encoder, preprocessing: Preprocessing) -> Rows:
+        """A frozen encoder's output for every image. It has learnt nothing from any of them."""
+        frozen = FrozenEncoder(encoder.model, self.device.uses_xla)
+        if (key := (frozen.key, preprocessing)) not in self._encoded:
+            features = frozen.features(self.data.pixels[preprocessing])
+            fits_in_memory = 4 * frozen.width * len(features) <= FEATURE_BYTES_IN_MEMORY
+            # The encoder is kept because it keeps its features from being pruned.
+            self._encoded[key] = frozen, features[np.arange(len(features))] if fits_in_memory else features
+        return self._encoded[key][1]
 
 
 def _trains_on_features(arm: Arm) -> bool:
     return arm.model.freeze == "backbone" and not arm.train.augment.active
+
+
+def _evidence(fit: Fit, weights: Weights, bags: np.ndarray) -> np.ndarray | None:
+    if not isinstance(fit.examples, Bags) or not len(bags):
+        return None
+    outputs = fit.examples.outputs(fit.trainer.model, weights, bags)
+    return np.concatenate(list(map(fit.examples.pooling.evidence, outputs)), dtype=np.float32)

@@ -1,13 +1,17 @@
 """What a fit learns from. An example is whatever has one label: an image, its features, or a bag of either."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from tfcyto.runtime.model import PureModel, Weights, in_batches
+from tfcyto.config.schema import Augment
+from tfcyto.data.shards import Rows
+from tfcyto.models.bag_pooling import BagPooling
+from tfcyto.runtime.model import PREDICTION_BATCH, PureModel, Weights, in_batches
 from tfcyto.training.augment import warp_on_host
+from tfcyto.training.epochs import draw_transforms
 
 
 class Examples(Protocol):
@@ -16,10 +20,6 @@ class Examples(Protocol):
 
     def logits(self, model: PureModel, weights: Weights, indices: np.ndarray) -> Iterable[np.ndarray]:
         """A row for each example, in as many parts as suit."""
-
-
-class Rows(Protocol):
-    def __getitem__(self, indices: np.ndarray, /) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -34,3 +34,40 @@ class SingleExamples:
 
     def logits(self, model: PureModel, weights: Weights, indices: np.ndarray) -> Iterable[np.ndarray]:
         return model.predict(weights, (self.rows[batch] for batch in in_batches(indices)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bags:
+    """Each example is a bag of rows. A step learns from a draw of each bag, and scoring reads all of it."""
+
+    rows: Rows
+    members: Sequence[np.ndarray]  # each bag's rows
+    pooling: BagPooling
+    draw_size: int
+    augment: Augment
+    prediction_batch: int = PREDICTION_BATCH
+
+    def training_inputs(
+        self, indices: np.ndarray, transforms: np.ndarray, seed: list[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The drawn rows, bag after bag, and their mask.
+
+        A small bag is filled up with its own images, masked out, so that batch norm sees no blank padding.
+        """
+        draw_rng, augment_rng = np.random.default_rng(seed).spawn(2)
+        bags = [self.members[index] for index in indices]
+        draws = [draw_rng.choice(bag, min(len(bag), self.draw_size), replace=False) for bag in bags]
+        inputs = self.rows[np.concatenate([np.resize(draw, self.draw_size) for draw in draws])]
+        if self.augment.active:
+            inputs = warp_on_host(inputs, draw_transforms(len(inputs), self.augment, augment_rng))
+        return inputs, np.array([np.arange(self.draw_size) < len(draw) for draw in draws], np.float32)
+
+    def logits(self, model: PureModel, weights: Weights, indices: np.ndarray) -> Iterable[np.ndarray]:
+        return (self.pooling.logits(outputs)[None] for outputs in self.outputs(model, weights, indices))
+
+    def outputs(self, model: PureModel, weights: Weights, indices: np.ndarray) -> list[np.ndarray]:
+        """What the network gives for each image of each bag."""
+        bags, size = [self.members[index] for index in indices], self.prediction_batch
+        batches = (self.rows[batch] for batch in in_batches(np.concatenate(bags), size))
+        outputs = np.concatenate(list(model.predict(weights, batches, size)))
+        return np.split(outputs, np.cumsum(list(map(len, bags)))[:-1])

@@ -12,6 +12,7 @@ import numpy as np
 from keras import ops
 
 from tfcyto.config.schema import TrainSettings
+from tfcyto.models.bag_pooling import BagPooling
 from tfcyto.runtime import backend
 from tfcyto.runtime.model import PureModel, Weights
 from tfcyto.training import optimizers, sam
@@ -48,9 +49,16 @@ class StepSettings:
     batch_size: int
     warp: bool
     scale_loss: bool
+    pooling: BagPooling | None  # with bags
 
     @classmethod
-    def of(cls, train: TrainSettings, warp: bool = False, precision: str = "float32") -> "StepSettings":
+    def of(
+        cls,
+        train: TrainSettings,
+        warp: bool = False,
+        precision: str = "float32",
+        pooling: BagPooling | None = None,
+    ) -> "StepSettings":
         return cls(
             optimizer=train.optimizer,
             momentum=train.momentum,
@@ -60,6 +68,7 @@ class StepSettings:
             batch_size=train.batch_size,
             warp=warp,
             scale_loss=precision == "mixed_float16",
+            pooling=pooling,
         )
 
 
@@ -83,15 +92,14 @@ class Trainer:
     def train_step(self, state: State, batch: TrainingBatch) -> State:
         self.traces += 1
         settings, (weights, others) = self.settings, state.weights
-        inputs = warp_on_device(batch.inputs, batch.transforms) if settings.warp else batch.inputs
+        inputs, mask = batch.inputs if settings.pooling else (batch.inputs, None)
+        inputs = warp_on_device(inputs, batch.transforms) if settings.warp else inputs
         scale = state.loss_scale.factor if settings.scale_loss else 1.0
 
         def loss_at(trainable: Any) -> tuple[Any, Any]:
             # Both of SAM's passes start from `others`, and so draw the same dropout masks.
-            logits, moved, penalties = self.model(Weights(trainable, others), inputs, training=True)
-            truth = ops.one_hot(batch.labels, logits.shape[-1], dtype="float32")
-            losses = -ops.sum(truth * ops.log_softmax(logits), axis=-1)
-            right = ops.cast(ops.equal(ops.argmax(logits, axis=-1), batch.labels), "float32")
+            outputs, moved, penalties = self.model(Weights(trainable, others), inputs, training=True)
+            losses, right = self._judge(outputs, mask, batch.labels)
             loss = ops.mean(losses * batch.weights) + sum(penalties)
             return loss * scale, (moved, ops.stack([ops.sum(losses), ops.sum(right)]))
 
@@ -120,6 +128,17 @@ class Trainer:
             Weights(updated[0], list(moved)), updated[1], loss_scale, direction, state.totals + totals
         )
 
+    def _judge(self, outputs: Any, mask: Any, labels: Any) -> tuple[Any, Any]:
+        """Each example's loss, and whether its answer is right."""
+        if pooling := self.settings.pooling:
+            outputs = ops.reshape(outputs, (*mask.shape, -1))
+            terms, shares = pooling.training_terms(outputs, mask, ops)
+            losses = ops.sum(shares * _cross_entropy(terms, labels[:, None]), axis=1)
+            logits = pooling.pool(outputs, mask, ops)
+        else:
+            losses, logits = _cross_entropy(outputs, labels), outputs
+        return losses, ops.cast(ops.equal(ops.argmax(logits, axis=-1), labels), "float32")
+
     def _update(self, weights: Any, slots: list[Any], gradient: Any, rate: Any) -> tuple[Any, list[Any]]:
         if self.settings.optimizer == "sgd":
             return optimizers.sgd(weights, slots, gradient, rate, self.settings.momentum)
@@ -141,3 +160,7 @@ class Trainer:
 
     def _decay(self, weights: Any, rate: Any) -> Any:
         return ops.pad(weights[: self.model.decayed] * rate, [(0, self.model.size - self.model.decayed)])
+
+
+def _cross_entropy(logits: Any, labels: Any) -> Any:
+    return -ops.sum(ops.one_hot(labels, logits.shape[-1], dtype="float32") * ops.log_softmax(logits), axis=-1)

@@ -19,6 +19,9 @@ class Sample:
 
     pixels: np.ndarray
 
+    def __len__(self) -> int:
+        return len(self.pixels)
+
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         return self.pixels[indices % len(self.pixels)]
 

@@ -1,0 +1,62 @@
+import keras
+import numpy as np
+import pytest
+
+from tfcyto.config.schema import ModelSettings
+from tfcyto.data import feature_cache
+from tfcyto.data.cache import cache_entries, prune_cache
+from tfcyto.models.network import build_network
+from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3), np.uint8)
+
+
+@pytest.fixture
+def network(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFCYTO_CACHE", str(tmp_path))
+    return build_network(ModelSettings(name="tiny"), 32, 2)
+
+
+def counting(model, stop_after=None):
+    encoder, encoded = FrozenEncoder(model, xla=False), []
+    encode = encoder.encode
+
+    def counted(images, rows):
+        if len(encoded) == stop_after:
+            raise KeyboardInterrupt
+        encoded.extend(rows)
+        return encode(images, rows)
+
+    encoder.encode = counted
+    return encoder, encoded
+
+
+def test_each_image_is_encoded_once_even_across_a_stop(network, monkeypatch):
+    monkeypatch.setattr(feature_cache, "SHARD_LENGTH", 16)
+    model, twice = network.encoder.model, np.concatenate([IMAGES, IMAGES[::-1]])
+    with pytest.raises(KeyboardInterrupt):
+        counting(model, stop_after=16)[0].features(twice)
+    encoder, encoded = counting(model)
+    features = encoder.features(twice)[np.arange(80)]
+    assert encoded == list(range(16, 40))
+    np.testing.assert_allclose(features, model(twice.astype(np.float32)), atol=1e-5)
+    encoder, encoded = counting(model)
+    assert np.array_equal(encoder.features(IMAGES[5:9])[np.arange(4)], features[5:9]) and not encoded
+
+
+def test_the_key_follows_the_weights_and_survives_saving(network, tmp_path):
+    key = encoder_key(network.encoder.model, False)
+    network.model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert encoder_key(keras.Model(loaded.input, loaded.get_layer("vector").output), False) == key
+    network.reset(1)
+    assert encoder_key(network.encoder.model, False) != key
+
+
+def test_features_are_listed_and_pruned_once_nothing_uses_them(network):
+    encoder = FrozenEncoder(network.encoder.model, xla=False)
+    encoder.features(IMAGES)
+    assert [(entry.images, entry.in_use) for entry in cache_entries()] == [(40, True)]
+    assert prune_cache() == 0
+    encoder.close()
+    assert prune_cache() == 40 * 4 * encoder.width
