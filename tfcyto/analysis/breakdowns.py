@@ -96,5 +96,5 @@ def _shared_images(folder: StudyFolder) -> dict[tuple[str, str], int]:
     """By training and test set: how many images were left out of the test."""
     splits = folder.splits()
     shared = splits[splits["role"] == "shared"].drop_duplicates(["train_set", "path"])
-    test_sets = shared["path"].map(folder.images.set_index("path")["dataset"])
+    test_sets = shared["path"].map(folder.examples.set_index("path")["dataset"])
     return shared.groupby(["train_set", test_sets]).size().to_dict()

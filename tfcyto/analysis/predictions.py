@@ -204,16 +204,16 @@ class StudyFits:
     ) -> None:
         self.folder, self.scheme = folder, scheme or ClassScheme.of_study(folder.record)
         self._numbering = numbering or Numbering()
-        paths = self._numbering(folder.images["path"])
+        paths = self._numbering(folder.examples["path"])
         self._block_of = np.zeros(paths.max() + 1, np.int32)
-        self._block_of[paths] = pd.factorize(folder.images["block"])[0]
+        self._block_of[paths] = pd.factorize(folder.examples["block"])[0]
 
     def read(self, table: pd.DataFrame) -> list[Predictions]:
         fits = predictions_by_fit(table, self.scheme, self._numbering) if len(table) else []
         return [replace(fit, blocks=self._block_of[fit.images]) for fit in fits]
 
     def of_arm(self, arm: str, repeat: int | None = None) -> dict[Sets, ArmPredictions]:
-        record, images, found = self.folder.record, self.folder.images, {}
+        record, images, found = self.folder.record, self.folder.examples, {}
         held = self.folder.predictions(validation=True, arm=arm, repeat=repeat)
         for sets, table in by_sets(self.folder.predictions(arm=arm, repeat=repeat)):
             train_set, test_set = sets or ("", "")

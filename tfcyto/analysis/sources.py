@@ -153,7 +153,7 @@ def _positive(classes: list[str], chosen: str | None) -> str | None:
 
 
 def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], path: Path) -> None:
-    record, images = folder.record, folder.images
+    record, images = folder.record, folder.examples
     results.names = results.names or names
     cohort = results.add_images(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), path)
     stored = StudyFits(folder, results.scheme, results.numbering)

@@ -148,7 +148,7 @@ class StudyRules:
     @functools.cached_property
     def _start(self) -> Rule | None:
         """None if the study had one image of each patient, and so knows nothing of patients with several."""
-        record, own = self._folder.record, self._folder.images_of(self._train_set)
+        record, own = self._folder.record, self._folder.examples_of(self._train_set)
         if record.datasets[self._train_set].grouped_by is None or own["group"].is_unique:
             return None
         mixed = has_mixed_labels(self._scheme.indices(own["label"]), pd.factorize(own["group"])[0])

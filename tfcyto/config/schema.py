@@ -79,6 +79,7 @@ class ManifestSettings(SettingsGroup):
     path: Name = None
     label: str = "label"
     bag: Name = None  # the column whose values form bags. Each bag has one label
+    image_label: Name = None  # with bags: the labels that some images have of their own
     group: Name = None
     group_pattern: Name = None
     exact_ids: bool = False  # ids such as 001 and 1 are different people

@@ -10,9 +10,19 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.config.schema import DataSettings
+from tfcyto.data.bags import (
+    BAG,
+    IMAGE_LABEL,
+    bag_and_label_columns,
+    bag_noun,
+    own_labels,
+    require_one_patient_each,
+    spread_labels,
+)
 from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
 from tfcyto.data.grouping import group_images, refuse_label_as_group
 from tfcyto.data.labels import class_of_labels, positive_class
+from tfcyto.data.patient_ids import check_spellings, patient_cells
 from tfcyto.data.sources import NOT_AN_IMAGE, Source, read_labels, read_source
 from tfcyto.errors import UserError
 from tfcyto.spelling import column_key, unify_spellings
@@ -32,6 +42,7 @@ class Manifest:
     classes: list[str]
     positive: str | None
     grouped_by: str | None  # None: every image is its own group
+    bag_column: str | None  # what forms its bags, if it has any. `table` then has the column `bag`
     excluded: pd.DataFrame  # path, reason, value. A reason never quotes the table: `value` holds the cell
     notes: list[str]
     together: list[np.ndarray] = field(default_factory=list)  # rows that a split keeps whole, besides groups
@@ -43,7 +54,7 @@ def load_manifest(settings: DataSettings) -> Manifest:
     source = read_source(Path(settings.path), settings.label)
     rows = source.rows
     notes = list(source.notes)
-    label_heading = source.label_column(settings.label)
+    bag_heading, label_heading = bag_and_label_columns(source, settings)
     labels = (unify_spellings if settings.classes else read_labels)(rows[label_heading])
     reason = pd.Series("", index=rows.index)
 
@@ -52,8 +63,16 @@ def load_manifest(settings: DataSettings) -> Manifest:
 
     leave_out(rows["path"] == "", "no path")
     leave_out(_matches_exclude(source, settings.exclude, notes), "matches data.exclude")
+    if bag_heading:
+        bags = patient_cells(rows[bag_heading], exact=settings.exact_ids)
+        leave_out(bags == "", f"no {bag_noun(bag_heading)}")
+        labels = spread_labels(bags.mask(reason != "", ""), labels, source.path, label_heading)
+        notes.append(
+            f"Images with the same '{bag_heading}' form one bag. Its label is in the column '{label_heading}', "
+            "and no single image is scored against that label."
+        )
     leave_out(labels == "", "no label")
-    fields = find_fields(source)
+    fields = None if bag_heading else find_fields(source)
     if fields and fields.whole[reason == ""].all():
         fields = None  # the user has left the cells out
     grouping = group_images(source, settings, labels, fields, notes)
@@ -79,6 +98,14 @@ def load_manifest(settings: DataSettings) -> Manifest:
     table = table.join(others.drop(columns=label_heading).rename(columns=_clear_of_ours))
     if settings.classes and not table["label"].equals(labels):
         table["source_label"] = labels
+    if bag_heading:
+        table = table.rename(columns={BAG: f"source_{BAG}", IMAGE_LABEL: f"source_{IMAGE_LABEL}"})
+        table = table.assign(**{BAG: bags}, group=groups if grouped_by else bags)
+        if (own := own_labels(rows, label_heading, settings.image_label, source.path)) is not None:
+            table[IMAGE_LABEL] = unify_spellings(own)
+        if not settings.exact_ids:
+            check_spellings(bags[reason == ""].unique(), source.path)
+        require_one_patient_each(table[reason == ""], source.path, bag_heading)
     names = rows["path"].mask(rows["path"] == "", "row " + rows.index.astype(str))
     listed = pd.DataFrame({"path": names, "reason": reason, "value": labels.where(reason == OTHER_LABEL, "")})
     unlisted = {"path": source.passed_over, "reason": NOT_AN_IMAGE, "value": ""}
@@ -109,6 +136,7 @@ def load_manifest(settings: DataSettings) -> Manifest:
         classes=classes,
         positive=positive_class(classes, settings.positive, source.path, notes),
         grouped_by=grouped_by,
+        bag_column=bag_heading,
         excluded=excluded,
         notes=notes,
         together=together,

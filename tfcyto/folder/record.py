@@ -21,6 +21,7 @@ class DatasetRecord(Stored):
     source: str  # the table or folder, as an absolute path
     root: str  # what its images' paths are relative to
     grouped_by: str | None  # None: the user declared that images are independent
+    bag_column: str | None = None  # what forms its bags, if the study has bags
     test_only: bool = False
     given_split: bool = False  # its test part is the manifest's, and so the same in every repeat
 
@@ -52,6 +53,10 @@ class StudyRecord(Stored):
     @property
     def grouped(self) -> bool:
         return all(dataset.grouped_by for dataset in self.datasets.values())
+
+    @property
+    def has_bags(self) -> bool:
+        return any(dataset.bag_column for dataset in self.datasets.values())
 
     @property
     def probability_columns(self) -> list[str]:

@@ -14,6 +14,7 @@ import pandas as pd
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
+from tfcyto.data.bags import bag_table
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, safe_name
 from tfcyto.folder.record import FORMAT, FitKey, FitResult, StudyRecord, from_format_1
@@ -22,6 +23,7 @@ RECORD, IMAGES, EXCLUDED, SPLITS = "study.yaml", "images.csv", "excluded.csv", "
 RESULT, MODEL, HISTORY = "result.json", "model.keras", "history.csv"
 PREDICTIONS, VALIDATION_PREDICTIONS = "predictions.csv", "validation_predictions.csv"
 NETWORK_OUTPUTS, CALIBRATION = "network_outputs.npz", "calibration.json"
+EVIDENCE = "evidence.npz"
 WHOLE_SLIDES = "whole_slides"
 SLIDE_COLUMNS = ["dataset", "slide", "group", "block", "diagnosis", "fingerprint"]
 GABOR_FILTERS, GALLERY_MAPS = "gabor_filters.npz", "gallery_maps.npz"
@@ -74,10 +76,17 @@ class StudyFolder:
         """
         return _read_text(self.path / IMAGES)
 
+    @functools.cached_property
+    def examples(self) -> pd.DataFrame:
+        """What splits and predictions name in `path`: the images, or with bags a row for each bag."""
+        return bag_table(self.images) if self.record.has_bags else self.images
+
     def images_of(self, dataset: str) -> pd.DataFrame:
         """All images if `dataset` is "", the name of a study's only data set."""
-        own: pd.DataFrame = self.images[self.images["dataset"] == dataset] if dataset else self.images
-        return own
+        return _of_dataset(self.images, dataset)
+
+    def examples_of(self, dataset: str) -> pd.DataFrame:
+        return _of_dataset(self.examples, dataset)
 
     def image_files(self, paths: pd.Series | list[str]) -> list[Path]:
         """Where the images were when the study last ran."""
@@ -177,7 +186,7 @@ class StudyFolder:
 
     @functools.cached_property
     def _block_roles(self) -> pd.DataFrame:
-        rows = self.splits().merge(self.images[["path", "block"]], on="path")
+        rows = self.splits().merge(self.examples[["path", "block"]], on="path")
         return rows.drop(columns=["path", "group"]).drop_duplicates()
 
     def whole_slides(self) -> pd.DataFrame:
@@ -189,6 +198,11 @@ class StudyFolder:
         """Holds `probabilities` of all the slide's tiles, and the `fold` that held it out: 0 if all did."""
         names = map(safe_name, filter(None, [arm, dataset]))
         return self.path.joinpath(WHOLE_SLIDES, *names, f"{safe_name(slide)}.npz")
+
+    def fit_evidence(self, key: FitKey) -> tuple[np.ndarray, np.ndarray]:
+        """In a bag study: the rows of `images` that a fit was tested on, and each one's log-odds for each class."""
+        with np.load(self.fit_folder(key) / EVIDENCE) as stored:
+            return stored["rows"], stored["evidence"]
 
     def gabor_filters(self, arm: str) -> tuple[np.ndarray, np.ndarray] | None:
         """The first fit's kernels (height, width, in, out) before and after training, if the arm has them."""
@@ -212,6 +226,10 @@ class StudyFolder:
 
 def read_rows(path: Path) -> pd.DataFrame:
     return pd.read_csv(path, dtype=TEXT_COLUMNS, na_filter=False)
+
+
+def _of_dataset(table: pd.DataFrame, dataset: str) -> pd.DataFrame:
+    return table[table["dataset"] == dataset] if dataset else table
 
 
 def _read_text(path: Path) -> pd.DataFrame:

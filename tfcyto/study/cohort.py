@@ -12,6 +12,7 @@ import pandas as pd
 
 from tfcyto.audit.duplicates import find_duplicates, join_groups
 from tfcyto.config.schema import DataSettings, Preprocessing, ValueRange
+from tfcyto.data.bags import BAG, bag_table
 from tfcyto.data.cache import THUMBNAIL, CachedImages, ImageCache
 from tfcyto.data.fields import FIELD_COLUMN
 from tfcyto.data.manifest import Manifest, load_manifest
@@ -49,9 +50,13 @@ class Cohort:
         return [file for manifest in self.manifests.values() for file in manifest.files]
 
     @property
+    def has_bags(self) -> bool:
+        return next(iter(self.manifests.values())).bag_column is not None
+
+    @functools.cached_property
     def examples(self) -> pd.DataFrame:
-        """What is split, learnt from and predicted: path (a name), label, group and block. Each is an image."""
-        return self.images
+        """What is split, learnt from and predicted: images or bags, with path (a name), label, group and block."""
+        return bag_table(self.images) if self.has_bags else self.images
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
@@ -82,6 +87,10 @@ def load_manifests(datasets: dict[str, DataSettings]) -> dict[str, Manifest]:
     manifests = {name: load_manifest(settings) for name, settings in datasets.items()}
     (first_name, first), *others = manifests.items()
     for name, other in others:
+        if bool(other.bag_column) != bool(first.bag_column):
+            raise UserError(
+                f"Only one of the data sets '{first_name}' and '{name}' has bags. Set data.bag for all of them."
+            )
         if _class_keys(other) != _class_keys(first):
             raise UserError(
                 f"The data sets need the same classes and positive class, but '{first_name}' has "
@@ -145,7 +154,8 @@ def load_cohort(
 ) -> Cohort:
     spelling = {spelling_key(name): name for name in next(iter(manifests.values())).classes}
     table = pd.concat(
-        [_named(each.table, name) for name, each in manifests.items()], ignore_index=True
+        [_named(each.table, name, bool(each.bag_column)) for name, each in manifests.items()],
+        ignore_index=True,
     ).fillna("")
     table["label"] = table["label"].map(lambda label: spelling[spelling_key(label)])
     excluded = pd.concat(
@@ -167,7 +177,7 @@ def load_cohort(
     table.insert(3, "block", table["group"].groupby(blocks).transform("min"))
     table.insert(4, "pixel_hash", facts["pixel_hash"])
     for name, manifest in manifests.items():
-        if manifest.grouped_by is None:
+        if manifest.grouped_by is None and not manifest.bag_column:
             own = in_dataset(table, name)
             table.loc[own, "group"] = table[own].groupby("block")["path"].transform("min")
     return Cohort(
@@ -188,10 +198,14 @@ def fingerprint(table: pd.DataFrame) -> str:
     return digest.hexdigest()[:32]
 
 
-def _named(table: pd.DataFrame, dataset: str) -> pd.DataFrame:
+def _named(table: pd.DataFrame, dataset: str, has_bags: bool = False) -> pd.DataFrame:
     if not dataset:
         return table
-    prefixed = {column: f"{dataset}/" + table[column] for column in ("path", "group") if column in table}
+    prefixed = {
+        column: f"{dataset}/" + table[column]
+        for column in ("path", "group", *([BAG] if has_bags else []))
+        if column in table
+    }
     return table.assign(**prefixed, dataset=dataset)
 
 

@@ -88,6 +88,7 @@ def card_facts(record: StudyRecord, dataset: str) -> dict[str, Any]:
     return {
         "grades": ClassScheme.of_study(record).grades,
         "merged_labels": record.data_of(dataset).classes,
+        "bag_column": record.datasets[dataset].bag_column,
         "aggregate": record.settings.data.aggregate,
     }
 

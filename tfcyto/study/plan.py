@@ -1,5 +1,6 @@
 """From a request to the list of fits, with every check made before anything is written or trained."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from tfcyto.analysis.thresholds import positives_needed
 from tfcyto.arguments import folder_of
 from tfcyto.config.schema import TrainSettings
 from tfcyto.config.study_file import Study
+from tfcyto.data.bags import members_of
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.manifest import Manifest
 from tfcyto.data.splits import Groups, Split
@@ -44,7 +46,7 @@ class Plan:
     partitions: list[Partition]
     tasks: list[Task]  # repeat by repeat across all arms, so that a study stopped early is a fair one
 
-    @property
+    @functools.cached_property
     def data(self) -> StudyData:
         cohort = self.cohort
         return StudyData(
@@ -53,6 +55,7 @@ class Plan:
             pixel_hashes=list(cohort.images["pixel_hash"]),
             classes=cohort.classes,
             positive=cohort.positive,
+            bags=members_of(cohort.images) if cohort.has_bags else None,
             weight_hashes=self.record.weights,
         )
 
@@ -165,6 +168,7 @@ def _dataset_records(
             source=str(source),
             root=str(source if source.is_dir() else folder_of(source)),
             grouped_by=manifest.grouped_by,
+            bag_column=manifest.bag_column,
             test_only=test_only,
             given_split=may_be_given and split_column(manifest, study.settings.split) is not None,
         )

@@ -10,6 +10,7 @@ import pandas as pd
 from tfcyto.audit.duplicates import join_groups
 from tfcyto.config.schema import Arm, ImageSettings, Settings
 from tfcyto.config.study_file import Study
+from tfcyto.data.bags import BAG
 from tfcyto.data.patient_ids import EXACT_IDS_SETTING, is_no_patient
 from tfcyto.data.splits import Split
 from tfcyto.errors import UserError
@@ -19,7 +20,7 @@ from tfcyto.study.partitions import ROLES, Partition
 from tfcyto.wording import count, some_of
 
 # Arms answer for model, train and preprocessing. Files may move: their contents are compared instead.
-FREE_DATA_SETTINGS = {"path", "exact_ids", "aggregate", "grades", *ImageSettings.model_fields}
+FREE_DATA_SETTINGS = {"path", "image_label", "exact_ids", "aggregate", "grades", *ImageSettings.model_fields}
 NOT_COMPARED: dict[str, Any] = {
     "model": True,
     "train": True,
@@ -159,6 +160,8 @@ def _require_same_images(begun: StudyFolder, table: pd.DataFrame, grouped: np.nd
         "with another label": differs["label"],
         "with another group": differs["group"].intersection(now.index[grouped]),
     }
+    if begun.record.has_bags:
+        changed["in another bag"] = both[before.loc[both, BAG] != now.loc[both, BAG]]
     lines = [
         f"{count(len(paths), 'image')} {how}: {some_of(paths)}"
         for how, paths in changed.items()

@@ -74,8 +74,9 @@ def run_study(request: StudyRequest, workers: int | None = None, ray: str | None
 
 def _introduce(plan: Plan) -> None:
     cohort, images = plan.cohort, plan.cohort.images
-    classes = ", ".join(f"{name} {(images['label'] == name).sum():,}" for name in cohort.classes)
-    note(f"{count(len(images), 'image')} in {count(images['group'].nunique(), 'group')}: {classes}.")
+    classes = ", ".join(f"{name} {(cohort.examples['label'] == name).sum():,}" for name in cohort.classes)
+    bags = f", as {count(len(cohort.examples), 'bag')}," if cohort.has_bags else ""
+    note(f"{count(len(images), 'image')}{bags} in {count(images['group'].nunique(), 'group')}: {classes}.")
     for text in plan.record.notes:
         note(text)
     audit = plan.request.out / "audit"
@@ -118,7 +119,8 @@ def _warn_if_constant(task: Task, probabilities: np.ndarray | None) -> None:
 
 def _conclude(store: Store) -> StudyResult:
     folder, report = store.folder, None
-    score_whole_slides(folder)
+    if not folder.record.has_bags:
+        score_whole_slides(folder)
     update_cards(folder)
     if not store.plan.request.final:
         store.write_tables()
@@ -131,7 +133,7 @@ def _report(folder: StudyFolder) -> Path:
     from tfcyto.report.study import write_report
 
     note("Writing the report.")
-    if folder.models():
+    if folder.models() and not folder.record.has_bags:
         start_keras()
         from tfcyto.study.gallery import write_gallery_maps
 

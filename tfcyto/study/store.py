@@ -83,6 +83,9 @@ class Store:
             write_csv(validation, folder / names.VALIDATION_PREDICTIONS)
         if task.key.is_final:
             self._write_splits([Partition(split)], folder / names.SPLITS)
+        if outcome.evidence is not None:
+            with atomic(folder / names.EVIDENCE) as partial:
+                np.savez(partial, rows=self.plan.data.images_of(split.test), evidence=outcome.evidence)
         if outcome.gabor_filters:
             with atomic(folder / names.GABOR_FILTERS) as partial:
                 np.savez(partial, before=outcome.gabor_filters[0], after=outcome.gabor_filters[1])

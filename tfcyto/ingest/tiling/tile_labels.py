@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from tfcyto.data.bags import FROM_SLIDE
 from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import check_known
 from tfcyto.ingest.tiling.annotations import Annotation, read_annotations, without
@@ -28,7 +29,6 @@ NOT_ANNOTATED = "not annotated"
 IGNORED = "marked to be ignored"
 CONFLICT = "conflict"
 BY_PRIORITY = "by priority"
-FROM_SLIDE = "the slide's label"
 MIN_COVER = 0.5
 SLIVER = 0.01  # of the largest piece of the same annotation: a brush leaves such crumbs
 
