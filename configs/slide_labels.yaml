@@ -4,6 +4,7 @@
 data:
   path: tiles/manifest.csv  # from the current folder; or give --data
   bag: auto  # finds slide with slide_label, or patient with patient_label; or name the column
+  positive: auto  # with two classes, the finding. auto takes the one that is not healthy, or else the rarer
   image_size: 112
 
 model:

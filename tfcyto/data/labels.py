@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.data.vocabulary import POSITIVE_NAMES
+from tfcyto.data.vocabulary import HEALTHY, POSITIVE_NAMES
 from tfcyto.errors import UserError
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import did_you_mean, some_of
@@ -39,9 +39,14 @@ def class_of_labels(
     return class_of
 
 
-def positive_class(classes: list[str], chosen: str | None, source: Path, notes: list[str]) -> str | None:
+def positive_class(
+    patients: dict[str, int], chosen: str | None, source: Path, notes: list[str]
+) -> str | None:
+    """`patients` has the number in each class. If `auto` is chosen, less certain signs are taken too."""
+    classes = list(patients)
     by_key = {spelling_key(name): name for name in classes}
-    if chosen is not None:
+    is_auto = spelling_key(chosen or "") == "auto" and "auto" not in by_key
+    if chosen is not None and not is_auto:
         if spelling_key(chosen) not in by_key:
             raise UserError(
                 f"data.positive: '{chosen}' is no class of {source}. {did_you_mean(chosen, classes)}"
@@ -50,6 +55,16 @@ def positive_class(classes: list[str], chosen: str | None, source: Path, notes: 
     if len(classes) > 2:
         return None
     guess = guess_positive(classes)
+    if guess is None and is_auto:
+        ill = [name for name in classes if not re.fullmatch(rf"{HEALTHY}|0|no[nt]?\b.*", spelling_key(name))]
+        guess = ill[0] if len(ill) == 1 else None
+        if guess is None and len(set(patients.values())) == 2:
+            guess = min(classes, key=patients.__getitem__)
+            notes.append(
+                f"The positive class is '{guess}', only because it has fewer patients. Sensitivity refers to it. "
+                "If the other class is the finding, begin again with --set data.positive=CLASS."
+            )
+            return guess
     if guess is None:
         raise UserError(
             f"{source}: which of '{classes[0]}' and '{classes[1]}' is the finding that sensitivity refers to? "

@@ -128,13 +128,14 @@ def load_manifest(settings: DataSettings) -> Manifest:
         )
     if grouped_by:
         refuse_label_as_group(table, grouped_by, source.path)
+    patients = table.groupby("label")["group"].nunique()[classes].to_dict()
     return Manifest(
         source=source.path,
         table=table,
         files=source.files(table["path"]),
         row_numbers=row_numbers,
         classes=classes,
-        positive=positive_class(classes, settings.positive, source.path, notes),
+        positive=positive_class(patients, settings.positive, source.path, notes),
         grouped_by=grouped_by,
         bag_column=bag_heading,
         excluded=excluded,
