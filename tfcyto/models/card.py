@@ -20,6 +20,7 @@ FORMAT = 2
 CARD_FILE = "tfcyto.json"
 MAX_CARD_BYTES = 512 * 1024**2  # the hashes of some 19 million images
 LOCAL_WEIGHTS = "a local file"
+GIVEN_FEATURES = "features"  # as the name of a network that takes another tool's features
 
 
 class TileSettings(BaseModel):
@@ -44,6 +45,8 @@ class ModelCard(BaseModel):
     model: ModelSettings
     pooling: BagPooling | None = None  # a bag model's
     bag_column: str | None = None  # what formed its bags, such as `slide` or `patient`
+    # Set if the model takes this many features from another tool, and no images. `preprocessing` is then unused.
+    feature_width: int | None = Field(default=None, ge=1)
     grades: list[str] | None = None  # the classes, mildest first
     merged_labels: dict[str, list[str]] | None = None  # data.classes
     aggregate: Aggregate = AUTO
@@ -57,6 +60,22 @@ class ModelCard(BaseModel):
     training_hashes: list[str] = Field(default=[], repr=False)
     # The fingerprints of the slides whose diagnoses set `rules.slide`.
     threshold_slides: list[str] = Field(default=[], repr=False)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        size = self.preprocessing.image_size
+        return (self.feature_width,) if self.feature_width else (size, size, 3)
+
+    def for_features(self, width: int) -> Self:
+        """The card of a model that takes features. It names no network, since the study used none."""
+        model = ModelSettings(
+            name=GIVEN_FEATURES,
+            weights="none",
+            freeze="backbone",
+            dropout=self.model.dropout,
+            pooling=self.model.pooling,
+        )
+        return self.model_copy(update={"feature_width": width, "model": model})
 
     @field_validator("model")
     @classmethod

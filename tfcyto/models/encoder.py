@@ -8,6 +8,9 @@ from tfcyto.models.layers import Builder
 from tfcyto.models.registry import ModelInfo, check_model, describe
 from tfcyto.models.weights import fetch_weights
 
+# The last layer of every encoder. Saved models carry this name.
+VECTOR_LAYER = "vector"
+
 
 class Encoder:
     """`model` takes float32 RGB images from 0 to 255, normalises them, and gives `width` float32 features.
@@ -27,11 +30,31 @@ class Encoder:
         offset = [-mean / std for mean, std in zip(info.mean, info.std, strict=True)]
         x = net.apply("Rescaling", images, "normalize", scale=scale, offset=offset, dtype="float32")
         x = info.variant_for(settings)(net, x)
-        vectors = net.apply("Activation", x, "vector", activation=None, dtype="float32")
+        vectors = net.apply("Activation", x, VECTOR_LAYER, activation=None, dtype="float32")
         for layer in net.layers if self.is_frozen else net.layers[: net.stage_ends.get(settings.freeze, 0)]:
             layer.trainable = False
         self.model = keras.Model(images, vectors, name="features")
         self.width: int = vectors.shape[-1]
+        self.training_hashes = info.training_hashes
+
+    def in_float32(self) -> "Encoder":
+        """A new encoder of the same architecture. Its weights are not set."""
+        return Encoder(self.info, self.settings, self.image_size, "float32")
+
+
+class GivenFeatures(Encoder):
+    """Stands in for the encoder of another tool: `model` takes `width` features, and passes them on."""
+
+    def __init__(self, width: int, settings: ModelSettings) -> None:
+        self.width, self.settings, self.precision, self.is_frozen = width, settings, "float32", True
+        self.training_hashes, self.builder = frozenset(), Builder("float32", is_frozen=True)
+        features = keras.Input((width,), dtype="float32", name="features")
+        self.model = keras.Model(
+            features, self.builder.apply("Identity", features, VECTOR_LAYER), name="features"
+        )
+
+    def in_float32(self) -> Encoder:
+        return GivenFeatures(self.width, self.settings)
 
 
 def build_encoder(settings: ModelSettings, image_size: int, precision: str = "float32") -> Encoder:

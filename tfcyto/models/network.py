@@ -7,7 +7,7 @@ import numpy as np
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.models.bag_pooling import BagPooling
-from tfcyto.models.encoder import Encoder, build_encoder
+from tfcyto.models.encoder import Encoder, GivenFeatures, build_encoder
 from tfcyto.models.gabor import GaborConv2D
 from tfcyto.models.heads import STANDARDIZE, bag_head, linear_head, linear_probe
 from tfcyto.models.layers import Builder
@@ -21,12 +21,8 @@ class Network:
     """
 
     def __init__(self, encoder: Encoder, classes: int, pooling: BagPooling | None = None) -> None:
-        self.encoder, self.classes, self.pooling, self.precision = (
-            encoder,
-            classes,
-            pooling,
-            encoder.precision,
-        )
+        self.encoder, self.classes, self.pooling = encoder, classes, pooling
+        self.precision = encoder.precision
         precision = "float32" if encoder.is_frozen else self.precision
         net = self._head_builder = Builder(precision, dropout=encoder.settings.dropout)
         features = encoder.model.output
@@ -62,10 +58,7 @@ class Network:
 
     @functools.cached_property
     def _twin(self) -> keras.Model:
-        mine = self.encoder
-        return Network(
-            Encoder(mine.info, mine.settings, mine.image_size, "float32"), self.classes, self.pooling
-        ).model
+        return Network(self.encoder.in_float32(), self.classes, self.pooling).model
 
 
 def build_network(
@@ -74,5 +67,9 @@ def build_network(
     classes: int,
     precision: str = "float32",
     pooling: BagPooling | None = None,
+    feature_width: int | None = None,
 ) -> Network:
+    """With `feature_width`, the network takes another tool's features, and only `settings.dropout` is used."""
+    if feature_width:
+        return Network(GivenFeatures(feature_width, settings), classes, pooling)
     return Network(build_encoder(settings, image_size, precision), classes, pooling)

@@ -13,6 +13,7 @@ import keras
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.models.card import CARD_FILE, ModelCard, read_card
+from tfcyto.models.encoder import GivenFeatures
 from tfcyto.models.network import Network
 from tfcyto.models.safe_loading import load_keras_file, read_config
 
@@ -21,13 +22,15 @@ from tfcyto.models.safe_loading import load_keras_file, read_config
 class SavedModel:
     path: Path
     card: ModelCard
-    model: keras.Model  # preprocessed float32 RGB images from 0 to 255 → logits
+    model: keras.Model  # preprocessed float32 RGB images from 0 to 255, or features, → logits
 
 
 def save_model(network: Network, card: ModelCard, path: Path) -> None:
-    if inherited := network.encoder.info.training_hashes:
+    if inherited := network.encoder.training_hashes:
         # A model that began as another study's has seen that study's images too.
         card = card.model_copy(update={"training_hashes": sorted(inherited.union(card.training_hashes))})
+    if isinstance(network.encoder, GivenFeatures):
+        card = card.for_features(network.encoder.width)
     with atomic(path) as partial:
         keras.saving.save_model(network.portable_model(), partial)
         with zipfile.ZipFile(partial, "a") as archive:
@@ -39,9 +42,8 @@ def load_model(path: Path) -> SavedModel:
     card = read_card(path)
     with _damage_reported(path):
         model = load_keras_file(path)
-        size = card.preprocessing.image_size
         width = card.pooling.width if card.pooling else len(card.classes)
-        if (model.input_shape, model.output_shape) != ((None, size, size, 3), (None, width)):
+        if (model.input_shape, model.output_shape) != ((None, *card.input_shape), (None, width)):
             raise ValueError("its network does not match its image size and classes")
     return SavedModel(path, card, model)
 
