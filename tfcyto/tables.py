@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from tfcyto.dataframes import SAVED
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.spelling import column_key, spelling_key
@@ -58,6 +59,8 @@ def read_table(path: Path, headings: Sequence[str]) -> pd.DataFrame:
         raise UserError(f"{path} is larger than the {MAX_TABLE_BYTES // 1024**3} GB that a table may be.")
     if path.suffix.lower() in {".xls", ".ods", ".numbers"}:
         raise UserError(f"{path}: this kind of spreadsheet cannot be read. Save it as .xlsx or CSV.")
+    if path in SAVED:
+        return _name_columns(_read_dataframe(path, headings), path)
     read = _read_workbook if path.suffix.lower() == ".xlsx" else _read_delimited
     return _name_columns(read(path, headings), path)
 
@@ -94,6 +97,16 @@ def _no_header(path: Path, headings: Sequence[str], first: str) -> UserError:
         f"{path}: found no header row with a column called {some_of(map(repr, headings), 4)}. "
         + (f"The table starts with: {first[:200]}" if first else "The table is empty.")
     )
+
+
+def _read_dataframe(path: Path, headings: Sequence[str]) -> pd.DataFrame:
+    cells = pd.read_csv(path, header=None, dtype=str, na_filter=False, skip_blank_lines=False)
+    if not _header_row([list(cells.iloc[0])], headings):
+        raise UserError(
+            f"{path} needs a column with one of these names: {some_of(map(repr, headings), 4)}. "
+            f"Its columns are: {some_of(cells.iloc[0], 30)}."
+        )
+    return cells.set_axis([-1, *SAVED[path].row_numbers])
 
 
 def _read_delimited(path: Path, headings: Sequence[str]) -> pd.DataFrame:

@@ -119,6 +119,7 @@ def test_the_ready_studies_have_the_papers_arms():
         "quick.yaml": 1,
         "sam_rho_search.yaml": 7,
         "sam_vgg16.yaml": 1,
+        "slide_labels.yaml": 1,
     }
     assert studies["cytology_study.yaml"].arms["sam_scheduled"] == studies["sam_vgg16.yaml"].arms["vgg16"]
     for arm in (arm for study in studies.values() for arm in study.arms.values()):

@@ -147,6 +147,8 @@ class ModelSettings(SettingsGroup):
     @field_validator("weights")
     @classmethod
     def _keyword_or_file(cls, value: str) -> str:
+        if _null_is_none(value) is None:
+            raise ValueError("write 'pretrained', 'none' (for random weights) or the path of a file")
         return _lower(value) if _lower(value) in ("pretrained", "none") else value
 
 

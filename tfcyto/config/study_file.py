@@ -2,13 +2,15 @@
 
 import itertools
 import math
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+from tfcyto.arguments import PathLike, TableLike, as_path
 from tfcyto.config import yaml_text
 from tfcyto.config.assignments import EMPTY, Assignment, flatten, settings_from
 from tfcyto.config.schema import Arm, ImageSettings, Preprocessing, Settings, ValueRange
@@ -18,6 +20,10 @@ from tfcyto.wording import did_you_mean
 MAX_ARMS = 500
 ARM_DATA_KEYS = [("data", name) for name in ImageSettings.model_fields]
 
+StudyLike: TypeAlias = PathLike | Mapping[str, Any]  # a file, a ready study's name, or a file's content
+Overrides: TypeAlias = (
+    Mapping[str, Any] | Sequence[str]
+)  # {"train.epochs": 3}, or ["train.epochs=3"] as for --set
 Variant = tuple[str, list[Assignment]]  # its name, and what it changes
 
 
@@ -66,11 +72,24 @@ class StudyFile:
 
 
 def read_study_file(
-    config: str | Path | None, overrides: Sequence[str] = (), data: str | Path | None = None
+    config: StudyLike | None, overrides: Overrides | None = (), data: "TableLike | None" = None
 ) -> StudyFile:
-    """`config` is a file or a ready study's name; `overrides` are KEY=VALUE texts, as for `--set`."""
-    tree, folder = _load(Path(config)) if config else ({}, Path())
-    origin = str(config or "the default study")
+    """Paths in a dict start from the current folder."""
+    name, origin, folder = "study", "the default study", Path()
+    tree: dict[str, Any] = {}
+    if isinstance(config, Mapping):
+        origin = "the study's dict"
+        tree = yaml_text.as_text(config, origin)
+    elif not isinstance(config, str | os.PathLike | None):
+        raise UserError(
+            f"A study is a file, the name of a ready study or a dict, and not a {type(config).__name__}. "
+            "Give a table of images as `data`."
+        )
+    elif config:
+        name, origin = Path(config).stem, os.fspath(config)
+        tree, folder = _load(as_path(config))
+    if "fingerprint" in tree:
+        raise UserError(f"{origin} is a study's record. To go on with it, repeat the command that began it.")
     grid = _grid_entries(tree.pop("grid", ""), origin, folder)
     arms = _named_arms(tree.pop("arms", ""), origin, folder)
     base = list(flatten((), tree, origin, folder))
@@ -83,26 +102,26 @@ def read_study_file(
                 f"{origin}: {assignment.name} must be the same for all data sets. Set it under data."
             )
 
-    for override in overrides:
-        key, value = _parse_override(override)
+    option = "overrides" if isinstance(overrides, Mapping) else "--set"
+    for key, value in _read_overrides(overrides):
         head, _, rest = key.partition(".")
         if head == "grid":
-            given = {rest: (value, "--set", Path())} if rest else _grid_entries(value, "--set", Path())
+            given = {rest: (value, option, Path())} if rest else _grid_entries(value, option, Path())
             grid = grid | given if rest else given
         elif head == "arms":
-            arms = _set_in_arms(arms, rest, value)
+            arms = _set_in_arms(arms, rest, value, option)
         else:
-            for assignment in flatten(tuple(key.split(".")), value, "--set", Path()):
+            for assignment in flatten(tuple(key.split(".")), value, option, Path()):
                 _require_not_in_arms(assignment, arms)
                 grid.pop(assignment.name, None)  # one value for a key that the grid varied
                 base.append(assignment)
     if data is not None:
-        base.append(Assignment(("data", "path"), str(Path(data).absolute()), "--data"))
+        base.append(Assignment(("data", "path"), str(as_path(data).absolute()), "--data"))
 
     axes = [list(arms.items())] if arms else []
     axes += [_grid_axis(key, *entry) for key, entry in grid.items()]
     _check_axes(axes, origin)
-    return StudyFile(Path(config).stem if config else "study", origin, base, axes)
+    return StudyFile(name, origin, base, axes)
 
 
 def ready_studies() -> dict[str, Path]:
@@ -123,9 +142,18 @@ def _load(config: Path) -> tuple[dict[str, Any], Path]:
         raise UserError(f"{config} is not UTF-8 text. Save it as UTF-8.") from None
     if not isinstance(tree, dict):
         raise UserError(f"{config} holds no settings. `tfcyto init DATA` writes a study file to start from.")
-    if "fingerprint" in tree:
-        raise UserError(f"{config} is a study's record. To go on with it, repeat the command that began it.")
     return tree, folder
+
+
+def _read_overrides(overrides: Overrides | None) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return list(yaml_text.as_text(overrides, "overrides").items())
+    texts = [overrides] if isinstance(overrides, str) else list(overrides or ())
+    if not all(isinstance(text, str) for text in texts):
+        raise UserError(
+            'overrides is a dict such as {"train.epochs": 10}, or a list such as ["train.epochs=10"].'
+        )
+    return list(map(_parse_override, texts))
 
 
 def _parse_override(override: str) -> tuple[str, Any]:
@@ -181,21 +209,25 @@ def _named_arms(arms: Any, origin: str, folder: Path) -> dict[str, list[Assignme
     }
 
 
-def _set_in_arms(arms: dict[str, list[Assignment]], rest: str, value: Any) -> dict[str, list[Assignment]]:
+def _set_in_arms(
+    arms: dict[str, list[Assignment]], rest: str, value: Any, option: str
+) -> dict[str, list[Assignment]]:
     if not rest:
-        return _named_arms(value, "--set", Path())
+        return _named_arms(value, option, Path())
     known = [name for name in arms if f"{rest}.".startswith(f"{name}.")]
     name = max(known, key=len, default=rest.split(".")[0])
     key = tuple(filter(None, rest.removeprefix(name).split(".")))
-    return arms | {name: [*arms.get(name, []), *flatten(key, value, f"--set: arm '{name}'", Path())]}
+    return arms | {name: [*arms.get(name, []), *flatten(key, value, f"{option}: arm '{name}'", Path())]}
 
 
 def _require_not_in_arms(assignment: Assignment, arms: dict[str, list[Assignment]]) -> None:
     for name, changes in arms.items():
         if any(change.key == assignment.key[: len(change.key)] for change in changes):
+            key = f"arms.{name}.{assignment.name}"
+            instead = f"--set '{key}=...'" if assignment.origin == "--set" else f"the key '{key}'"
             raise UserError(
-                f"--set {assignment.name} would not reach the arm '{name}', which has its own value. "
-                f"Use --set 'arms.{name}.{assignment.name}=...', or edit the study file."
+                f"{assignment.origin} {assignment.name} would not reach the arm '{name}', which has its own "
+                f"value. Use {instead}, or edit the study file."
             )
 
 

@@ -4,11 +4,15 @@ That keeps `1e-5` a number, a class called `no` a word, and patient `010` what i
 """
 
 import itertools
+import numbers
+import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError, nodes
 
+from tfcyto.arguments import as_path
 from tfcyto.errors import UserError
 
 MAX_CHARACTERS = 1_000_000
@@ -22,9 +26,9 @@ WHOLE_NUMBERS = {"rotate", "patience"}
 def parse(text: str, where: str, key: str = "") -> Any:
     """`key` is the setting that the text is the value of, if it is not a whole file."""
     if len(text) > MAX_CHARACTERS:
-        raise UserError(f"{where} is longer than the {MAX_CHARACTERS:,} characters that a study file may be.")
+        raise _too_long(where)
     try:
-        tree = _expanded(YAML(typ="base", pure=True).load(text), where)
+        tree = as_text(YAML(typ="base", pure=True).load(text), where)
         _refuse_decimal_commas(YAML(typ="base", pure=True).compose(text), key, where)
         return tree
     except RecursionError:
@@ -81,20 +85,49 @@ def _too_large(where: str) -> UserError:
     )
 
 
-def _expanded(tree: Any, where: str) -> Any:
-    """A copy with aliases and `<<` merges written out, within the limits."""
-    values = 0
+def as_text(tree: Any, where: str) -> Any:
+    """A copy within the limits, with aliases and `<<` merges written out, and Python's values as YAML's text."""
+    values = characters = 0
 
-    def copy(node: Any, depth: int) -> Any:
-        nonlocal values
+    def copy(node: Any, key: str, depth: int) -> Any:
+        nonlocal values, characters
         values += 1
         if values > MAX_VALUES or depth > MAX_DEPTH:
             raise _too_large(where)
-        if isinstance(node, list):
-            return [copy(each, depth + 1) for each in node]
-        if not isinstance(node, dict):
-            return node
-        own = {str(key): copy(value, depth + 1) for key, value in node.items()}
-        return own.pop("<<") | own if isinstance(own.get("<<"), dict) else own
+        if isinstance(node, Mapping):
+            own: dict[str, Any] = {}
+            for given, value in node.items():
+                if (name := _scalar_text(given, key, where)) in own:
+                    raise UserError(f"{where}: '{name}' is given twice under '{key}'. Keep one.")
+                own[name] = copy(value, f"{key}.{name}".lstrip("."), depth + 1)
+            return own.pop("<<") | own if isinstance(own.get("<<"), dict) else own
+        if isinstance(node, list | tuple | range) or getattr(node, "ndim", 0) == 1:
+            return [copy(each, key, depth + 1) for each in node]
+        characters += len(text := _scalar_text(node, key, where))
+        if characters > MAX_CHARACTERS:
+            raise _too_long(where)
+        return text
 
-    return copy(tree, 0)
+    return copy(tree, "", 0)
+
+
+def _scalar_text(value: Any, key: str, where: str) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "columns") and key.rpartition(".")[2] == "path":
+        return str(as_path(value, "the DataFrame" if key == "data.path" else f"the DataFrame in {key}"))
+    is_numpy_scalar = getattr(value, "ndim", None) == 0
+    if isinstance(value.item() if is_numpy_scalar else value, bool):
+        return str(value).lower()
+    if is_numpy_scalar or isinstance(value, str | numbers.Real):
+        return str(value)
+    raise UserError(
+        f"{where}: {key} cannot be a {type(value).__name__}. A setting is a text, a number, True, False, None, "
+        "a path, or a list or dict of these."
+    )
+
+
+def _too_long(where: str) -> UserError:
+    return UserError(f"{where} is longer than the {MAX_CHARACTERS:,} characters that a study file may be.")

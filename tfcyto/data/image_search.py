@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from tfcyto.arguments import folder_of, is_dataframe
 from tfcyto.data.images import IMAGE_SUFFIXES
 from tfcyto.data.vocabulary import role_in
 from tfcyto.errors import UserError
@@ -27,7 +28,7 @@ def find_images(table: Path, rows: pd.DataFrame, label: str | None) -> tuple[lis
 
     A name that matches no file stays as it is, to be reported with the other images that cannot be read.
     """
-    root, names = table.parent, list(rows["path"])
+    root, names = folder_of(table), list(rows["path"])
     for folders in (["."], _folders_beside(root)):
         files = defaultdict(list)
         for file in (file for folder in folders for file in _images_under(root, folder)):
@@ -48,7 +49,8 @@ def find_images(table: Path, rows: pd.DataFrame, label: str | None) -> tuple[lis
             "into the folder of its images."
         )
     common = posixpath.commonpath({posixpath.dirname(each[0]) for each in matches if each})
-    where = f"the folder '{common}'" if common else "the table's folder"
+    own_folder = "the current folder" if is_dataframe(table) else "the table's folder"
+    where = f"the folder '{common}'" if common else own_folder
     paths = [each[0] if each else name for name, each in zip(names, matches, strict=True)]
     return paths, f"The images were found by their names, in or below {where}."
 

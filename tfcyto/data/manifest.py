@@ -24,6 +24,7 @@ from tfcyto.data.grouping import group_images, refuse_label_as_group
 from tfcyto.data.labels import class_of_labels, positive_class
 from tfcyto.data.patient_ids import check_spellings, patient_cells
 from tfcyto.data.sources import NOT_AN_IMAGE, Source, read_labels, read_source
+from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.spelling import column_key, unify_spellings
 from tfcyto.wording import count, some_of
@@ -139,7 +140,7 @@ def load_manifest(settings: DataSettings) -> Manifest:
         grouped_by=grouped_by,
         bag_column=bag_heading,
         excluded=excluded,
-        notes=notes,
+        notes=list(map(name_dataframes, notes)),
         together=together,
     )
 
