@@ -45,6 +45,7 @@ class StudyRecord(Stored):
     settings: Settings  # with every default filled in; `arms` rule over its model and train
     arms: dict[str, Arm]
     weights: dict[str, str] = {}  # each arm's starting weights, as the hash of their file
+    feature_width: int | None = None  # set if the study learns from feature files, and has no images
     calibrated: bool = True  # a study begun in format 1 is not, so that all its fits stay comparable
     notes: list[str] = []  # what the user was told about the data and its splits
     runs: list[StudyStart] = []

@@ -24,6 +24,7 @@ RESULT, MODEL, HISTORY = "result.json", "model.keras", "history.csv"
 PREDICTIONS, VALIDATION_PREDICTIONS = "predictions.csv", "validation_predictions.csv"
 NETWORK_OUTPUTS, CALIBRATION = "network_outputs.npz", "calibration.json"
 EVIDENCE = "evidence.npz"
+TILES = "tiles"  # a column of `images`, in a study of feature files
 WHOLE_SLIDES = "whole_slides"
 SLIDE_COLUMNS = ["dataset", "slide", "group", "block", "diagnosis", "fingerprint"]
 GABOR_FILTERS, GALLERY_MAPS = "gabor_filters.npz", "gallery_maps.npz"
@@ -73,6 +74,7 @@ class StudyFolder:
 
         Groups that share a copy of an image are one `block`, and blocks are what splits keep whole.
         In an external study there is also `dataset`, and paths and groups start with "<dataset>/".
+        A study of feature files has a row for each file, with its number of `tiles`.
         """
         return _read_text(self.path / IMAGES)
 
@@ -200,9 +202,18 @@ class StudyFolder:
         return self.path.joinpath(WHOLE_SLIDES, *names, f"{safe_name(slide)}.npz")
 
     def fit_evidence(self, key: FitKey) -> tuple[np.ndarray, np.ndarray]:
-        """In a bag study: the rows of `images` that a fit was tested on, and each one's log-odds for each class."""
+        """In a bag study: the images that a fit was tested on, and each one's log-odds for each class.
+
+        The images are positions in `image_rows`. Unless the study read feature files, those are rows of `images`.
+        """
         with np.load(self.fit_folder(key) / EVIDENCE) as stored:
             return stored["rows"], stored["evidence"]
+
+    @functools.cached_property
+    def image_rows(self) -> np.ndarray:
+        """For each image, its row of `images`. All the tiles in a feature file share that file's row."""
+        tiles = self.images[TILES].astype(int) if self.record.feature_width else 1
+        return np.repeat(np.arange(len(self.images)), tiles)
 
     def gabor_filters(self, arm: str) -> tuple[np.ndarray, np.ndarray] | None:
         """The first fit's kernels (height, width, in, out) before and after training, if the arm has them."""
