@@ -55,7 +55,7 @@ def test_a_workbook_with_a_title_and_a_sheet_of_notes(tmp_path):
     [
         ("", "empty"),
         ("a.png,x\n", "no header row"),
-        ("path,label\nb, c.png,x\n", "row 2: more cells"),
+        ("path,label\nb, c.png,x\n", "row 2: there are more cells"),
         ("path,label\na,x\nb,c,d,e,f\n", "does not fit the header"),
         ('path,label\n"a.png,x\nb.png,y\n', "unclosed quote"),
         ("path,label,Label\na,b,c\n", "same name"),
@@ -85,7 +85,7 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, separa
     try:
         assert list(read_table(path, ["path", "label"]).itertuples(index=False, name=None)) == rows
     except UserError as error:
-        assert "swallows" in str(error) and any("\n" in cell for row in rows for cell in row)
+        assert "as one cell" in str(error) and any("\n" in cell for row in rows for cell in row)
 
 
 @given(st.integers(0, 5), st.integers(1, 4), st.integers(0, 3), st.integers(0, 3), st.sampled_from(",;\t"))
@@ -120,7 +120,7 @@ def test_a_workbooks_far_cell_is_not_reached_by_making_all_the_others(tmp_path):
     assert read_table(tmp_path / "t.xlsx", ["path"]).to_numpy().tolist() == [["a.png", "1"], ["b.png", ""]]
     book.active["XFD9"] = "x"
     book.save(tmp_path / "t.xlsx")
-    with pytest.raises(UserError, match="row 9: more cells"):
+    with pytest.raises(UserError, match="row 9: there are more cells"):
         read_table(tmp_path / "t.xlsx", ["path"])
 
 

@@ -54,7 +54,9 @@ def require_new(path: Path) -> None:
     if path.is_dir() and all(is_clutter(entry.name) for entry in path.iterdir()):
         return
     if path.exists():
-        raise UserError(f"{path} already exists, and tfcyto replaces no files. Give --out a new name.")
+        raise UserError(
+            f"{path} already exists, and tfcyto never replaces your files. Give --out a new name."
+        )
 
 
 def safe_name(text: str) -> str:

@@ -50,7 +50,7 @@ def require_column(table: pd.DataFrame, name: str, source: Path) -> str:
 def read_table(path: Path, headings: Sequence[str]) -> pd.DataFrame:
     """A CSV, TSV or XLSX file with every cell as stripped text, indexed by its row number in the file.
 
-    The header is the first row with any of `headings` in it; rows above it and empty rows are passed over.
+    The header is the first row with any of `headings` in it; rows above it and empty rows are skipped.
     A spreadsheet's error, such as #N/A, is an empty cell.
     """
     if not path.is_file():
@@ -140,7 +140,8 @@ def _read_delimited(path: Path, headings: Sequence[str]) -> pd.DataFrame:
     except (pd.errors.ParserError, csv.Error) as error:
         raise UserError(
             f"{path}: a row does not fit the header ({str(error).strip()}). "
-            "Check for an unclosed quote, or a cell that holds the separator and has no quotes."
+            "Check for an unclosed quote, or a cell that contains the separator (such as a comma) and has no "
+            "quotes around it."
         ) from None
     cells = cells.set_axis(cells.index + position + 1).fillna("")
     _refuse_swallowed_rows(cells, separator, path)
@@ -174,9 +175,9 @@ def _refuse_swallowed_rows(cells: pd.DataFrame, separator: str, path: Path) -> N
             after = [0] * (len(lines) - 1) + [max(0, len(row) - at - 2)]
             if any(map(is_row, lines, after)):
                 raise UserError(
-                    f'{path}, row {number}: a quotation mark (") opens a cell that swallows the rows below it, '
-                    f"from: {lines[0][:80]}\nRemove the stray quotation marks. If the cell really has several "
-                    "lines, save the table as .xlsx."
+                    f'{path}, row {number}: a quotation mark (") is not closed, so the rows below it are read '
+                    f"as one cell, starting with: {lines[0][:80]}\nRemove the stray quotation marks. "
+                    "If the cell really has several lines, save the table as .xlsx."
                 )
 
 
@@ -251,8 +252,8 @@ def _name_columns(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     beyond = (body.loc[:, named.index[-1] + 1 :] != "").any(axis=1)
     if beyond.any():
         raise UserError(
-            f"{path}, row {some_of(body.index[beyond])}: more cells than the header has columns. "
-            "Name the column, or put quotes around a cell that holds the separator."
+            f"{path}, row {some_of(body.index[beyond])}: there are more cells than the header has columns. "
+            "Name the column, or put quotes around a cell that contains the separator."
         )
     repeated = named[named.map(column_key).duplicated(keep=False)]
     if len(repeated):

@@ -122,6 +122,24 @@ def test_one_unlabelled_image_gets_a_page_in_a_new_folder(tfcyto, tmp_path, monk
     assert (tmp_path / "audit-2" / "audit.html").is_file()
 
 
+def test_a_dataframe_is_audited_from_python_in_silence(scans, monkeypatch, capfd):
+    manifest, table = scans
+    monkeypatch.chdir(manifest.parent)
+    shutil.copy(table["path"][0], table["path"][2])
+    audit = audit_data(table)
+    assert audit.page is None and not list(manifest.parent.glob("audit*"))
+    assert list(audit.copies["path"]) == list(table["path"][[0, 2]])
+    assert list(audit.shortcuts["auc"]) == [probe.auc for probe in audit.findings.shortcuts]
+    assert audit.write_page("page") == audit.page and audit.page.is_file()
+    assert repr(audit) == f"<Audit: 80 images checked, with 2 warnings. Page: {audit.page}>"
+    assert "brightness" in audit._repr_html_() and "conflicting labels" in audit._repr_html_()
+    assert (
+        audit_data(table[["path"]]).shortcuts.empty
+        and "<table" not in audit_data(table[["path"]])._repr_html_()
+    )
+    assert capfd.readouterr() == ("", "")
+
+
 def test_a_study_keeps_its_audit(scans, tmp_path):
     manifest, table = scans
     table = table.assign(group=table["patient"], block=table["patient"])

@@ -28,7 +28,7 @@ def test_no_typed_word_reaches_the_page_and_every_caution_does(tmp_path, tfcyto)
     text = text_in(tmp_path / "out")
     assert not [word for word in ("MRN0000", "Okafor", "Tanaka", "Lindqvist", "Moreau") if word in text]
     assert "abnormal 40" in text and "images in different data sets" in text
-    assert "can be told from a column that gives the scanner alone" in text
+    assert "can be predicted from a column that gives the scanner alone" in text
 
 
 def test_the_folder_in_which_images_were_found_is_not_named(tmp_path, tfcyto):
@@ -38,6 +38,18 @@ def test_the_folder_in_which_images_were_found_is_not_named(tmp_path, tfcyto):
     table.assign(path=table["path"].str.removeprefix("slices/")).to_csv(manifest, index=False)
     assert "Okafor" in tfcyto("audit", manifest, "--no-images", "--out", tmp_path / "out").stderr
     assert "Okafor" not in text_in(tmp_path / "out")
+
+
+@pytest.mark.parametrize("heading", ["Okafor's 'slides'", "Okafor\nslides"])
+def test_the_heading_of_the_patients_is_not_named(tmp_path, tfcyto, heading):
+    manifest = write_scans(tmp_path / "data", [4, 4])
+    table = pd.read_csv(manifest).rename(columns={"patient": heading}).assign(MRN="unused")
+    table.to_excel(manifest.with_suffix(".xlsx"), index=False)
+    options = "--group", heading, "--no-images", "--out", tmp_path / "out"
+    printed = tfcyto("audit", manifest.with_suffix(".xlsx"), *options).stderr
+    assert "Okafor" in printed and "MRN" in printed
+    text = text_in(tmp_path / "out")
+    assert "Okafor" not in text and "MRN" not in text and "grouped by the column (name hidden)" in text
 
 
 def test_class_folders_may_bear_patients_names(tmp_path, tfcyto):

@@ -91,12 +91,12 @@ BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(
         ("train: {learning_rate: nan}", [], "finite"),
         ("train: {optimizer: rms}", [], "'rms'.*'sgd', 'adam' or 'adamw'"),
         ("grid: {split.seed: [1, 2]}", [], "cannot vary split.seed"),
-        ("grid: {train.epochs: [1, 1]}", [], "comes twice"),
-        ("arms: {a: {train.epochs: 1}}", ["train.epochs=2"], "would not reach the arm 'a'"),
-        ("compare: {baseline: sdg}\narms: {sgd: , sam: }", [], "is no arm"),
+        ("grid: {train.epochs: [1, 1]}", [], "occurs twice"),
+        ("arms: {a: {train.epochs: 1}}", ["train.epochs=2"], "would not change the arm 'a'"),
+        ("compare: {baseline: sdg}\narms: {sgd: , sam: }", [], "is not an arm"),
         ("[" * 5000, [], "nests deeper"),
         (BOMB, [], "more than 100,000 values"),
-        ("", [], "holds no settings"),
+        ("", [], "contains no settings"),
     ],
 )
 def test_mistakes_are_named(resolve, text, overrides, message):

@@ -10,6 +10,7 @@ from PIL import Image
 from tfcyto.config.schema import Preprocessing
 from tfcyto.data import cache, images
 from tfcyto.data.cache import ImageCache, cache_entries, prune_cache
+from tfcyto.data.feature_cache import FeatureCache
 from tfcyto.errors import UserError
 
 RGB = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
@@ -115,7 +116,7 @@ def test_two_studies_fill_one_cache_at_once(files):
     with ThreadPoolExecutor(2) as pool:
         one, other = pool.map(load, [files, files[::-1]])
     assert (one == other[::-1]).all()
-    assert [entry.images for entry in cache_entries()] == [10]
+    assert list(cache_entries()["images"]) == [10]
 
 
 def test_a_shard_cut_short_is_made_again(files):
@@ -127,15 +128,27 @@ def test_a_shard_cut_short_is_made_again(files):
 def test_pruning_spares_what_is_recent_or_in_use(files, tfcyto):
     with ImageCache() as opened:
         opened.load(files, [FORM])
-        assert prune_cache() == 0
+        assert prune_cache(0) == 0
         assert "in use" in tfcyto("cache").stdout
-    assert prune_cache(idle_days=1) == 0
-    assert prune_cache() == 10 * RGB.nbytes
-    assert cache_entries() == []
+    assert prune_cache(idle_days=1) == prune_cache() == 0
+    assert prune_cache(0) == 10 * RGB.nbytes
+    assert cache_entries().empty
+
+
+def test_entries_say_what_they_hold(files):
+    with ImageCache() as opened, FeatureCache("key", 1024) as features:
+        other = Preprocessing(image_size=20, equalize="clahe", value_range=(0, 4095))
+        pixels = opened.load(files, [Preprocessing(image_size=16), other])[1]
+        features.load(pixels[other], lambda rows: [np.zeros((len(rows), 1024))])
+    assert list(cache_entries()["contents"]) == [
+        "Images at 16 px",
+        "Images at 20 px, CLAHE, 16-bit values 0 to 4095",
+        "Features from a frozen network, 1,024 for each image",
+    ]
 
 
 def test_disk_space_is_checked_before_filling(files, monkeypatch):
     monkeypatch.setattr(cache, "free_bytes", lambda _: 100)
     with pytest.raises(UserError, match="TFCYTO_CACHE"):
         load(files)
-    assert cache_entries() == []
+    assert cache_entries().empty

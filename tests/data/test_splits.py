@@ -73,7 +73,7 @@ def test_when_partitions_run_out_they_are_reused():
 
 
 def test_an_impossible_split_is_refused_with_its_counts():
-    with pytest.raises(UserError, match=r"(?s)needs two groups.*ill: 2 images in 1 group"):
+    with pytest.raises(UserError, match=r"(?s)needs two patients.*ill: 1 patient\n  well: 2 patients"):
         kfold_splits(["ill", "ill", "well", "well"], [1, 1, 2, 3], folds=2, repeats=1, validation=0, seed=0)
-    with pytest.raises(UserError, match=r"5 folds need at least 5 groups\. There are 4"):
+    with pytest.raises(UserError, match=r"5 folds need at least 5 patients\. There are 4"):
         kfold_splits([0, 0, 1, 1], [1, 2, 3, 4], folds=5, repeats=1, validation=0, seed=0)

@@ -56,7 +56,7 @@ def test_the_key_follows_the_weights_and_survives_saving(network, tmp_path):
 def test_features_are_listed_and_pruned_once_nothing_uses_them(network):
     encoder = FrozenEncoder(network.encoder.model, xla=False)
     encoder.features(IMAGES)
-    assert [(entry.images, entry.in_use) for entry in cache_entries()] == [(40, True)]
-    assert prune_cache() == 0
+    assert cache_entries()[["images", "in_use"]].to_numpy().tolist() == [[40, True]]
+    assert prune_cache(0) == 0
     encoder.close()
-    assert prune_cache() == 40 * 4 * encoder.width
+    assert prune_cache(0) == 40 * 4 * encoder.width

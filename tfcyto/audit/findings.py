@@ -131,8 +131,7 @@ def _label_aliases(sets: list[DatasetSummary], public: Collection[str]) -> dict[
 
 
 def _note_without_names(note: str, datasets: dict[str, str]) -> str:
-    note = re.sub(r"the folder '.*'", "one folder", note)
-    for name in sorted(datasets, key=len, reverse=True):
-        if name and note.startswith(f"{name}: "):
-            return datasets[name] + note.removeprefix(name)
-    return note
+    """A note quotes only a folder or a column."""
+    name = max((name for name in datasets if name and note.startswith(f"{name}: ")), key=len, default="")
+    quoted = re.compile(r"([Tt]he (?:folder|column)) '.*'", re.DOTALL)
+    return datasets.get(name, "") + quoted.sub(r"\1 (name hidden)", note.removeprefix(name))

@@ -22,13 +22,15 @@ from tfcyto.data.vocabulary import GROUP_HEADINGS, site_words
 from tfcyto.errors import UserError
 from tfcyto.spelling import spelling_key
 from tfcyto.tables import find_column, require_column
-from tfcyto.wording import count, some_of
+from tfcyto.wording import some_of
 
 
 def list_images(
     paths: Sequence[Path], *, label: str | None, group: str | None, group_pattern: str | None, exact_ids: bool
 ) -> tuple[pd.DataFrame, list[str], dict[str, str]]:
     """The table to audit, with each image's `file`; notes on it; and why any path was left out."""
+    if not paths:
+        raise UserError("There is nothing to audit. Give a table of images, or a folder of class folders.")
     if group and group_pattern:
         raise UserError("Give --group or --group-pattern, not both.")
     try:
@@ -94,10 +96,10 @@ def _listed_images(
     if classes < 2:
         notes.append("Two or more labels are needed to look for shortcuts. Name their column with --label.")
     elif unlabelled := int((labels == "").sum()):
-        notes.append(f"{count(unlabelled, 'image')} with no label: checked for copies and masks only.")
+        notes.append(f"Images with no label ({unlabelled:,}) are checked only for copies and masks.")
     groups = _groups(source, labels, group, pattern, exact, notes)
     if (groups != "").any() and (unknown := int((groups == "").sum())):
-        notes.append(f"{count(unknown, 'image')} with no patient: each counts as a patient of its own.")
+        notes.append(f"Each image with no patient ({unknown:,}) counts as a different patient.")
     table = rows[["path"]].assign(label=labels, group=groups.mask(groups == "", rows["path"]))
     if split := find_column(rows, "split"):
         table["split"] = rows[split]
@@ -111,7 +113,7 @@ def _groups(
     """Each image's patient, or empty. As in a study, a column of patients rules over what the options name."""
     rows = source.rows
     if spelling_key(group or "") == "none":
-        notes.append("Every image counts as a different patient, as --group none says.")
+        notes.append("With --group none, every image counts as a different patient.")
         return pd.Series("", index=rows.index)
     named = find_column(rows, group) if group else None
     patients = sorted(patient_columns(rows), key=lambda heading: heading != named)
@@ -124,11 +126,17 @@ def _groups(
         if heading in patients:
             check_patient_ids(ids.unique(), source.path, exact=exact, advice=EXACT_IDS_OPTION)
             overruled = pattern or named not in (None, heading)
-            more = " It names the patients, so it is used in place of your option." if overruled else ""
+            more = (
+                " That column identifies the patients, so it is used instead of your option."
+                if overruled
+                else ""
+            )
         else:
             if not exact and heading != FIELD_COLUMN:
                 check_spellings(ids.unique(), source.path, advice=EXACT_IDS_OPTION)
-            more = "" if heading == named else " If that is not the patient, name another with --group."
+            more = (
+                "" if heading == named else " If that is not the patient, choose another column with --group."
+            )
         notes.append(f"Images are grouped by the column '{heading}'.{more}")
         return ids
     if pattern:
@@ -138,7 +146,8 @@ def _groups(
         notes.append("Images are grouped by the pattern that --group-pattern gives.")
         return ids
     notes.append(
-        "No patients are given, so the probes treat every image as a different patient. If patients gave "
-        "several, the AUCs are too high and their intervals too narrow: give --group or --group-pattern."
+        "No patients are given, so the probes treat every image as a different patient. If a patient has "
+        "several images, the AUCs are too high and their intervals too narrow. In that case, give "
+        "--group or --group-pattern."
     )
     return pd.Series("", index=rows.index)

@@ -2,13 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.audit.appearance import chi_squared, histogram, measure
 from tfcyto.audit.duplicates import find_duplicates, identical_blanks, join_groups
 from tfcyto.audit.findings import (
@@ -27,43 +28,124 @@ from tfcyto.data.labels import natural_order
 from tfcyto.data.value_range import find_value_range, range_note
 from tfcyto.data.vocabulary import ROLE_OF
 from tfcyto.files import require_new
-from tfcyto.report.audit_text import audit_warnings, save_findings
+from tfcyto.notebook import Displayable, Overview
+from tfcyto.progress import Progress, note, reporting
+from tfcyto.report.audit_text import (
+    audit_warnings,
+    copies_sentence,
+    copies_table,
+    save_findings,
+    shortcuts_table,
+    without_empty,
+)
 from tfcyto.spelling import column_key, spelling_key
 from tfcyto.tables import find_column
+from tfcyto.wording import count
 
 MASK_NAME = re.compile(r"(?:^|[/_. -])(?:masks?|seg|segmentations?)(?:[/_. -]|\d)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Audit:
+@dataclass(repr=False)
+class Audit(Displayable):
+    """What `audit_data` found.
+
+    Attributes:
+        findings: Everything, with the fields that `tfcyto audit --json` prints.
+        files: Each image's file, by the path that the findings use.
+        page: The page that was written last, or `None`.
+    """
+
     findings: Findings
-    files: dict[str, Path]  # by the paths that the findings use
+    files: dict[str, Path]
+    page: Path | None = None
 
     @property
     def warnings(self) -> list[str]:
+        """A sentence for each problem that was found."""
         return audit_warnings(self.findings)
 
-    def write_page(self, out: Path | None = None, *, images: bool = True) -> Path:
-        """Write into a new folder: by default `audit`, then `audit-2`. Without `images`, the page can be shared."""
+    @property
+    def shortcuts(self) -> pd.DataFrame:
+        """A row for each probe: its `auc`, its interval (`low` to `high`), `flagged`, and the `finding` in words."""
+        return shortcuts_table(self.findings)
+
+    @property
+    def copies(self) -> pd.DataFrame:
+        """A row for each copied image. Copies of one another have the same number in `set`."""
+        return copies_table(self.findings)
+
+    def write_page(self, out: PathLike | None = None, *, images: bool = True) -> Path:
+        """Writes the page into a new folder, by default `audit` or `audit-2`, and returns its path.
+
+        With `images=False`, the page has no pictures, paths or ids, and can be shared.
+        """
         from tfcyto.report.audit import write_audit  # matplotlib is slow to import
 
         names = (Path("audit" if number == 1 else f"audit-{number}") for number in itertools.count(1))
-        out = out or next(name for name in names if not name.exists())
-        require_new(out)
-        return write_audit(out, self.findings, self.files.__getitem__ if images else None)
+        folder = as_path(out) if out else next(name for name in names if not name.exists())
+        require_new(folder)
+        self.page = write_audit(folder, self.findings, self.files.__getitem__ if images else None)
+        return self.page
+
+    def overview(self) -> Overview:
+        images = count(sum(each.images for each in self.findings.datasets), "image")
+        probes = without_empty(self.shortcuts[["dataset", "probe", "auc", "low", "high", "flagged"]])
+        return Overview(
+            headline=f"{images} checked, with {count(len(self.warnings), 'warning')}.",
+            table=probes if len(probes) else None,
+            notes=[*self.warnings, copies_sentence(self.findings.copy_sets), *self.findings.notes],
+            files={"Page": self.page},
+        )
 
 
 def audit_data(
-    paths: Sequence[Path],
+    paths: "TableLike | Iterable[TableLike]",
     label: str | None = None,
     group: str | None = None,
     group_pattern: str | None = None,
     exact_ids: bool = False,
+    *,
+    out: PathLike | None = None,
+    images: bool = True,
+    progress: Progress = False,
 ) -> Audit:
-    """Audit tables of images or folders of class folders. With several, paths start with the set's name."""
-    table, notes, left_out = list_images(
-        paths, label=label, group=group, group_pattern=group_pattern, exact_ids=exact_ids
-    )
+    """Looks for copied images, leaks and shortcuts, like the command `tfcyto audit`.
+
+    Args:
+        paths: A table of images, a DataFrame, or a folder of class folders. Give a list to also find the
+            images that several data sets share. Each path in the result then starts with its data set's name.
+        label: The column of labels, if it is not called `label`.
+        group: The column of patients, or `"none"`. By default it is found by its heading.
+        group_pattern: A regular expression that finds the patient in each image's path.
+        exact_ids: Ids such as `001` and `1` are different patients.
+        out: A new folder to write the page into. Without it, nothing is written until you call `write_page`.
+        images: `False` leaves pictures, paths and ids out of the page, so that it can be shared.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        An `Audit`, with its `warnings`, the tables `shortcuts` and `copies`, and the `page`.
+
+    Example:
+        >>> import tfcyto
+        >>> audit = tfcyto.audit_data("tiles/manifest.csv", out="checked")
+        >>> list(audit.shortcuts["probe"][:4]), audit.page.name
+        (['size', 'format', 'border', 'brightness'], 'audit.html')
+    """
+    if out:
+        require_new(as_path(out))  # before the long part
+    with reporting(progress):
+        listed = list_images(
+            as_paths(paths), label=label, group=group, group_pattern=group_pattern, exact_ids=exact_ids
+        )
+        audit = _audit_images(*listed)
+        for text in audit.findings.notes:
+            note(text)
+        if out:
+            audit.write_page(out, images=images)
+    return audit
+
+
+def _audit_images(table: pd.DataFrame, notes: list[str], left_out: dict[str, str]) -> Audit:
     value_range = find_value_range(*(list(files) for _, files in table.groupby("dataset")["file"]))
     if value_range:
         notes.append(range_note(value_range))

@@ -42,7 +42,7 @@ def flatten(key: Key, value: Any, origin: str, folder: Path) -> Iterator[Assignm
     elif is_section and value not in EMPTY:
         example = ".".join((*key, next(iter(_fields_at(key)), "name")))
         raise UserError(
-            f"{origin}: '{'.'.join(key) or 'the file'}' holds settings such as {example}, not {value!r}."
+            f"{origin}: '{'.'.join(key) or 'the file'}' must contain settings such as {example}, but it is {value!r}."
         )
     elif not is_section:
         _require_known(key, origin)

@@ -60,13 +60,14 @@ class StudyFile:
             name = ", ".join(name for name, _ in variants) or own.model.name
             if name in arms:
                 raise UserError(
-                    f"{self.origin}: the arm '{name}' comes twice. Give each value in a grid once."
+                    f"{self.origin}: the arm '{name}' occurs twice. Give each value in a grid once."
                 )
             arms[name] = Arm(data=Preprocessing.from_settings(own.data), model=own.model, train=own.train)
         baseline = settings.compare.baseline
         if baseline is not None and baseline not in arms:
             raise UserError(
-                f"{self.origin}: compare.baseline '{baseline}' is no arm. {did_you_mean(baseline, arms)}"
+                f"{self.origin}: compare.baseline '{baseline}' is not an arm of this study. "
+                f"{did_you_mean(baseline, arms)}"
             )
         return Study(settings, arms, defaults)
 
@@ -89,7 +90,9 @@ def read_study_file(
         name, origin = Path(config).stem, os.fspath(config)
         tree, folder = _load(as_path(config))
     if "fingerprint" in tree:
-        raise UserError(f"{origin} is a study's record. To go on with it, repeat the command that began it.")
+        raise UserError(
+            f"{origin} is the record of a study that has already started. To continue it, repeat its command."
+        )
     grid = _grid_entries(tree.pop("grid", ""), origin, folder)
     arms = _named_arms(tree.pop("arms", ""), origin, folder)
     base = list(flatten((), tree, origin, folder))
@@ -141,7 +144,9 @@ def _load(config: Path) -> tuple[dict[str, Any], Path]:
     except UnicodeDecodeError:
         raise UserError(f"{config} is not UTF-8 text. Save it as UTF-8.") from None
     if not isinstance(tree, dict):
-        raise UserError(f"{config} holds no settings. `tfcyto init DATA` writes a study file to start from.")
+        raise UserError(
+            f"{config} contains no settings. `tfcyto init DATA` writes a study file to start from."
+        )
     return tree, folder
 
 
@@ -170,7 +175,9 @@ def _grid_entries(grid: Any, origin: str, folder: Path, prefix: str = "") -> dic
     if grid in (*EMPTY, "none"):
         return {}
     if not isinstance(grid, dict):
-        raise UserError(f"{origin}: grid maps settings to lists of values, such as train.sam_rho: [0, 0.05].")
+        raise UserError(
+            f"{origin}: under grid, give each setting a list of values, such as train.sam_rho: [0, 0.05]."
+        )
     entries: dict[str, tuple[Any, str, Path]] = {}
     for key, values in grid.items():
         if isinstance(values, dict):
@@ -202,7 +209,7 @@ def _named_arms(arms: Any, origin: str, folder: Path) -> dict[str, list[Assignme
         return {}
     if not isinstance(arms, dict) or "" in arms:
         raise UserError(
-            f"{origin}: arms maps each name to what it changes, such as sam: {{train.sam_rho: 0.05}}."
+            f"{origin}: under arms, give each arm a name and its settings, such as sam: {{train.sam_rho: 0.05}}."
         )
     return {
         name: list(flatten((), changes, f"{origin}: arm '{name}'", folder)) for name, changes in arms.items()
@@ -226,7 +233,7 @@ def _require_not_in_arms(assignment: Assignment, arms: dict[str, list[Assignment
             key = f"arms.{name}.{assignment.name}"
             instead = f"--set '{key}=...'" if assignment.origin == "--set" else f"the key '{key}'"
             raise UserError(
-                f"{assignment.origin} {assignment.name} would not reach the arm '{name}', which has its own "
+                f"{assignment.origin} {assignment.name} would not change the arm '{name}', which has its own "
                 f"value. Use {instead}, or edit the study file."
             )
 
@@ -241,7 +248,7 @@ def _check_axes(axes: list[list[Variant]], origin: str) -> None:
                 *most, last = "model.*", "train.*", *map(".".join, ARM_DATA_KEYS)
                 raise UserError(
                     f"{change.origin}: arms cannot vary {change.name}, as they must share their splits, labels "
-                    f"and groups. They can vary {', '.join(most)} and {last}."
+                    f"and patients. They can vary {', '.join(most)} and {last}."
                 )
             if varied_by.setdefault(change.key, position) != position:
                 raise UserError(f"{origin}: {change.name} is varied both by arms and by grid. Keep one.")

@@ -39,7 +39,7 @@ def parse(text: str, where: str, key: str = "") -> Any:
         problem = getattr(error, "problem", None) or str(error)
         if "\N{NO-BREAK SPACE}" in text:
             problem += (
-                ". The text has a no-break space, as copying from a web page leaves: type its spaces again"
+                ". The text has a no-break space, perhaps copied from a web page. Type its spaces again"
             )
         raise UserError(
             f"{where}{line}: {problem}. Indent with spaces, give each key once, and put single quotes "
@@ -124,8 +124,8 @@ def _scalar_text(value: Any, key: str, where: str) -> str:
     if is_numpy_scalar or isinstance(value, str | numbers.Real):
         return str(value)
     raise UserError(
-        f"{where}: {key} cannot be a {type(value).__name__}. A setting is a text, a number, True, False, None, "
-        "a path, or a list or dict of these."
+        f"{where}: {key} cannot have the type {type(value).__name__}. A setting is a text, a number, "
+        "True, False, None, a path, or a list or dict of these."
     )
 
 

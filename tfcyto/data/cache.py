@@ -24,7 +24,7 @@ from tfcyto.data.shards import AddArray, ShardFolder, is_leased, is_locked, prun
 from tfcyto.errors import UserError
 from tfcyto.files import free_bytes, remove_partials
 from tfcyto.parallel import in_parallel, usable_cores
-from tfcyto.progress import note, track
+from tfcyto.progress import Progress, note, reporting, track
 from tfcyto.wording import count, file_size
 
 T = TypeVar("T")
@@ -43,6 +43,14 @@ FACT_TYPES = {
     "mode": str,
     "blank": bool,
 }
+ENTRY_TYPES = {
+    "contents": str,
+    "images": int,
+    "bytes": int,
+    "idle_days": float,
+    "in_use": bool,
+    "folder": str,
+}
 
 
 class BadImagesError(UserError):
@@ -50,7 +58,8 @@ class BadImagesError(UserError):
         self.problems = problems
         lines = [f"  {path}: {problem}" for path, problem in problems.items()]
         if len(problems) == total > 20 and len(set(problems.values())) == 1:
-            lines = [*lines[:5], "  and all the others. Paths in a table are relative to that table."]
+            start = "the table's folder (for a DataFrame, from the current folder)"
+            lines = [*lines[:5], f"  and all the others. Paths in a table start from {start}."]
         super().__init__(
             f"{len(problems):,} of {count(total, 'image')} cannot be used:\n"
             + "\n".join(lines)
@@ -137,36 +146,72 @@ class ImageCache(ExitStack):
         return ShardFolder(self.root / preprocessing.key, 3 * preprocessing.image_size**2, FACT_TYPES)
 
 
-@dataclass(frozen=True)
-class CacheEntry:
-    name: str
-    images: int
-    size: int
-    idle_days: float
-    in_use: bool
+def cache_entries() -> pd.DataFrame:
+    """Lists what the cache holds, like the command `tfcyto cache`.
 
+    The cache holds resized copies of your images, and the features that frozen networks computed from them.
+    The environment variable `TFCYTO_CACHE` says where it is.
 
-def cache_entries() -> list[CacheEntry]:
-    """One for each preprocessing, and one for each frozen encoder."""
+    Returns:
+        A row for each image size and for each frozen network. Its columns are `contents` (in words), `images`,
+        `bytes`, `idle_days` (since it was last used), `in_use` (by a running command) and `folder`.
+
+    Example:
+        >>> import tfcyto
+        >>> audit = tfcyto.audit_data("tiles")
+        >>> "Images at 64 px" in list(tfcyto.cache_entries()["contents"])
+        True
+    """
     entries = []
     for folder in _folders():
         if shards := [shard.stat() for shard in folder.glob("[!.]*.u8")]:
             size = sum(shard.st_size for shard in shards)
             held = sum(listing.read_bytes().count(b"\n") - 1 for listing in folder.glob("[!.]*.csv"))
             idle = (time.time() - max(shard.st_mtime for shard in shards)) / DAY
-            entries.append(CacheEntry(folder.name, held, size, idle, is_leased(folder)))
-    return entries
+            contents = _contents(folder.name, size // max(held, 1))
+            entries.append((contents, held, size, idle, is_leased(folder), str(folder)))
+    return pd.DataFrame(entries, columns=list(ENTRY_TYPES)).astype(ENTRY_TYPES)
 
 
-def prune_cache(idle_days: float = 0) -> int:
-    """Remove what has not been used for so long, unless a running command holds it. Gives the bytes freed."""
+def prune_cache(idle_days: float = 30, *, progress: Progress = False) -> int:
+    """Frees disk space, like the command `tfcyto cache --prune`.
+
+    What is removed is made again when it is next needed. Nothing that a running command uses is removed.
+
+    Args:
+        idle_days: Remove what has not been used for this many days. 0 removes everything, like `--clear`.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        The number of bytes that were freed.
+
+    Example:
+        >>> import tfcyto
+        >>> tfcyto.prune_cache(idle_days=365)
+        0
+    """
+    if not idle_days >= 0:
+        raise UserError(f"idle_days must be 0 or more, but it is {idle_days}.")
     cutoff = time.time() - idle_days * DAY
-    freed = sum(prune_shards(folder, cutoff) for folder in _folders())
+    with reporting(progress):
+        freed = sum(prune_shards(folder, cutoff) for folder in track(_folders(), "Pruning the cache"))
     for search in copy_searches_folder().glob("*"):
         if (status := search.stat()).st_mtime <= cutoff:
             search.unlink(missing_ok=True)
             freed += status.st_size
     return freed
+
+
+def _contents(folder: str, bytes_each: int) -> str:
+    if folder.startswith(FEATURE_FOLDER):
+        return f"Features from a frozen network, {bytes_each // 4:,} for each image"
+    size, equalize, *others = folder.split("-")  # see Preprocessing.key
+    words = [
+        f"Images at {size.removesuffix('px')} px",
+        {"none": "", "clahe": "CLAHE"}.get(equalize, "equalised"),
+    ]
+    words += [f"16-bit values {each.replace('to', ' to ')}" for each in others if "to" in each]
+    return ", ".join(filter(None, words))
 
 
 def _folders() -> list[Path]:

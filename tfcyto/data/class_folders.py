@@ -32,7 +32,7 @@ def label_by_folders(
         if stray := sum(folder[depth:] in beside for folder in folders):
             notes.append(
                 f"The classes are the folders inside the training and test folders. The {count(stray, 'image')} "
-                "in other folders beside those have no label. To use them, move them in."
+                "in other folders beside those have no label. To use them, move them into a class folder."
             )
     elif _classes_lie_lower(children):
         cells = {

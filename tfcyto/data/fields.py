@@ -39,7 +39,7 @@ class Fields:
     def note(self) -> str:
         return (
             f"The data holds {count(int(self.whole.sum()), 'whole field')} and the cells cut from them. Only the "
-            "cells are used, grouped by their field. The results hold for new patients only if each field is "
+            "cells are used, grouped by their field. The results apply to new patients only if each field is "
             "from a different patient."
         )
 

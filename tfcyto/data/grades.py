@@ -41,7 +41,9 @@ def grades_of(
         return _by_scale(classes) or (list(classes) if listed else known_order(classes))
     order = in_given_order(classes, given, option)
     if missing := [name for name in classes if name not in order]:
-        raise UserError(f"{option} must name every class, mildest first, and lacks {some_of(missing, 20)}.")
+        raise UserError(
+            f"{option} must name every class, mildest first, but it lacks {some_of(missing, 20)}."
+        )
     return order
 
 

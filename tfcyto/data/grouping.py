@@ -22,7 +22,7 @@ from tfcyto.spelling import spelling_key, text_key, unify_spellings
 from tfcyto.tables import find_column, require_column
 from tfcyto.wording import count, some_of
 
-TOO_FEW_VALUES = "The column '{}' has too few values to tell patients apart, and is not used."
+TOO_FEW_VALUES = "The column '{}' has too few different values to identify patients, so it is not used."
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,10 @@ def group_images(
     if named and named.name and (named.name == heading or repeats_label(named.ids, labels)):
         return named
     if heading and named and not named.name:
-        notes.append(f"With group: none, the column '{heading}' is not used, and its patients can be split.")
+        notes.append(
+            f"With group: none, the column '{heading}' is not used. One patient's images can then be both trained "
+            "and tested on."
+        )
     elif heading:
         ids = patient_cells(source.rows[heading], exact=settings.exact_ids)
         if named is None:
@@ -76,8 +79,8 @@ def group_images(
     raise UserError(
         f"{source.path} does not say which patient each image is from. If one patient's images are both "
         "trained and tested on, the results look better than they are. Choose one of:\n"
-        f"  --set data.group={likely[0] if likely else 'COLUMN'}   a column that tells patients apart "
-        "(a slide will do, if each patient gave one slide)"
+        f"  --set data.group={likely[0] if likely else 'COLUMN'}   a column that identifies each patient "
+        "(a slide is enough if each patient gave one slide)"
         + (f"; likely columns: {some_of(likely)}" if likely else "")
         + "\n  --set 'data.group_pattern=(P\\d+)_'   a regular expression that finds the patient in the path"
         "\n  --set data.group=none   every image is from a different patient; the report will say so"

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TILEWIDTH, TiffImageFile
 
+from tfcyto.arguments import PathLike
 from tfcyto.config.schema import Preprocessing, ValueRange
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter
@@ -82,7 +83,7 @@ def read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadImageError(
-                f"larger than the {MAX_FILE_BYTES >> 20} MB that an image may be. {_USE_TILE}"
+                f"it is larger than the {MAX_FILE_BYTES >> 20} MB that an image may be. {_USE_TILE}"
             )
         return path.read_bytes()
     except OSError as error:
@@ -90,7 +91,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(content: bytes) -> Decoded:
-    too_large = f"more than the {MAX_PIXELS:,} pixels that one image may have. {_USE_TILE}"
+    too_large = f"it has more than the {MAX_PIXELS:,} pixels that one image may have. {_USE_TILE}"
     try:
         with Image.open(io.BytesIO(content), formats=["PNG", "JPEG", "BMP", "TIFF"]) as image:
             # A camera's JPEG may hold a preview as a second frame.
@@ -108,10 +109,28 @@ def decode(content: bytes) -> Decoded:
         raise BadImageError(f"the file is damaged ({error})") from None
 
 
-def read_image(path: Path) -> np.ndarray:
-    """Upright pixels for a model: RGB uint8, or a 16-bit file's uint16 values, RGB or height × width if grey."""
+def read_image(path: PathLike) -> np.ndarray:
+    """Reads an image file in the way that a study does. Give the result to a predictor.
+
+    The image is turned upright and converted to RGB, but it is not resized.
+
+    Args:
+        path: A PNG, JPEG, BMP or TIFF file.
+
+    Returns:
+        An array of height × width × 3 `uint8` values. A 16-bit file gives its own `uint16` values, as
+        height × width if it is grey.
+
+    Example:
+        >>> import pandas as pd
+        >>> import tfcyto
+        >>> first = pd.read_csv("tiles/manifest.csv")["path"][0]
+        >>> pixels = tfcyto.read_image(f"tiles/{first}")
+        >>> pixels.ndim, pixels.dtype.name
+        (3, 'uint8')
+    """
     try:
-        return decode(read_bytes(path)).pixels
+        return decode(read_bytes(Path(path).expanduser())).pixels
     except BadImageError as error:
         raise UserError(f"{path}: {error}") from None
 

@@ -49,7 +49,7 @@ def positive_class(
     if chosen is not None and not is_auto:
         if spelling_key(chosen) not in by_key:
             raise UserError(
-                f"data.positive: '{chosen}' is no class of {source}. {did_you_mean(chosen, classes)}"
+                f"data.positive: '{chosen}' is not a class of {source}. {did_you_mean(chosen, classes)}"
             )
         return by_key[spelling_key(chosen)]
     if len(classes) > 2:
@@ -62,13 +62,13 @@ def positive_class(
             guess = min(classes, key=patients.__getitem__)
             notes.append(
                 f"The positive class is '{guess}', only because it has fewer patients. Sensitivity refers to it. "
-                "If the other class is the finding, begin again with --set data.positive=CLASS."
+                "If you want to detect the other class, start a new study with --set data.positive=CLASS."
             )
             return guess
     if guess is None:
         raise UserError(
-            f"{source}: which of '{classes[0]}' and '{classes[1]}' is the finding that sensitivity refers to? "
-            "Set data.positive in the study file, or add --set data.positive=CLASS."
+            f"{source}: which of '{classes[0]}' and '{classes[1]}' is the positive class, the one that "
+            "sensitivity refers to? Set data.positive in the study file, or add --set data.positive=CLASS."
         )
     notes.append(f"The positive class is '{guess}'.")
     return guess

@@ -84,7 +84,8 @@ def load_manifest(settings: DataSettings) -> Manifest:
     elif fields and (whole := int(fields.whole[reason == ""].sum())):
         notes.append(
             f"The data holds two kinds of image: {count(whole, 'whole field')}, and the cells cut from them. "
-            "Each field stays on one side with its cells. To study one kind, leave out the other with data.exclude."
+            "A field and its cells always stay in the same part of a split. To study only one kind, leave out the "
+            "other with data.exclude."
         )
     class_of = class_of_labels(labels[reason == ""], settings.classes, source.path, notes)
     classes = list(dict.fromkeys(class_of.values()))
@@ -170,5 +171,7 @@ def _repeated_rows(table: pd.DataFrame, source: Source) -> pd.Index:
     conflicts = distinct[distinct.duplicated("path", keep=False)]
     if len(conflicts):
         listed = (f"{path} (rows {some_of(rows.index)})" for path, rows in conflicts.groupby("path"))
-        raise UserError(f"{source.path} gives these more than one label or patient: {some_of(listed, 20)}.")
+        raise UserError(
+            f"{source.path} gives these images more than one label or patient: {some_of(listed, 20)}."
+        )
     return table.index[table.duplicated()]

@@ -138,7 +138,7 @@ def check_patient_ids(
     `exact` is the user's word that the ids are right as they are written; `advice` says how to give it.
     """
     distinct = sorted(set(ids))
-    repair = "Take the ids again from where they came, into a column that is formatted as text."
+    repair = "Copy the ids again from their source, into a column that is formatted as text."
     if rounded := _rounded(distinct):
         raise UserError(
             f"{where}: a spreadsheet has rounded the patient ids {some_of(rounded)}, so different patients "

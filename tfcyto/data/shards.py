@@ -87,7 +87,7 @@ def read_arrays(shards: Sequence[Path], shard_of: np.ndarray, row_of: np.ndarray
                 array = into[position]
                 file.seek(int(row_of[position]) * array.nbytes)
                 if file.readinto(array.data) != array.nbytes:
-                    raise UserError(f"{file.name} is cut short. Run `tfcyto cache --clear` and try again.")
+                    raise UserError(f"{file.name} is incomplete. Run `tfcyto cache --clear` and try again.")
 
 
 def is_locked(path: Path) -> bool:

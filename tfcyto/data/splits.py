@@ -49,19 +49,19 @@ class Groups:
 
     def refuse(self, what: str, advice: str) -> UserError:
         lines = [
-            f"  {name}: {count(int(images.sum()), 'image')} in {count(int((images > 0).sum()), 'group')}"
+            f"  {name}: {count(int((images > 0).sum()), 'patient')}"
             for name, images in zip(self.classes, self.counts.T, strict=True)
         ]
         return UserError(
-            f"{what} There {'is' if len(self.counts) == 1 else 'are'} {count(len(self.counts), 'group')}:\n"
+            f"{what} There {'is' if len(self.counts) == 1 else 'are'} {count(len(self.counts), 'patient')}:\n"
             + "\n".join(lines)
-            + f"\n{advice}"
+            + f"\nPatients who must stay together, because of copied images or data.group, count as one.\n{advice}"
         )
 
     def require_two_of_each_class(self) -> None:
         if ((self.counts > 0).sum(axis=0) < 2).any():
             raise self.refuse(
-                "The data cannot be split: each class needs two groups, one to train on and one to test on.",
+                "The data cannot be split: each class needs two patients, one to train on and one to test on.",
                 "Add patients, or merge or leave out the rare class with data.classes.",
             )
 
@@ -81,7 +81,7 @@ def kfold_splits(
     data = Groups(labels, groups)
     data.require_two_of_each_class()
     if len(data.counts) < folds:
-        raise data.refuse(f"{folds} folds need at least {folds} groups.", "Lower split.folds.")
+        raise data.refuse(f"{folds} folds need at least {folds} patients.", "Lower split.folds.")
     partitions = _new_partitions(partial(_draw_folds, data.counts, folds), repeats, seed)
     splits = [
         data.split(repeat, fold + 1, fold_of == fold, validation, seed)
@@ -90,7 +90,7 @@ def kfold_splits(
     ]
     if not splits:
         raise data.refuse(
-            f"No way was found to make {folds} folds that each leave every class to train on.",
+            f"The patients cannot be divided into {folds} folds so that every training part has every class.",
             "Change split.folds, or merge rare classes with data.classes.",
         )
     return splits
@@ -107,7 +107,7 @@ def holdout_splits(
     splits = [data.split(repeat, 1, part, share, seed) for repeat, part in enumerate(parts, 1)]
     if not splits:
         raise data.refuse(
-            "No way was found to put every class in both a training part and a test part.",
+            "The patients cannot be divided so that both the training part and the test part have every class.",
             "Use `tfcyto kfold`, or merge rare classes with data.classes.",
         )
     return splits

@@ -48,7 +48,7 @@ def contrast_caution(files: Sequence[Path], preprocessings: Sequence[Preprocessi
         return ""
     return (
         f"These 16-bit images hold values from {used[0]:,} to {used[1]:,}, but the model reads {low:,} as black and "
-        f"{high:,} as white. Its answers hold only if its training images were stored in the same way."
+        f"{high:,} as white. Its answers are reliable only if its training images were stored in the same way."
     )
 
 

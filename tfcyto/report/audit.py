@@ -17,11 +17,14 @@ from tfcyto.progress import note
 from tfcyto.report.audit_text import (
     audit_warnings,
     copies_sentence,
+    copies_table,
+    copy_kind,
     copy_warnings,
     fault_names,
-    probe_sentence,
     save_findings,
     shortcut_warnings,
+    shortcuts_table,
+    without_empty,
 )
 from tfcyto.report.page import Gallery, Picture, Section, image_uri, write_page
 from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style
@@ -30,7 +33,7 @@ from tfcyto.report.table import Table
 PAGE = "audit.html"
 MOST_PICTURES, MOST_IN_A_STUDY = 120, 8
 MOST_SIDE_BY_SIDE, MOST_CLASSES, MOST_ROWS = 4, 8, 1000
-KEPT_APART = "In this study, no set of copies is both trained and tested on."
+KEPT_APART = "This study never trains on an image and then tests on its copy."
 
 # From a path in the findings to its file. None stands for a page with no pictures, paths or ids.
 Locate = Callable[[str], Path] | None
@@ -41,7 +44,9 @@ def write_audit(out: Path, findings: Findings, locate: Locate) -> Path:
     if locate is None:
         findings = findings.model_copy(deep=True)
         if key := hide_names(findings):
-            note(f"These could name a patient, so the page numbers them: {'; '.join(key)}.")
+            note(
+                f"These names could identify a patient, so the page shows numbers in their place: {'; '.join(key)}."
+            )
     sections = [
         Section("Data", [_datasets_table(findings), *findings.notes]),
         Section("Copies", _copies(findings, locate, MOST_PICTURES)),
@@ -88,7 +93,7 @@ def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
     blocks += _shortcuts(findings) + _copies(findings, locate, MOST_IN_A_STUDY)
     if findings.copy_sets:
         blanks = any(each.empty_field for each in findings.copy_sets)
-        blocks.append(KEPT_APART + " Empty glass or air is the exception." * blanks)
+        blocks.append(KEPT_APART + " Images of empty glass or air are the exception." * blanks)
     blocks += _mean_images(findings, images) + _odd_files(findings, locate, MOST_IN_A_STUDY)
     return Section("Data audit", blocks)
 
@@ -103,46 +108,31 @@ def _datasets_table(findings: Findings) -> Table:
         }
         for each in findings.datasets
     ]
-    return Table("audit_data", "What was audited.", _without_empty(pd.DataFrame(rows)))
-
-
-def _without_empty(table: pd.DataFrame) -> pd.DataFrame:
-    return table.loc[:, (table != "").any()]
+    return Table("audit_data", "What was audited.", without_empty(pd.DataFrame(rows)))
 
 
 def _copies(findings: Findings, locate: Locate, most: int) -> list[object]:
     sets = findings.copy_sets
     if not sets or locate is None:
         return [copies_sentence(sets)]
-    listed = pd.DataFrame(
-        {"set": number, "kind": _kind(each), **image.model_dump(), "faults": fault_names(each)}
-        for number, each in enumerate(sets, 1)
-        for image in each.images
-    )
+    listed = without_empty(copies_table(findings).drop(columns="dataset"))
     caption = (
         "Near copies are resized, recompressed, flipped, turned or cropped, or are named as versions of one file. "
-        "The sets that do most harm come first"
-        + (f"; these are the first {most}." if len(sets) > most else ".")
+        "The most harmful sets come first" + (f"; these are the first {most}." if len(sets) > most else ".")
     )
     pictures = [_side_by_side(number, each, locate, findings) for number, each in enumerate(sets[:most], 1)]
     return [
         copies_sentence(sets),
         Gallery(caption, pictures),
-        _long_table("audit_copies", "Every copy", _without_empty(listed.drop(columns="dataset"))),
+        _long_table("audit_copies", "Every copy", listed),
     ]
-
-
-def _kind(copies: CopySet) -> str:
-    if copies.empty_field:
-        return "empty glass or air"
-    return "identical" if copies.identical else "near"
 
 
 def _side_by_side(number: int, copies: CopySet, locate: Callable[[str], Path], findings: Findings) -> Picture:
     # In a large set, the images that disagree are the ones to see.
     kinds = pd.Series([(each.label, each.split, each.dataset) for each in copies.images])
     shown = [copies.images[at] for at in np.argsort(kinds.duplicated(), kind="stable")[:MOST_SIDE_BY_SIDE]]
-    lines: list[str] = [f"Set {number}, {_kind(copies)}"]
+    lines: list[str] = [f"Set {number}, {copy_kind(copies)}"]
     if faults := fault_names(copies):
         lines.append(Markup('<strong style="color: #b34700">{}</strong>').format(faults))
     for each in shown:
@@ -168,35 +158,31 @@ def _long_table(name: str, caption: str, table: pd.DataFrame) -> Table:
 
 def _shortcuts(findings: Findings) -> list[object]:
     if not findings.shortcuts:
-        return ["Shortcuts were not looked for: that needs two or more labels."]
-    probes = findings.shortcuts
-    shown = pd.DataFrame(
-        [(p.dataset, p.probe, "yes" if p.flagged else "no", probe_sentence(p)) for p in probes],
-        columns=["data set", "probe", "flagged", "finding"],
-    )
-    exact = pd.DataFrame(
-        p.model_dump(exclude={"ci"}) | dict(zip(("low", "high"), p.ci or (None, None), strict=True))
-        for p in probes
-    )
+        return ["The audit did not look for shortcuts, because that needs two or more labels."]
+    probes = shortcuts_table(findings)
+    shown = probes[["dataset", "probe", "flagged", "finding"]].rename(columns={"dataset": "data set"})
+    shown["flagged"] = shown["flagged"].map({True: "yes", False: "no"})
     return [
-        "Each probe predicts the label of held-out patients from one thing that should not be the disease. An AUC "
-        "of 0.5 is chance. A network can learn whatever a probe can, and will then fail where images are made "
-        "differently. A flag is a reason to look, not proof: abnormal cells really are darker, for example.",
-        Table("audit_shortcuts", "Shortcut probes.", _without_empty(shown), exact),
+        "A probe is a simple model that tries to predict the label of new patients from one feature that is not the "
+        "disease. An AUC of 0.5 is chance. If a probe succeeds, a network can learn the same shortcut, and may then "
+        "fail at another hospital. A flag is a reason to look at the images, and it is not proof. For example, "
+        "abnormal cells really are darker.",
+        Table("audit_shortcuts", "Shortcut probes.", without_empty(shown), probes.drop(columns="finding")),
     ]
 
 
 def _mean_images(findings: Findings, pictures: bool) -> list[object]:
     if not findings.class_distances:
-        return ["Classes were not compared: that needs two or more labels."]
+        return ["The audit did not compare the classes, because that needs two or more labels."]
     plots = [_mean_images_plot(each, pictures) for each in findings.datasets if len(each.classes) > 1]
     distances = pd.DataFrame(each.model_dump() for each in findings.class_distances)
     headings = ["data set", "class", "other class", "χ² distance", "within a class"]
     caption = (
-        "The χ² distance between the histograms of two classes' mean images: 0 is equal and 1 is no overlap. "
-        "For scale, the last column is the larger such distance between two halves of one class's patients."
+        "The χ² distance between the histograms of two classes' mean images: 0 means equal, and 1 means no "
+        "overlap. The last column shows what chance alone gives: the same distance between two halves of the "
+        "patients of one class (the larger of the two classes' values)."
     )
-    shown = _without_empty(distances.set_axis(headings, axis=1)).head(MOST_ROWS)
+    shown = without_empty(distances.set_axis(headings, axis=1)).head(MOST_ROWS)
     return [*plots, Table("audit_class_distances", caption, shown, distances, folded=len(shown) > 10)]
 
 
@@ -233,7 +219,8 @@ def _mean_images_plot(dataset: DatasetSummary, pictures: bool) -> Plot:
         )
         name = "_".join(["audit_mean_images", *([safe_name(dataset.name)] if dataset.name else [])])
         caption = (
-            f"{what}. A difference in framing, background or overall tone points to how the images were made."
+            f"{what}. A difference in framing, background or overall tone suggests that the classes were "
+            "photographed or scanned differently."
         )
         return finish(figure, name, f"{dataset.name}: {caption}" if dataset.name else caption)
 
@@ -247,7 +234,11 @@ def _odd_files(findings: Findings, locate: Locate, most: int) -> list[object]:
         return blocks
     if findings.masks:
         pictures = [Picture(_uris(locate(path), findings), [path]) for path in findings.masks[:most]]
-        blocks.append(Gallery("These are a few flat regions, or are named as masks.", pictures))
+        blocks.append(
+            Gallery(
+                "These images have only a few flat regions, or their names say that they are masks.", pictures
+            )
+        )
     odd = [
         *((path, f"not audited: {why}") for path, why in findings.left_out.items()),
         *((path, "looks like a mask") for path in findings.masks),
@@ -255,6 +246,8 @@ def _odd_files(findings: Findings, locate: Locate, most: int) -> list[object]:
     ]
     if odd:
         blocks.append(
-            _long_table("audit_files", "These files", pd.DataFrame(odd, columns=["path", "finding"]))
+            _long_table(
+                "audit_files", "The list of these files", pd.DataFrame(odd, columns=["path", "finding"])
+            )
         )
     return blocks

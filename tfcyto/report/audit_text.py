@@ -1,11 +1,12 @@
-"""An audit's findings as sentences, and as the JSON that holds both. It draws nothing, and so is quick to import."""
+"""An audit's findings as sentences, as tables and as JSON. It draws nothing, and so is quick to import."""
 
 import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from tfcyto.audit.findings import FINDINGS, LEAST_FLAGGED, MEAN_IMAGES, CopySet, Findings, Probe
+from tfcyto.audit.findings import FINDINGS, LEAST_FLAGGED, MEAN_IMAGES, CopiedImage, CopySet, Findings, Probe
 from tfcyto.files import atomic, write_text
 from tfcyto.wording import count
 
@@ -21,15 +22,15 @@ FAULTS = {
     "labels_conflict": ("conflicting labels", "conflicting labels. At least one label in each is wrong."),
     "across_split": (
         "across the given split",
-        "images in different parts of the given split, which makes a test on that split optimistic.",
+        "images in different parts of the split that your table gives. A test on that split would look too good.",
     ),
     "across_datasets": (
         "between data sets",
-        "images in different data sets, so those are not independent of each other.",
+        "images in different data sets, so those data sets are not independent of each other.",
     ),
     "across_groups": (
         "in different patients",
-        "images under different patients or groups. They may be one patient.",
+        "images that are listed under different patients. They may be one patient.",
     ),
 }
 
@@ -66,40 +67,74 @@ def fault_names(copies: CopySet) -> str:
     return "; ".join(name for fault, (name, _) in FAULTS.items() if getattr(copies, fault))
 
 
+def copy_kind(copies: CopySet) -> str:
+    if copies.empty_field:
+        return "empty glass or air"
+    return "identical" if copies.identical else "near"
+
+
 def copies_sentence(sets: list[CopySet]) -> str:
     if not sets:
         return "No image is a copy of another."
     identical, blanks = sum(each.identical for each in sets), sum(each.empty_field for each in sets)
     return (
         f"{count(sum(len(each.images) for each in sets), 'image')} are copies of one another, in "
-        f"{count(len(sets), 'set')}: {identical:,} identical and {len(sets) - identical:,} near."
-    ) + (f" Empty glass or air makes up {blanks:,} of these sets, which link no patients." if blanks else "")
+        f"{count(len(sets), 'set')}: {identical:,} identical and {len(sets) - identical:,} nearly identical."
+    ) + (
+        f" In {blanks:,} of these sets the images show only empty glass or air, which does no harm."
+        if blanks
+        else ""
+    )
 
 
 def probe_sentence(probe: Probe) -> str:
     column = f"a column that gives the {probe.probe}" if probe.renamed else f"the column '{probe.probe}'"
     what = PROBED.get(probe.probe, column)
     if probe.auc is None or probe.ci is None:
-        return f"There are too few patients in each class to say what {what} gives away."
+        return f"There are too few patients in each class to test whether {what} predicts the label."
     auc, (low, high) = probe.auc, probe.ci
     if low == high:
-        return f"The label cannot be told from {what}: all images are alike in that."
+        return f"The label cannot be predicted from {what}, because all images are alike in this respect."
     who = "The label" if probe.label is None else f"The class '{probe.label}'"
     if probe.flagged:
-        finding = f"{who} can be {'' if auc >= NEARLY_PERFECT else 'partly '}told from {what} alone"
+        finding = f"{who} can be {'' if auc >= NEARLY_PERFECT else 'partly '}predicted from {what} alone"
     elif low > 0.5 and auc >= LEAST_FLAGGED:
-        finding = f"{who} may be partly told from {what}, but the evidence is weak"
+        finding = f"{who} may be partly predicted from {what}, but the evidence is weak"
     elif low > 0.5:
-        finding = f"{who} can hardly be told from {what}"
+        finding = f"{who} can be predicted from {what} only slightly better than by chance"
     elif high >= NOT_RULED_OUT:
-        finding = f"There are too few patients to say whether the label can be told from {what}"
+        finding = f"There are too few patients to say whether the label can be predicted from {what}"
     else:
-        finding = f"The label cannot be told from {what}"
+        finding = f"The label cannot be predicted from {what}"
     return f"{finding} (AUC {auc:.2f}, 95% CI {low:.2f} to {high:.2f})."
 
 
 def named_probe_sentence(probe: Probe) -> str:
     return f"{probe.dataset}: {probe_sentence(probe)}" if probe.dataset else probe_sentence(probe)
+
+
+def shortcuts_table(findings: Findings) -> pd.DataFrame:
+    rows = [
+        (p.dataset, p.probe, p.auc, p.flagged, p.label, *(p.ci or (None, None)), probe_sentence(p))
+        for p in findings.shortcuts
+    ]
+    table = pd.DataFrame(
+        rows, columns=["dataset", "probe", "auc", "flagged", "label", "low", "high", "finding"]
+    )
+    return table.astype({"auc": float, "low": float, "high": float, "flagged": bool})
+
+
+def copies_table(findings: Findings) -> pd.DataFrame:
+    rows = [
+        {"set": number, "kind": copy_kind(each), **image.model_dump(), "faults": fault_names(each)}
+        for number, each in enumerate(findings.copy_sets, 1)
+        for image in each.images
+    ]
+    return pd.DataFrame(rows, columns=["set", "kind", *CopiedImage.model_fields, "faults"])
+
+
+def without_empty(table: pd.DataFrame) -> pd.DataFrame:
+    return table.loc[:, (table != "").any()]
 
 
 def findings_json(findings: Findings) -> str:
