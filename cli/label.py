@@ -8,6 +8,7 @@ import click
 
 from tfcyto.progress import note
 
+from ._next_study import suggest_study
 from ._options import PATH
 
 
@@ -18,7 +19,11 @@ def _names(text: str) -> list[str]:
 @click.command()
 @click.argument("manifest", type=PATH)
 @click.option(
-    "--rater", "raters", multiple=True, metavar="NAME", help="Hand the images to this rater. Repeatable."
+    "--rater",
+    "raters",
+    multiple=True,
+    metavar="NAME",
+    help="Hand the images to this rater. You can repeat this option.",
 )
 @click.option("--classes", metavar="A,B,...", help="The answers to choose from, besides `unclassifiable`.")
 @click.option(
@@ -31,18 +36,33 @@ def _names(text: str) -> list[str]:
 @click.option("--all", "labelled_too", is_flag=True, help="Hand out labelled images too.")
 @click.option("--sample", type=click.IntRange(1), metavar="N", help="Hand out N images, drawn at random.")
 @click.option(
-    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="For the draw and the orders."
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    metavar="N",
+    help="Decides which images are drawn, and their order.",
 )
 @click.option("--merge", is_flag=True, help="Read the answers, and write labelled.csv.")
 @click.option(
-    "--answers", multiple=True, type=PATH, help="A returned sheet or folder kept elsewhere. Repeatable."
+    "--answers",
+    multiple=True,
+    type=PATH,
+    help="A returned sheet or folder that is not in its original place. You can repeat this option.",
 )
-@click.option("--decider", metavar="NAME", help="Who settles disagreements. A new name is handed just those.")
 @click.option(
-    "--class", "merges", multiple=True, metavar="NEW=A,B", help="Merge classes into one. Repeatable."
+    "--decider",
+    metavar="NAME",
+    help="The person who settles disagreements. A new person gets only the disputed images.",
 )
 @click.option(
-    "--out", type=PATH, metavar="DIR", help="The raters' folder.  [default: labelling, by the manifest]"
+    "--class",
+    "merges",
+    multiple=True,
+    metavar="NEW=A,B",
+    help="Merge classes into one. You can repeat this option.",
+)
+@click.option(
+    "--out", type=PATH, metavar="DIR", help="The raters' folder.  [default: labelling, beside the manifest]"
 )
 def command(manifest: Path, out: Path | None, merge: bool, **options: Any) -> None:
     """Hand images to raters, blinded and shuffled, and merge their answers.
@@ -67,7 +87,7 @@ def command(manifest: Path, out: Path | None, merge: bool, **options: Any) -> No
 
     for rater, folder in hand_out(manifest, raters, _names(classes), out, **options).items():
         say(f"{rater}: {folder}")
-    note("Give each rater their own folder and nothing else, and put it back when it is filled in.")
+    note("Give each rater only their own folder. When they have answered, put the folder back in its place.")
     again = shlex.join(["tfcyto", "label", str(manifest), "--merge", *(["--out", str(out)] if out else [])])
     note(f"Next: {again}")
 
@@ -105,4 +125,4 @@ def _merge(
     elif merged.disputed:
         note("Next: add --decider NAME to settle the disagreements. A study leaves them out until then.")
     else:
-        note(f"Next: tfcyto kfold --config sam_vgg16.yaml --data {shlex.quote(str(merged.manifest))}")
+        suggest_study("sam_vgg16.yaml", merged.manifest)

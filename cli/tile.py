@@ -3,57 +3,96 @@
 import functools
 import shlex
 import sys
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ._options import PATH
+from tfcyto.progress import note
+
+from ._next_study import BAG_STUDY, suggest_study
+from ._options import PATH, all_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PREVIEW_OPTIONS = ("mpp", "magnification", "deepzoom_level", "slide_mpp", "size", "slides_table", "workers")
 
-scale_option = functools.partial(click.option, type=click.FloatRange(0, min_open=True), metavar="X")
-share_option = functools.partial(click.option, type=float, metavar="X")
+positive_option = functools.partial(click.option, type=click.FloatRange(0, min_open=True), metavar="X")
 column_option = functools.partial(click.option, multiple=True, metavar="COLUMN")
 labels_option = functools.partial(click.option, multiple=True, metavar="LABEL")
+
+scale_options = all_of(
+    positive_option("--mpp", help="The scale of the tiles, in µm per pixel.  [default: 0.5]"),
+    positive_option("--magnification", help="The scale as an objective. 20 is the same as --mpp 0.5."),
+    click.option("--deepzoom-level", type=int, metavar="N", help="The scale as a DeepZoom level."),
+    positive_option("--slide-mpp", help="The µm per pixel of slides that do not state their own."),
+    click.option("--overlap", type=int, metavar="N", help="The pixels that neighbouring tiles share."),
+    click.option(
+        "--min-sharpness",
+        type=float,
+        metavar="X",
+        help="Drop tiles that are less sharp. 0 keeps all.  [default: 0.38]",
+    ),
+)
+slide_table_options = all_of(
+    click.option(
+        "--slides",
+        "slides_table",
+        type=PATH,
+        metavar="TABLE",
+        help="A table with the columns slide, patient, site and slide_label (the diagnosis).",
+    ),
+    column_option("--keep", help="Copy another column of that table. You can repeat this option."),
+    column_option("--keep-anyway", help="Copy a column although it looks like names, dates or ids."),
+    click.option("--exact-ids", is_flag=True, help="Patient ids such as 007 and 7 are different people."),
+)
+threads_option = click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="The number of threads.  [default: the cores, up to 8]",
+)
 
 
 @click.command()
 @click.argument("sources", metavar="SLIDE...", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder for tiles and manifest.csv.")
-@scale_option("--mpp", help="µm per pixel of the tiles.  [default: 0.5]")
-@scale_option("--magnification", help="The scale as an objective: 20 is --mpp 0.5.")
-@click.option("--deepzoom-level", type=int, metavar="N", help="The scale as a level of DeepZoom's pyramid.")
-@click.option("--preview", is_flag=True, help="Cut nothing: show one spot of each slide at several scales.")
-@click.option("--size", default=256, show_default=True, metavar="N", help="A tile's side, in pixels.")
-@click.option("--overlap", default=0, metavar="N", help="Pixels that neighbouring tiles share.")
-@click.option("--format", "image_format", type=click.Choice(["png", "jpeg"], False), default="png")
-@share_option("--min-sharpness", help="Drop tiles below it; 0 keeps all.  [default: 0.38]")
-@scale_option("--slide-mpp", help="µm per pixel of slides that do not give theirs.")
+@scale_options
+@click.option("--size", default=256, show_default=True, metavar="N", help="The side of a tile, in pixels.")
 @click.option(
-    "--slides", "slides_table", type=PATH, metavar="TABLE", help="slide, patient, site, slide_label."
+    "--preview", is_flag=True, help="Cut nothing, but draw one spot of each slide at several scales."
 )
-@column_option("--keep", help="Copy another column of that table. Repeatable.")
-@column_option("--keep-anyway", help="Copy a column that looks like names, dates or ids.")
-@click.option("--exact-ids", is_flag=True, help="Patient ids such as 007 and 7 are different people.")
+@click.option(
+    "--format",
+    "image_format",
+    type=click.Choice(["png", "jpeg"], False),
+    help="The tiles' format.  [default: png]",
+)
+@slide_table_options
 @click.option("--annotations", type=PATH, help="A QuPath, ASAP or ImageScope file, or a folder of them.")
-@share_option("--min-cover", help="The share of a tile that a region must cover.  [default: 0.5]")
-@labels_option("--priority", help="The label that wins a conflict. Repeat it, worst first.")
+@click.option(
+    "--min-cover",
+    type=float,
+    metavar="X",
+    help="The share of a tile that an outline must cover.  [default: 0.5]",
+)
+@labels_option("--priority", help="The label that wins when a tile has several. Repeat it, worst first.")
 @click.option("--unclassified", default="", metavar="LABEL", help="The label of annotations with no class.")
 @labels_option(
     "--from-slide",
-    help="Unannotated tiles of slides with this slide_label take it; `all` for every slide. Repeatable.",
+    help="On slides with this diagnosis, tiles with no annotation take it as their label. You can repeat this "
+    "option, or give `all`.",
 )
 @click.option(
-    "--use-detections", is_flag=True, help="A person has checked the classes of QuPath's detections."
+    "--use-detections",
+    is_flag=True,
+    help="Use QuPath's detections, because a person has checked their classes.",
 )
 @click.option(
-    "--relabel", is_flag=True, help="Forget the labels, patients and label options of earlier runs."
+    "--relabel", is_flag=True, help="Forget the labels, patients and labelling options of earlier runs."
 )
-@click.option(
-    "--workers", type=click.IntRange(1, 256), metavar="N", help="Threads.  [default: the cores, up to 8]"
-)
+@threads_option
 def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any) -> None:
     """Cut whole slides into tiles, and list them in a manifest.
 
@@ -62,8 +101,6 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
     """
     from tfcyto.console import say, show_table
     from tfcyto.ingest.tiling import preview_slides, tile_slides
-    from tfcyto.ingest.tiling.tile_labels import LabelRule
-    from tfcyto.progress import note
     from tfcyto.wording import count, some_of
 
     if preview:
@@ -71,24 +108,38 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
             say(str(picture))
         note("Next: choose a scale, and run the command again with its --mpp and without --preview.")
         return
-    rule = LabelRule(**{field.name: options.pop(field.name) for field in fields(LabelRule)})
-    tiled = tile_slides(sources, out, rule=rule, **{k: v for k, v in options.items() if v is not None})
+    tiled = tile_slides(sources, out, **{k: v for k, v in options.items() if v is not None})
     summary = tiled.summary.assign(problem=tiled.summary["problem"].map(lambda text: text and "failed"))
     show_table([*summary.columns[:-1], ""], summary.itertuples(index=False))
     labels = tiled.tiles["label"].mask(tiled.tiles["label"] == "", "no label").value_counts()
     by_label = some_of((f"{name} {number:,}" for name, number in labels.items()), 20)
     say(f"{tiled.manifest} lists {count(len(tiled.tiles), 'tile')}" + (f": {by_label}." if by_label else "."))
     if conflicts := tiled.conflicts:
-        note(f"Annotations conflict on {count(conflicts, 'tile')}, left unlabelled. --priority settles them.")
-    note(f"See what was kept and dropped in {out / 'overviews'}.")
+        note(
+            f"Annotations conflict on {count(conflicts, 'tile')}, so they have no label. Name the label that wins with --priority."
+        )
+    note(f"The pictures in {out / 'overviews'} show which tiles were kept.")
     if tiled.failed:
-        note(f"Not tiled, for the reasons above: {some_of(tiled.failed, 20)}.")
+        note(f"These slides were not tiled, for the reasons above: {some_of(tiled.failed, 20)}.")
     if tiled.failed or tiled.tiles.empty:
         sys.exit(1)
-    manifest = shlex.quote(str(tiled.manifest))
-    if (tiled.tiles["label"] == "").all():
-        note(f"Next: give --annotations, or run `tfcyto label {manifest} --rater NAME --rater NAME`.")
+    _suggest_next_step(tiled.tiles, tiled.manifest)
+
+
+def _suggest_next_step(tiles: "pd.DataFrame", manifest: Path) -> None:
+    from tfcyto.data.bags import FROM_SLIDE
+
+    diagnoses = set(tiles.get("slide_label", ())) - {""}
+    is_inherited = tiles["label_note"] == FROM_SLIDE
+    has_own_labels = (tiles["label"][~is_inherited] != "").any()
+    if len(diagnoses) > 1 and (not has_own_labels or diagnoses <= set(tiles["label"][is_inherited])):
+        suggest_study(BAG_STUDY, manifest, has_patients="patient" in tiles)
+    elif has_own_labels:
+        suggest_study("sam_vgg16.yaml", manifest, has_patients="patient" in tiles)
     else:
-        by_slide = " --set data.group=slide   (if each patient gave one slide)"
-        group = "" if "patient" in tiled.tiles else by_slide
-        note(f"Next: tfcyto kfold --config sam_vgg16.yaml --data {manifest}{group}")
+        note(
+            "A study needs labels of two or more classes. Run the command again with --annotations, or with "
+            "--slides and a table that has each slide's diagnosis in `slide_label`. Or have raters label the tiles."
+        )
+        raters = "--rater A --rater B --classes normal,abnormal"
+        note(f"Next: tfcyto label {shlex.quote(str(manifest))} {raters}")

@@ -8,7 +8,6 @@ import pytest
 from tests.ingest.builders import phantom, write_dicom, write_nifti
 from tfcyto.errors import UserError
 from tfcyto.ingest.slicing import slice_scans
-from tfcyto.ingest.slicing.patients import PatientRule
 from tfcyto.ingest.slicing.pseudonyms import Pseudonyms
 
 ONE = phantom(1)
@@ -67,15 +66,13 @@ def test_each_account_has_its_own_secret_in_a_shared_folder(tmp_path, monkeypatc
 
 def test_padded_ids_are_one_patient_unless_their_names_or_the_user_say_otherwise(tmp_path):
     def patients(out, **rule):
-        return slice_scans(
-            [tmp_path / "in"], tmp_path / out, rule=PatientRule(**rule)
-        ).slices.patient.nunique()
+        return slice_scans([tmp_path / "in"], tmp_path / out, **rule).slices.patient.nunique()
 
     write_dicom(tmp_path / "in/a", ONE, "001234")
     write_dicom(tmp_path / "in/b", ONE, "1234")
     assert patients("one") == 1
     with pytest.raises(UserError, match="one PatientID: a and b"):
-        patients("folders", origin="folder")
+        patients("folders", patient_from="folder")
     write_dicom(tmp_path / "in/b", ONE, "1234", PatientName="Another^Phantom")
     with pytest.raises(UserError, match="--exact-ids"):
         patients("two")
@@ -96,19 +93,19 @@ def test_padded_ids_are_one_patient_unless_their_names_or_the_user_say_otherwise
 def test_folders_with_one_patient_id(tmp_path, folders, depth, patients):
     for folder in folders:
         write_dicom(tmp_path / "in" / folder, ONE)
-    arguments, rule = ([tmp_path / "in"], tmp_path / "out"), PatientRule("folder", depth)
+    arguments, rule = ([tmp_path / "in"], tmp_path / "out"), {"patient_from": "folder", "folder_depth": depth}
     if patients:
-        assert slice_scans(*arguments, rule=rule).slices.patient.nunique() == patients
+        assert slice_scans(*arguments, **rule).slices.patient.nunique() == patients
     else:
         with pytest.raises(UserError, match="--folder-depth 0"):
-            slice_scans(*arguments, rule=rule)
+            slice_scans(*arguments, **rule)
 
 
 def by_class_folders(tmp_path, folders, names=()):
     for number, folder in enumerate(folders):
         name = names[number] if names else ""
         write_dicom(tmp_path / "in" / folder / str(number), ONE, f"H00{number}", PatientName=name)
-    return slice_scans([tmp_path / "in"], tmp_path / "out", rule=PatientRule(class_folders=True))
+    return slice_scans([tmp_path / "in"], tmp_path / "out", class_folders=True)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from tests.ingest.builders import phantom, read_csv, write_dicom, write_nifti
 from tests.ingest.ct_builders import hounsfield, volume_in
 from tfcyto.errors import UserError
 from tfcyto.ingest.slicing import slice_scans
-from tfcyto.ingest.slicing.patients import PatientRule
 from tfcyto.ingest.slicing.series import find_volumes
 from tfcyto.ingest.slicing.windowing import SliceChoice, Window, lung_share, render
 
@@ -129,9 +128,7 @@ def test_nothing_in_the_output_says_who_the_patients_are(tmp_path):
         write_dicom(tmp_path / "in" / label / f"bed-{patient}", phantom(2), patient)
 
     def convert(name, **options):
-        return slice_scans(
-            [tmp_path / "in"], tmp_path / name, rule=PatientRule(class_folders=True), **options
-        )
+        return slice_scans([tmp_path / "in"], tmp_path / name, class_folders=True, **options)
 
     sliced = convert("out", site="north")
     written = b"".join(
@@ -165,8 +162,7 @@ def test_useless_ids_are_refused_and_folders_can_stand_in(tmp_path, ids, message
     with pytest.raises(UserError, match=message):
         slice_scans([tmp_path / "in"], tmp_path / "out")
     assert (
-        slice_scans([tmp_path / "in"], tmp_path / "out", rule=PatientRule("folder")).slices.patient.nunique()
-        == 3
+        slice_scans([tmp_path / "in"], tmp_path / "out", patient_from="folder").slices.patient.nunique() == 3
     )
 
 
@@ -176,11 +172,11 @@ def test_one_patient_is_never_two_nor_two_one(tmp_path):
         write_nifti(tmp_path / "nifti" / folder / "ct.nii", phantom(1))
         write_nifti(tmp_path / f"named/P{patient}_{folder}.nii", phantom(1))
     with pytest.raises(UserError, match="one PatientID: a and b"):
-        slice_scans([tmp_path / "in"], tmp_path / "out", rule=PatientRule("folder"))
+        slice_scans([tmp_path / "in"], tmp_path / "out", patient_from="folder")
     with pytest.raises(UserError, match="same patient id, 'ct'"):
         slice_scans([tmp_path / "nifti"], tmp_path / "out")
-    for source, rule in (("in", PatientRule()), ("named", PatientRule(pattern=r"(P\d+)_"))):
-        slices = slice_scans([tmp_path / source], tmp_path / f"{source}-out", rule=rule).slices
+    for source, pattern in (("in", None), ("named", r"(P\d+)_")):
+        slices = slice_scans([tmp_path / source], tmp_path / f"{source}-out", patient_pattern=pattern).slices
         assert (slices.patient.nunique(), slices.series.nunique()) == (2, 3)
     write_dicom(tmp_path / "in/d", phantom(1), "2", PatientName="Another^Phantom")
     with pytest.raises(UserError, match="more than one name"):

@@ -6,7 +6,6 @@ import shapely
 from tests.ingest.builders import smear, write_tiff
 from tfcyto.errors import UserError
 from tfcyto.ingest.tiling import tile_slides
-from tfcyto.ingest.tiling.tile_labels import LabelRule
 
 
 def feature(tile, label=None, *, wide=1, **properties):
@@ -27,7 +26,7 @@ def run(tmp_path):
         file = None if features is None else tmp_path / "s.geojson"
         if file:
             file.write_text(json.dumps(features))
-        options = {"annotations": file, "rule": LabelRule(**rule), "relabel": relabel}
+        options = {"annotations": file, **rule, "relabel": relabel}
         run.tiles = tile_slides([slide], tmp_path / "out", **options).tiles
         return "".join(label[:1] or "." for label in run.tiles.label)
 

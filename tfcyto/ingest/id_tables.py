@@ -1,6 +1,6 @@
 """Tables with a row for each slide or patient, matched to the files by name."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -66,7 +66,9 @@ def read_id_table(
     for ours, theirs in headings.items():
         rows[ours] = unify_spellings(table[theirs], text_key if ours == "patient" else spelling_key)
     if (nameless := table[id_heading] == "").any():
-        warn(f"{path}, row {some_of(table.index[nameless])}: not used, as '{id_heading}' is empty.")
+        warn(
+            f"{path}, row {some_of(table.index[nameless])}: the row is not used, because '{id_heading}' is empty."
+        )
     rows = rows.assign(**{"": table[id_heading].map(identify)})[~nameless].drop_duplicates()
     repeated = rows[rows.duplicated("", keep=False)]
     if len(repeated):
@@ -91,19 +93,19 @@ def check_matches(path: Path, listed: pd.Index, found: Sequence[str], noun: str,
         if len(spare):
             message += f" Its rows {some_of(spare)} match nothing."
             if match_patients(missing, spare):
-                message += " Leading zeros and punctuation count: format the column as text."
+                message += " Leading zeros and punctuation count, so format the column as text."
         if required or len(missing) == len(found):
             raise UserError(f"{message} Add or correct the rows.")
         warn(message)
     elif len(spare):
-        note(f"{path} also lists {count(len(spare), noun)} not given here: {some_of(spare)}.")
+        note(f"{path} also lists {count(len(spare), noun)} that you did not give: {some_of(spare)}.")
 
 
 def check_kept_names(keep: Sequence[str], ours: Sequence[str]) -> None:
     for name in keep:
         if column_key(name) in map(column_key, ours):
             raise UserError(
-                f"--keep {name}: the manifest has its own column of that name. Rename the table's."
+                f"--keep {name}: the manifest has its own column of that name. Rename the column in your table."
             )
 
 
@@ -117,3 +119,8 @@ def check_known(option: str, given: Sequence[str], known: Sequence[str]) -> None
 def check_choice(argument: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise UserError(f"{argument} cannot be '{value}'. {did_you_mean(value, choices)}")
+
+
+def as_names(given: str | Iterable[object]) -> list[str]:
+    """One name may stand in place of a list, and a class may be given as a number."""
+    return [str(each) for each in ([given] if isinstance(given, str | int) else given)]

@@ -19,6 +19,7 @@ from openpyxl.drawing.image import Image as SheetImage
 from openpyxl.styles import Alignment, Font, Protection
 from openpyxl.worksheet.datavalidation import DataValidation
 
+from tfcyto.arguments import PathLike, TableLike, as_path
 from tfcyto.config.schema import ValueRange
 from tfcyto.data.images import IMAGE_SUFFIXES, list_files, read_picture
 from tfcyto.data.sources import Source, read_source
@@ -26,8 +27,9 @@ from tfcyto.data.value_range import find_value_range
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_exists, require_new, write_text
 from tfcyto.ingest.encoding import encode_jpeg, encode_png, resized
-from tfcyto.ingest.id_tables import check_choice
-from tfcyto.progress import track
+from tfcyto.ingest.id_tables import as_names, check_choice
+from tfcyto.notebook import Displayable, Overview
+from tfcyto.progress import Progress, reporting, track
 from tfcyto.spelling import spelling_key
 from tfcyto.tables import SURE_TABLE_SUFFIXES, find_column, read_table, require_column, write_csv
 from tfcyto.wording import count, some_of
@@ -67,36 +69,79 @@ class RatingKey:
         return folder
 
 
+class Packets(Displayable, dict[str, Path]):
+    """The folder to give to each rater."""
+
+    def overview(self) -> Overview:
+        return Overview(
+            headline=f"Images for {count(len(self), 'rater')}.",
+            notes=["Give each rater only their own folder."],
+            files=self,
+        )
+
+
 def hand_out(
-    manifest: Path,
-    raters: Sequence[str],
+    manifest: TableLike,
+    raters: str | Sequence[str],
     classes: Sequence[str],
-    out: Path | None = None,
+    out: PathLike | None = None,
     *,
     form: str = "sheet",
     labelled_too: bool = False,
     sample: int | None = None,
     seed: int = 0,
-) -> dict[str, Path]:
-    """Write each rater's packet: of the unlabelled images, unless `labelled_too`. Returns their folders."""
+    progress: Progress = False,
+) -> Packets:
+    """Prepares images for raters to label, blinded and shuffled, like the command `tfcyto label`.
+
+    When the answers are back, call `merge_answers`.
+
+    Args:
+        manifest: A table or DataFrame with a `path` column of images, or the result of `tile_slides`.
+        raters: The raters' names.
+        classes: The answers to choose from. `unclassifiable` is always added.
+        out: A new folder for the raters' files. The default is `labelling`, beside the manifest.
+        form: `"sheet"` makes Excel workbooks with the pictures in them. `"csv"` makes a table beside the pictures.
+            `"folder"` makes folders to sort the pictures into.
+        labelled_too: Also hand out images that already have a label.
+        sample: Hand out only this many images, drawn at random.
+        seed: Decides which images are drawn, and their order.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        A dict from each rater's name to the folder to give them.
+
+    Example:
+        >>> import tfcyto
+        >>> folders = tfcyto.hand_out("tiles/manifest.csv", ["A", "B"], ["normal", "abnormal"], sample=10)
+        >>> folders["A"].as_posix()
+        'tiles/labelling/raters/A'
+    """
     check_choice("form", form, ("sheet", "csv", "folder"))
-    source, rows = read_rows_to_label(manifest)
-    out = out or source.root / "labelling"
-    classes = [name for name in classes if spelling_key(name) != UNCLASSIFIABLE]
-    check_names("--rater", raters, least=1, reserved=[])
-    check_names("--classes", classes, least=2, reserved=[UNSORTED, IMAGES])
-    paths = rows.loc[(rows["path"] != "") & ((rows["label"] == "") | labelled_too), "path"].drop_duplicates()
-    if paths.empty:
-        raise UserError(f"Every image of {source.path} has a label. Give --all to have them rated again.")
-    if sample is not None and sample < len(paths):
-        paths = paths.sample(sample, random_state=seed)
-    if lost := [str(file) for file in source.files(paths) if not file.is_file()]:
-        raise UserError(f"{source.path} lists {count(len(lost), 'missing image')}: {some_of(lost)}.")
-    require_new(out)
-    if out.parent == source.root and not out.exists() and not can_write_in(source.root):
-        raise UserError(f"{source.root} is read-only. Name a folder elsewhere for the raters with --out.")
-    key = RatingKey(classes=classes, panel=list(raters), form=form, seed=seed)
-    return {rater: key.add_packet(rater, paths, source, out) for rater in raters}
+    with reporting(progress):
+        source, rows = read_rows_to_label(as_path(manifest))
+        out, raters = labelling_folder(source, out), as_names(raters)
+        classes = [name for name in as_names(classes) if spelling_key(name) != UNCLASSIFIABLE]
+        check_names("--rater", raters, least=1, reserved=[])
+        check_names("--classes", classes, least=2, reserved=[UNSORTED, IMAGES])
+        paths = rows.loc[
+            (rows["path"] != "") & ((rows["label"] == "") | labelled_too), "path"
+        ].drop_duplicates()
+        if paths.empty:
+            raise UserError(f"Every image of {source.path} has a label. Give --all to have them rated again.")
+        if sample is not None and sample < len(paths):
+            paths = paths.sample(sample, random_state=seed)
+        if lost := [str(file) for file in source.files(paths) if not file.is_file()]:
+            raise UserError(f"{source.path} lists {count(len(lost), 'missing image')}: {some_of(lost)}.")
+        require_new(out)
+        if out.parent == source.root and not out.exists() and not can_write_in(source.root):
+            raise UserError(f"{source.root} is read-only. Name a folder elsewhere for the raters with --out.")
+        key = RatingKey(classes=classes, panel=raters, form=form, seed=seed)
+        return Packets({rater: key.add_packet(rater, paths, source, out) for rater in raters})
+
+
+def labelling_folder(source: Source, out: PathLike | None) -> Path:
+    return as_path(out) if out else source.root / "labelling"
 
 
 def packet_folder(out: Path, rater: str) -> Path:
@@ -119,7 +164,7 @@ def check_names(option: str, names: Sequence[str], least: int, reserved: Sequenc
     if len(names) < least or "" in keys or len(set(keys)) < len(keys):
         others = f", other than {' and '.join(reserved)}" if reserved else ""
         raise UserError(
-            f"{option}: expected {least} or more different names{others}; got {some_of(names, 20) or 'none'}."
+            f"{option} needs {least} or more different names{others}. You gave: {some_of(names, 20) or 'none'}."
         )
 
 

@@ -1,7 +1,7 @@
 """Bringing the raters' answers back into the manifest, and how well the raters agree."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
+from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.data.labels import class_finder
 from tfcyto.data.sources import Source
 from tfcyto.errors import UserError
-from tfcyto.ingest.id_tables import check_known
+from tfcyto.ingest.id_tables import as_names, check_known
 from tfcyto.ingest.labelling.handing_out import (
     KEY,
     UNCLASSIFIABLE,
@@ -21,45 +22,98 @@ from tfcyto.ingest.labelling.handing_out import (
     check_names,
     folder_key,
     folder_name,
+    labelling_folder,
     packet_folder,
     read_packet,
     read_rows_to_label,
 )
+from tfcyto.ingest.results import ManifestResult
+from tfcyto.notebook import Overview
 from tfcyto.output_folder import OwnTables, read_record
-from tfcyto.progress import warn
+from tfcyto.progress import Progress, reporting, warn
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, did_you_mean, some_of
 
 DISAGREE = "raters disagree"
 
 
-@dataclass(frozen=True)
-class Merged:
-    manifest: Path
+@dataclass(frozen=True, repr=False)
+class Merged(ManifestResult):
     rated: pd.DataFrame  # label and label_note of each image that was handed out
     agreement: pd.DataFrame
     disagreements: Path
     for_decider: Path | None  # a packet of disputed images that awaits answers
     disputed: int  # images that have no label because the raters disagree
 
+    def overview(self) -> Overview:
+        labelled = (self.rated["label"] != "").sum()
+        return Overview(
+            headline=f"The raters gave a label to {labelled:,} of {count(len(self.rated), 'image')}.",
+            table=self.agreement if len(self.agreement) else None,
+            notes=[f"The raters disagree about {count(self.disputed, 'image')}."] if self.disputed else [],
+            files={
+                "Labels": self.manifest,
+                "Disagreements": self.disagreements,
+                "For the decider": self.for_decider,
+            },
+        )
+
 
 def merge_answers(
-    manifest: Path,
-    out: Path | None = None,
+    manifest: TableLike,
+    out: PathLike | None = None,
     *,
-    answers: Sequence[Path] = (),
+    answers: "TableLike | Iterable[TableLike]" = (),
     decider: str | None = None,
-    merged_classes: Mapping[str, Sequence[str]] | None = None,
+    merged_classes: Mapping[str, str | Sequence[str]] | None = None,
+    progress: Progress = False,
 ) -> Merged:
-    """Write labelled.csv beside the manifest, or in `out` if the manifest's folder is read-only.
+    """Merges the raters' answers into labels and measures their agreement, like `tfcyto label --merge`.
 
-    Disputed images that the decider has not seen are handed out.
+    It writes `labelled.csv` beside the manifest, or in `out` if the manifest's folder is read-only. The manifest
+    itself does not change.
+
+    Args:
+        manifest: The table or DataFrame that you gave to `hand_out`.
+        out: The folder that you gave to `hand_out`, if any.
+        answers: Returned sheets or folders that you have not put back in their place. A DataFrame needs the
+            columns `id` and `label`.
+        decider: The person who settles disagreements. A new person gets a folder with only the disputed images.
+        merged_classes: Classes to merge before the answers are compared, such as `{"negative": ["I", "II"]}`.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        A result that you can give as `data` to `kfold` and the other functions. `manifest` is the path of
+        `labelled.csv`. `rated` has each image's label and the reason for it, and `agreement` has Cohen's kappa for
+        each pair of raters. `disputed` counts the images that still need a decision, the file `disagreements`
+        lists where the raters differ, and `for_decider` is the folder to give to the decider.
+
+    Example:
+        >>> import pandas as pd
+        >>> import tfcyto
+        >>> folders = tfcyto.hand_out("tiles/manifest.csv", "A", ["normal", "abnormal"], form="csv", sample=2)
+        >>> sheet = pd.read_csv(next(folders["A"].glob("*.csv"))).assign(label=["normal", "abnormal"])
+        >>> merged = tfcyto.merge_answers("tiles/manifest.csv", answers=sheet)
+        >>> sorted(merged.rated["label"])
+        ['abnormal', 'normal']
     """
-    source, rows = read_rows_to_label(manifest)
-    out = out or source.root / "labelling"
+    merges = {str(name): as_names(members) for name, members in (merged_classes or {}).items()}
+    with reporting(progress):
+        source, rows = read_rows_to_label(as_path(manifest))
+        return _merge(source, rows, labelling_folder(source, out), as_paths(answers), decider, merges)
+
+
+def _merge(
+    source: Source,
+    rows: pd.DataFrame,
+    out: Path,
+    answers: Sequence[Path],
+    decider: str | None,
+    merged_classes: Mapping[str, Sequence[str]],
+) -> Merged:
     if not (stored := read_record(out / KEY)):
         raise UserError(
-            f"{out} has no {KEY}. Hand the images out first with --rater, or give that run's --out."
+            f"{out} has no {KEY}. Hand the images out first with --rater, or give the same --out as you did then."
         )
     key = RatingKey(**stored)
     if decider is not None:
@@ -74,7 +128,7 @@ def merge_answers(
             f"{source.path} lacks {count(len(strangers), 'image')} handed out in {out}: {some_of(strangers)}. "
             "Give the manifest that they came from."
         )
-    class_of = _merged_class(key.classes, merged_classes or {})
+    class_of = _merged_class(key.classes, merged_classes)
     merged = given.map(class_of)
     settled = [settle(each, key.panel, decider) for each in merged.to_dict("records")]
     rated = pd.DataFrame(settled, given.index, ["label", "label_note"])
@@ -144,7 +198,9 @@ def _merged_class(classes: Sequence[str], merged: Mapping[str, Sequence[str]]) -
     members = [member for each in merged.values() for member in each]
     check_known("--class", members, classes)
     if len(set(map(spelling_key, members))) < len(members):
-        raise UserError("--class: a class can be merged into one other only, and one is listed twice.")
+        raise UserError(
+            "A class is listed twice in --class. Each class can be merged into only one new class."
+        )
     return class_finder([*classes, *merged, UNCLASSIFIABLE], merged)
 
 

@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -16,9 +16,11 @@ from typing import Any
 
 import pandas as pd
 
+from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.errors import UserError
 from tfcyto.files import remove_partials, require_new, write_text
-from tfcyto.ingest.id_tables import check_kept_names
+from tfcyto.ingest.id_tables import as_names, check_kept_names
+from tfcyto.ingest.results import ManifestResult
 from tfcyto.ingest.slicing.decoders import Render, release_decoders, render_apart
 from tfcyto.ingest.slicing.patients import PatientRule, identify
 from tfcyto.ingest.slicing.pseudonyms import Pseudonyms
@@ -27,9 +29,10 @@ from tfcyto.ingest.slicing.series import FoundVolumes, find_volumes
 from tfcyto.ingest.slicing.volumes import Volume
 from tfcyto.ingest.slicing.windowing import SliceChoice, Window, render
 from tfcyto.iterables import grouped
+from tfcyto.notebook import Overview
 from tfcyto.output_folder import LOCK, MANIFEST, OwnTables, read_record, resumable_folder
 from tfcyto.parallel import in_parallel
-from tfcyto.progress import note, track, warn
+from tfcyto.progress import Progress, note, reporting, track, warn
 from tfcyto.wording import count, some_of
 
 COLUMNS = ("path", "label", "patient", "series", "position", "site", "window")
@@ -38,10 +41,9 @@ SCAN_RECORD = "scan.json"
 PROBE_BYTES = 2**16
 
 
-@dataclass(frozen=True)
-class Sliced:
-    manifest: Path
-    slices: pd.DataFrame
+@dataclass(frozen=True, repr=False)
+class Sliced(ManifestResult):
+    slices: pd.DataFrame  # the manifest's rows
     key: Path
     problems: list[str]  # files and scans that could not be converted
 
@@ -50,6 +52,18 @@ class Sliced:
         """How many patients, scans and slices each label has."""
         counts = self.slices.groupby("label")[["patient", "series", "path"]].nunique()
         return counts.set_axis(["patients", "scans", "slices"], axis=1)
+
+    def overview(self) -> Overview:
+        headline = (
+            f"{count(len(self.slices), 'slice')} from {count(self.slices['series'].nunique(), 'scan')}."
+        )
+        left_out = f" Left out: {count(len(self.problems), 'file or scan', 'files or scans')}."
+        return Overview(
+            headline=headline + (left_out if self.problems else ""),
+            table=self.summary.rename({"": "no label"}),
+            notes=self.problems,
+            files={"Manifest": self.manifest, "Key (keep it private)": self.key},
+        )
 
 
 @dataclass
@@ -91,7 +105,7 @@ class SliceFolder:
                 raise UserError(
                     f"{self.path / 'slices' / other.series} holds slices of {volume.file} from an earlier run, when "
                     "its files or its patient's pseudonym were different. Use the same --site, --labels, --key and "
-                    "patient options as then. To convert the scan afresh, delete that folder."
+                    "patient options as then. To convert the scan again, delete that folder."
                 )
             series = next(name for n in itertools.count(1) if (name := f"{patient}-{n}") not in taken)
             taken.add(series)
@@ -127,75 +141,141 @@ class SliceFolder:
 
 
 def slice_scans(
-    sources: Sequence[Path],
-    out: Path,
+    sources: PathLike | Iterable[PathLike],
+    out: PathLike,
     *,
     window: str = "lung",
-    selection: SliceChoice | None = None,
-    rule: PatientRule | None = None,
-    site: str = "",
-    labels: Path | None = None,
+    middle: bool = False,
+    slice_number: int | None = None,
+    spread: int | None = None,
+    min_lung: float = 0.0,
+    crop: float = 1.0,
+    class_folders: bool = False,
+    labels: "TableLike | None" = None,
     label_column: str = "label",
-    keep: Sequence[str] = (),
-    keep_anyway: Sequence[str] = (),
-    key: Path | None = None,
+    keep: str | Sequence[str] = (),
+    keep_anyway: str | Sequence[str] = (),
+    patient_from: str = "auto",
+    folder_depth: int | None = None,
+    patient_pattern: str | None = None,
+    exact_ids: bool = False,
+    site: str = "",
+    key: PathLike | None = None,
     hu_offset: float | None = None,
     workers: int | None = None,
+    progress: Progress = False,
 ) -> Sliced:
-    """Finished scans in `out` are not converted again: those given here are labelled afresh, and the rest stay.
+    """Turns CT scans into PNG slices and lists them in a manifest, like the command `tfcyto slices`.
 
-    The key from pseudonyms to patients goes to `key`, by default beside `out` and never inside it.
+    Patient ids are replaced with pseudonyms. Call it again to continue or to add scans. Finished scans are not
+    converted again, and they keep their labels unless you give new ones.
+
+    Args:
+        sources: DICOM or NIfTI files, or folders that hold them at any depth.
+        out: The folder for the slices and `manifest.csv`.
+        window: `"lung"`, `"mediastinum"`, `"soft-tissue"`, `"liver"`, `"bone"` or `"brain"`, or a centre and a
+            width in Hounsfield units, such as `"-600,1500"`.
+        middle: Take only the middle slice of each scan.
+        slice_number: Take only this slice. 1 is nearest the feet, and -1 is nearest the head.
+        spread: Take this many slices, evenly spread.
+        min_lung: Take only slices where lung is at least this share of the body.
+        crop: Keep this share of each side, around the centre.
+        class_folders: The names of the folders directly under each source are the labels.
+        labels: A table or DataFrame with the columns `patient` and `label`.
+        label_column: The column of that table that holds the labels.
+        keep: Other columns of that table to copy to the manifest.
+        keep_anyway: Columns to copy although they look like names, dates or ids.
+        patient_from: Where the patient's id is: `"tag"`, `"folder"` or `"name"`. By default, it is DICOM's
+            PatientID tag or a NIfTI file's name.
+        folder_depth: Which folder is the patient. 1, the default, is directly under the source or the class
+            folder, and 0 is the source itself.
+        patient_pattern: A regular expression that takes the id out of the tag or name.
+        exact_ids: Ids such as 007 and 7 are different patients.
+        site: The hospital. The same id at two sites is two patients.
+        key: The file that links pseudonyms to real ids. By default it is `OUT-key.csv`, beside `out`. Keep it
+            private.
+        hu_offset: Subtract this from scans that would otherwise be refused as not in Hounsfield units.
+        workers: The number of scans to convert at the same time.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        A result that you can give as `data` to `kfold` and the other functions. `manifest` is the manifest's path,
+        and `slices` has its rows, with paths that start from `out`. `summary` counts the patients, scans and
+        slices of each label, `key` is the key's path, and `problems` says why any scan was left out.
+
+    Example:
+        >>> import tfcyto
+        >>> sliced = tfcyto.slice_scans("scans", "slices", class_folders=True, middle=True)
+        >>> sliced.summary["patients"].to_dict()
+        {'covid': 2, 'normal': 2}
     """
-    selection, rule, chosen_window = selection or SliceChoice(), rule or PatientRule(), Window.parse(window)
-    if labels and rule.class_folders:
+    selection = SliceChoice(middle=middle, number=slice_number, spread=spread, min_lung=min_lung, crop=crop)
+    rule = PatientRule(
+        origin=patient_from,
+        folder_depth=folder_depth,
+        pattern=patient_pattern,
+        class_folders=class_folders,
+        exact_ids=exact_ids,
+    )
+    out, keep, keep_anyway = as_path(out), as_names(keep), as_names(keep_anyway)
+    table = (
+        None
+        if labels is None
+        else LabelTable(as_path(labels, "the DataFrame of labels"), label_column, keep, keep_anyway)
+    )
+    chosen_window = Window.parse(window)
+    if table and class_folders:
         raise UserError("Give only one of --labels and --class-folders.")
-    if (keep or keep_anyway) and not labels:
-        raise UserError("--keep copies columns of the --labels table, and there is none.")
+    if (keep or keep_anyway) and not table:
+        raise UserError("--keep copies columns of the --labels table, but you gave no such table.")
     check_kept_names([*keep, *keep_anyway], COLUMNS)
     if not (out / RECORD).exists():
         require_new(out)
-    key = key or out.resolve().with_name(f"{out.resolve().name}-key.csv")
+    key = as_path(key) if key else out.resolve().with_name(f"{out.resolve().name}-key.csv")
     if key.resolve().is_relative_to(out.resolve()) or key.suffix.lower() != ".csv":
-        raise UserError(f"--key is {key}. It names the patients: expected a .csv file outside {out}.")
-    found = _find(sources, rule, out)
-    volumes = found.volumes
-    ids = identify(volumes, rule)
-    if labels:
-        columns = labels_from_table(LabelTable(labels, label_column, keep, keep_anyway), volumes, ids, rule)
-    else:
-        columns = labels_from_folders(volumes, ids, rule) if rule.class_folders else [{}] * len(volumes)
-    sites = [site or each.get("site", "") for each in columns]
-    pseudonyms = Pseudonyms(key, rule.exact_ids)
-    patients = pseudonyms.of(sites, ids)
+        raise UserError(
+            f"--key is {key}. The key identifies the patients, so it must be a .csv file outside {out}."
+        )
+    with reporting(progress):
+        found = _find(as_paths(sources), rule, out)
+        volumes = found.volumes
+        ids = identify(volumes, rule)
+        if table:
+            columns = labels_from_table(table, volumes, ids, rule)
+        else:
+            columns = labels_from_folders(volumes, ids, rule) if rule.class_folders else [{}] * len(volumes)
+        sites = [site or each.get("site", "") for each in columns]
+        pseudonyms = Pseudonyms(key, rule.exact_ids)
+        patients = pseudonyms.of(sites, ids)
 
-    with _open_folder(out, {"window": chosen_window.name, **asdict(selection)}) as folder:
-        own = OwnTables(out)
-        own.refuse_if_edited(MANIFEST)
-        scans = folder.place(volumes, patients, pseudonyms.digest)
-        series, files = [scan.series for scan in scans], [str(volume.file) for volume in volumes]
-        pseudonyms.record(zip(patients, sites, ids, series, files, strict=True))
-        pending = []
-        for volume, scan, given, its_site in zip(volumes, scans, columns, sites, strict=True):
-            before, scan.columns = scan.columns, (given or scan.columns) | {"site": its_site}
-            if not folder.is_finished(scan):
-                pending.append((volume, scan))
-            elif scan.columns != before:
-                folder.record(scan)
-        if finished := len(scans) - len(pending):
-            note(f"Converted earlier: {finished:,} of {count(len(scans), 'scan')}.")
-        draw = functools.partial(render, window=chosen_window, selection=selection, offset=hu_offset)
-        problems = found.problems + _convert(pending, folder, draw, workers)
-        if not folder.scans:
-            raise UserError("No scan could be converted, for the reasons above.")
-        slices = folder.manifest(chosen_window.name)
-        own.write(slices, MANIFEST)
+        with _open_folder(out, {"window": chosen_window.name, **asdict(selection)}) as folder:
+            own = OwnTables(out)
+            own.refuse_if_edited(MANIFEST)
+            scans = folder.place(volumes, patients, pseudonyms.digest)
+            series, files = [scan.series for scan in scans], [str(volume.file) for volume in volumes]
+            pseudonyms.record(zip(patients, sites, ids, series, files, strict=True))
+            pending = []
+            for volume, scan, given, its_site in zip(volumes, scans, columns, sites, strict=True):
+                before, scan.columns = scan.columns, (given or scan.columns) | {"site": its_site}
+                if not folder.is_finished(scan):
+                    pending.append((volume, scan))
+                elif scan.columns != before:
+                    folder.record(scan)
+            if finished := len(scans) - len(pending):
+                note(f"Converted earlier: {finished:,} of {count(len(scans), 'scan')}.")
+            draw = functools.partial(render, window=chosen_window, selection=selection, offset=hu_offset)
+            problems = found.problems + _convert(pending, folder, draw, workers)
+            if not folder.scans:
+                raise UserError("No scan could be converted, for the reasons above.")
+            slices = folder.manifest(chosen_window.name)
+            own.write(slices, MANIFEST)
     return Sliced(out / MANIFEST, slices, key, problems)
 
 
 def _find(sources: Sequence[Path], rule: PatientRule, out: Path) -> FoundVolumes:
     found = find_volumes(sources, rule.deepest_folder, leave_out=out)
     for reason, files in found.passed_over.items():
-        note(f"Passed over {count(len(files), 'file')} ({reason}): {some_of(files, 2)}")
+        note(f"Skipped {count(len(files), 'file')} ({reason}): {some_of(files, 2)}")
     for problem in found.problems:
         warn(problem)
     if not found.volumes:

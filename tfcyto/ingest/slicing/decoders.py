@@ -41,7 +41,7 @@ def render_apart(volume: Volume, render: Render) -> Rendered:
     except (OSError, EOFError, pickle.UnpicklingError):
         _end(decoder)
         return Rendered(
-            problem=f"The scan {volume.file} stopped its decoder, because a file is damaged or memory ran out. "
+            problem=f"The scan {volume.file} could not be decoded, because a file is damaged or memory ran out. "
             "That scan is left out."
         )
     _idle.put(decoder)

@@ -192,7 +192,7 @@ def _decode_12_bit_jpeg(frame: Frame, dataset: pydicom.Dataset) -> np.ndarray:
     frames = int(dataset.get("NumberOfFrames") or 1)
     stream = encaps.get_frame(dataset.PixelData, frame.index, number_of_frames=frames)
     if b"\xff\xd9" not in stream[-16:]:
-        raise ValueError("its pixels are cut short")
+        raise ValueError("its pixels are incomplete")
     stored = imagecodecs.jpeg8_decode(stream, out=np.empty(frame.shape, np.uint16))
     spare_bits = 16 - dataset.BitsStored
     return (stored << spare_bits).view(np.int16) >> spare_bits if dataset.PixelRepresentation else stored

@@ -34,7 +34,7 @@ class PatientRule:
     exact_ids: bool = False  # ids that differ only in zeros or punctuation are different people
 
     def __post_init__(self) -> None:
-        check_choice("origin", self.origin, ("auto", "tag", "folder", "name"))
+        check_choice("patient_from", self.origin, ("auto", "tag", "folder", "name"))
 
     @property
     def depth(self) -> int:
@@ -60,7 +60,7 @@ def identify(volumes: Sequence[Volume], rule: PatientRule) -> list[str]:
     blank = [volume.file for volume, each in zip(volumes, ids, strict=True) if _is_blank(each)]
     if blank:
         raise UserError(
-            f"The patient id is blank, or a stand-in such as 'anonymous', for {some_of(blank)}. {_OTHER_WAYS}"
+            f"The patient id is blank, or a word such as 'anonymous', for {some_of(blank)}. {_OTHER_WAYS}"
         )
     if _folders_are_visits(volumes, ids, rule):
         note(

@@ -32,7 +32,9 @@ _IDENTIFYING_HEADING = re.compile(
     r"(?<![a-z])((sur|first|last|full|patient)?name|(birth)?date|birth(day)?|born|dob|(patient|u)?id|mrn|nhs|ssn"
     r"|accession|address|phone|e?mail|postcode|zip)(?![a-z])"
 )
-_KEEP_ANYWAY = "Leave it out and join it through the key file or, if it identifies nobody, use --keep-anyway."
+_KEEP_ANYWAY = (
+    "Leave it out; the key file lets you match it later. If it identifies nobody, use --keep-anyway."
+)
 
 
 @dataclass(frozen=True)

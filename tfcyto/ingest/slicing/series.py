@@ -92,7 +92,7 @@ def _add(scan: list[Frame], source_of: dict[Path, Path], found: FoundVolumes) ->
     if unexplained > max(MOST_SHARED * len(kept), min(1, len(kept) - 1)):
         found.problems.append(
             f"The series of {first.file} has more than one image at {count(len(repeats), 'position')}, and "
-            "its headers do not say which images belong together. It seems to hold several scans: put each one "
+            "its headers do not say which images belong together. It seems to hold several scans. Put each one "
             "in a folder of its own."
         )
         return
@@ -100,7 +100,7 @@ def _add(scan: list[Frame], source_of: dict[Path, Path], found: FoundVolumes) ->
     if gaps := _gaps([frame.height for frame in kept]):
         warn(
             f"The series of {first.file} has {count(gaps, 'gap')} between its slices. If files are "
-            "missing, copy them too: without them, the slices above a gap get numbers that are too low."
+            "missing, copy them too. Without them, the slices above a gap get numbers that are too low."
         )
     if first.inverted:
         warn(

@@ -56,7 +56,7 @@ def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> list[
         raise UserError(_unread(path))
     if path.stat().st_size > MAX_ANNOTATION_BYTES:
         raise UserError(
-            f"{path} is larger than the {MAX_ANNOTATION_BYTES >> 20} MB that annotations may be. "
+            f"{path} is larger than the {MAX_ANNOTATION_BYTES >> 20} MB allowed for annotations. "
             "Export them without measurements, or without detections."
         )
     content = path.read_bytes()
@@ -96,11 +96,15 @@ def match_annotations(source: Path, slides: Sequence[Path]) -> dict[str, Path]:
         )
     for name, several in found.items():
         if len(several) > 1:
-            raise UserError(f"{some_of(several)} all annotate the slide {name}. Keep one of them there.")
+            raise UserError(
+                f"{some_of(several)} all annotate the slide {name}. Keep only one of them in that folder."
+            )
     if unmatched:
-        warn(f"{count(len(unmatched), 'annotation file')} of no slide given here: {some_of(unmatched)}.")
+        warn(
+            f"Skipped {count(len(unmatched), 'annotation file')} with a name that matches no slide: {some_of(unmatched)}."
+        )
     if bare := [name for name in wanted if name not in found]:
-        warn(f"{count(len(bare), 'slide')} with no annotation file: {some_of(bare)}.")
+        warn(f"There is no annotation file for {count(len(bare), 'slide')}: {some_of(bare)}.")
     return {name: file for name, (file,) in found.items()}
 
 

@@ -32,6 +32,7 @@ class Locator(Protocol):
     def locate(self, slide: MeasuredSlide, reader: TileReader, survey: Survey) -> Locations: ...
 
 
+@dataclass(frozen=True)
 class GridLocator:
     """Rows and columns of tiles, less those that are plainly bare glass."""
 

@@ -31,8 +31,10 @@ def measure_slides(
             problems[called.name] = str(error)
     if unknown:
         raise UserError(
-            "These slides have no believable size of pixel, in µm:\n" + "\n".join(unknown) + "\n"
-            "Give it with --slide-mpp (about 0.5 for a 20× scan, 0.25 for 40×), "
+            "These slides state no scale (µm per pixel), or one that cannot be right:\n"
+            + "\n".join(unknown)
+            + "\n"
+            "Give the scale with --slide-mpp (about 0.5 for a 20× scan, 0.25 for 40×), "
             "or for each slide in a `slide_mpp` column of the --slides table."
         )
     return measured, problems
@@ -63,11 +65,13 @@ def _own_mpp(slide: Slide, fallback: float | None) -> float | None:
         if fallback and not same_scale(fallback, across):
             warn(
                 f"{slide.path} says that it has {across:.4g} µm per pixel, so --slide-mpp is not used for it. "
-                "To overrule a slide, add a `slide_mpp` column to the --slides table."
+                "To correct a slide's scale, add a `slide_mpp` column to the --slides table."
             )
         return across
     power = slide.number("objective-power")
     if fallback is None and power and not is_plausible(across) and is_plausible(MPP_AT_1X / power):
-        warn(f"{slide.path} gives only its objective, {power:g}×: taking {MPP_AT_1X / power:g} µm per pixel.")
+        warn(
+            f"{slide.path} gives only its objective, {power:g}×, so {MPP_AT_1X / power:g} µm per pixel is assumed."
+        )
         return MPP_AT_1X / power
     return fallback

@@ -73,7 +73,7 @@ def choose_mpp(
         mpp = DEFAULT_MPP
     if not is_plausible(mpp):
         raise UserError(
-            f"That asks for tiles at {mpp:.4g} µm per pixel. Expected {PLAUSIBLE_MPP[0]} to "
+            f"The tiles would have {mpp:.4g} µm per pixel. Expected {PLAUSIBLE_MPP[0]} to "
             f"{PLAUSIBLE_MPP[1]:g}: --mpp 0.5 is --magnification 20."
         )
     return float(f"{mpp:.4g}")
@@ -88,6 +88,12 @@ def too_coarse(slides: Sequence[MeasuredSlide], mpp: float) -> dict[str, str]:
     }
 
 
+def require_detail(slides: Sequence[MeasuredSlide], mpp: float) -> None:
+    if coarse := too_coarse(slides, mpp):
+        enough = max(slide.mpp for slide in slides)
+        raise UserError("\n".join([*coarse.values(), f"Use --mpp {enough:.4g} or more."]))
+
+
 def _deepzoom_mpp(slides: Sequence[MeasuredSlide], level: int) -> float:
     """DeepZoom's level 0 is one pixel and its last is full size, so a number means nothing by itself."""
     scales = {}
@@ -100,7 +106,7 @@ def _deepzoom_mpp(slides: Sequence[MeasuredSlide], level: int) -> float:
     if not all(same_scale(each, middle) for each in scales.values()):
         listed = "\n".join(f"  {path}: {each:.4g} µm per pixel" for path, each in scales.items())
         raise UserError(
-            f"DeepZoom's level {level} is not one scale on these slides:\n{listed}\n"
-            f"Ask for the scale itself, such as --mpp {middle:.4g}."
+            f"DeepZoom's level {level} means different scales on these slides:\n{listed}\n"
+            f"Give the scale in µm per pixel instead, such as --mpp {middle:.4g}."
         )
     return middle

@@ -6,6 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 
+from tfcyto.arguments import TableLike, as_path
 from tfcyto.data.patient_ids import EXACT_IDS_OPTION, match_patients, read_patients
 from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, read_id_table
@@ -29,7 +30,7 @@ class SlideTable:
 
 
 def read_slide_table(
-    path: Path | None,
+    given: "TableLike | None",
     slides: Sequence[Path],
     keep: Sequence[str] = (),
     required: bool = True,
@@ -38,11 +39,11 @@ def read_slide_table(
     exact_ids: bool = False,
 ) -> SlideTable:
     """A slide is named by its file, with or without its folder and ending."""
-    if path is None:
+    if given is None:
         if keep or keep_anyway:
-            raise UserError("--keep copies columns of the --slides table, and there is none.")
+            raise UserError("--keep copies columns of the --slides table, but you gave no such table.")
         return SlideTable({}, {})
-    names = slides_by_any_name(slides)
+    path, names = as_path(given, "the DataFrame of slides"), slides_by_any_name(slides)
     table = read_id_table(
         path,
         SLIDE_HEADINGS,
@@ -50,7 +51,7 @@ def read_slide_table(
         keep,
         lambda text: _slide_meant(text, names),
         keep_anyway=keep_anyway,
-        advice="Leave it out or, if it identifies nobody, name it with --keep-anyway.",
+        advice="Leave it out. If it identifies nobody, name it with --keep-anyway.",
     )
     if table.columns.empty:
         raise UserError(f"{path} has none of the columns {some_of(SLIDE_COLUMNS)}.")
@@ -67,7 +68,7 @@ def read_slide_table(
             warn(f"{path} gives no patient for {some_of(unknown)}. A study will leave their tiles out.")
     written = table.pop("slide_mpp") if "slide_mpp" in table else pd.Series(dtype=str)
     if len(blank := written.index[written == ""]):
-        note(f"{path} gives no slide_mpp for {some_of(blank)}, so it does not overrule their size of pixel.")
+        note(f"{path} gives no slide_mpp for {some_of(blank)}, so their scale is not changed.")
     numbers = written[written != ""].map(spelling_key).astype(str).str.replace(",", ".")
     mpp = pd.to_numeric(numbers, errors="coerce")
     for slide, value in mpp.items():

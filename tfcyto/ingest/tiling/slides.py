@@ -1,4 +1,4 @@
-"""Finding whole slides among files, and what each is called. No file is passed over without a word."""
+"""Finding whole slides among files, and what each is called. Every file that is skipped is reported."""
 
 import functools
 import re
@@ -85,11 +85,11 @@ def find_slides(sources: Sequence[Path]) -> list[Path]:
     for tell, files, reason in (
         (note, documents, "tables, annotations or documents"),
         (warn, [path for path in others if path.suffix.lower() not in DOCUMENT_SUFFIXES], "not slides"),
-        (warn, originals, "not read, but a slide with the same name is"),
+        (warn, originals, "their format is not read, but a slide with the same name is"),
         (warn, repeats, "parts or copies of a DICOM slide that is read from another folder"),
     ):
         if files:
-            tell(f"Passed over {count(len(files), 'file')} ({reason}): {some_of(files, MOST_LISTED)}.")
+            tell(f"Skipped {count(len(files), 'file')} ({reason}): {some_of(files, MOST_LISTED)}.")
     return slides
 
 
@@ -144,7 +144,7 @@ def name_slides(slides: Sequence[Path]) -> dict[Path, SlideName]:
         names[path] = SlideName(name, (*each, *files))
     for paths in grouped(names, lambda path: spelling_key(names[path].name)).values():
         if len(paths) > 1:
-            folder = " A DICOM slide is called after its folder." if dicom.keys() & set(paths) else ""
+            folder = " A DICOM slide is named after its folder." if dicom.keys() & set(paths) else ""
             raise UserError(
                 f"{some_of(paths)} have the same name, and tiles are traced to their slide by its name. "
                 f"Rename one.{folder}"

@@ -62,8 +62,8 @@ class TileFolder:
         record = self.last_record(slide.name)
         if record and not (_is_same_slide(record, slide) and same_scale(record["slide_mpp"], slide.mpp)):
             raise UserError(
-                f"{self.of_slide(slide.name)} holds tiles of another slide called {slide.name}, or of this one with "
-                f"another size of pixel. To cut {slide.path} in its place, delete that folder; to keep both, rename "
+                f"{self.of_slide(slide.name)} holds tiles of another slide called {slide.name}, or of this one at "
+                f"another scale. To cut {slide.path} in its place, delete that folder. To keep both, rename "
                 "the slide."
             )
 

@@ -119,23 +119,26 @@ def _read(
     trusted = {Origin.PERSON, Origin.DETECTOR} if rule.use_detections else {Origin.PERSON}
     if guesses := sum(each.origin == Origin.SCREENING for each in found):
         note(
-            f"{file}: {count(guesses, 'object')} from screening not used, as a model must not learn from its own "
-            f"guesses. To use one, give it a class other than {' or '.join(map(repr, SCREENING_CLASSES))}."
+            f"{file} has {count(guesses, 'object')} from screening. They are not used, because a model must not "
+            "learn from its own predictions. "
+            f"To use one, give it a class other than {' or '.join(map(repr, SCREENING_CLASSES))}."
         )
     if Origin.DETECTOR not in trusted and (detected := sum(each.origin == Origin.DETECTOR for each in found)):
         warn(
-            f"{file}: {count(detected, 'detection')} not used, as their classes may be a program's guesses. "
+            f"{file} has {count(detected, 'detection')}. They are not used, because a program may have classified them. "
             "If a person classified or checked them, add --use-detections."
         )
     found = [each for each in found if each.origin in trusted]
     starred = [each for each in found if each.is_starred]
     if starred:
-        note(f"{file}: {count(len(starred), 'annotation')} in a class that ends in *, which is not a label.")
+        note(
+            f"{file} has {count(len(starred), 'annotation')} in a class that ends in *. Such a class is not a label."
+        )
     found = [each for each in found if not each.is_starred]
     drawn = [Annotation(label, each.geometry) for each in found if (label := each.label or rule.unclassified)]
     if unused := len(found) - len(drawn):
         warn(
-            f"{file}: {count(unused, 'annotation')} with no class, and so not used. "
+            f"{file} has {count(unused, 'annotation')} with no class. They are not used. "
             "Classify them, or name their class with --unclassified."
         )
     return drawn, [each.geometry for each in starred if "ignore*" in spelling_key(each.label)]

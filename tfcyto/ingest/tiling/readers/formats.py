@@ -80,7 +80,11 @@ def explain_failure(path: Path, error: Exception) -> BadSlideError:
     if "FocalPlanes" in str(error):
         return not_read(path, "is a DICOM slide with several focal planes", CONVERT)
     if _LACKING.search(str(error)):
-        return not_read(path, f"uses an option of its format ({error})", f"{CONVERT} Or: {EXPORT}")
+        return not_read(
+            path,
+            f"uses an option of its format ({error})",
+            f"There are two ways to convert it. {CONVERT} {EXPORT}",
+        )
     return damaged(path, error)
 
 
