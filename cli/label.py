@@ -96,6 +96,7 @@ def _merge(
     manifest: Path, out: Path | None, answers: tuple[Path, ...], decider: str | None, merges: tuple[str, ...]
 ) -> None:
     from tfcyto.console import say, show_table
+    from tfcyto.data.sources import read_source
     from tfcyto.ingest.labelling import merge_answers
 
     merged_classes: dict[str, list[str]] = {}
@@ -125,4 +126,4 @@ def _merge(
     elif merged.disputed:
         note("Next: add --decider NAME to settle the disagreements. A study leaves them out until then.")
     else:
-        suggest_study("sam_vgg16.yaml", merged.manifest)
+        suggest_study("sam_vgg16.yaml", merged.manifest, read_source(merged.manifest).rows)

@@ -110,4 +110,4 @@ def command(sources: tuple[Path, ...], out: Path, **options: Any) -> None:
     else:
         # The label is the patient's, and many slices of a scan may not show the disease.
         has_bags = sliced.slices["series"].duplicated().any()
-        suggest_study(BAG_STUDY if has_bags else "quick.yaml", sliced.manifest)
+        suggest_study(BAG_STUDY if has_bags else "quick.yaml", sliced.manifest, sliced.slices)

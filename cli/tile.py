@@ -116,7 +116,8 @@ def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any)
     say(f"{tiled.manifest} lists {count(len(tiled.tiles), 'tile')}" + (f": {by_label}." if by_label else "."))
     if conflicts := tiled.conflicts:
         note(
-            f"Annotations conflict on {count(conflicts, 'tile')}, so they have no label. Name the label that wins with --priority."
+            f"Annotations conflict on {count(conflicts, 'tile')}, so they have no label. "
+            "Name the label that wins with --priority."
         )
     note(f"The pictures in {out / 'overviews'} show which tiles were kept.")
     if tiled.failed:
@@ -133,9 +134,9 @@ def _suggest_next_step(tiles: "pd.DataFrame", manifest: Path) -> None:
     is_inherited = tiles["label_note"] == FROM_SLIDE
     has_own_labels = (tiles["label"][~is_inherited] != "").any()
     if len(diagnoses) > 1 and (not has_own_labels or diagnoses <= set(tiles["label"][is_inherited])):
-        suggest_study(BAG_STUDY, manifest, has_patients="patient" in tiles)
+        suggest_study(BAG_STUDY, manifest, tiles)
     elif has_own_labels:
-        suggest_study("sam_vgg16.yaml", manifest, has_patients="patient" in tiles)
+        suggest_study("sam_vgg16.yaml", manifest, tiles)
     else:
         note(
             "A study needs labels of two or more classes. Run the command again with --annotations, or with "

@@ -106,7 +106,7 @@ def test_12_bit_jpeg_is_read(tmp_path, intercept):
     write_slice(tmp_path / "a.dcm", stored, PixelData=encaps.encapsulate([stream]), **tags)
     assert np.abs(hounsfield(tmp_path / "a.dcm") - HU[4]).max() <= 3
     write_slice(tmp_path / "a.dcm", stored, PixelData=encaps.encapsulate([stream[:-200]]), **tags)
-    with pytest.raises(BadScanError, match="cut short"):
+    with pytest.raises(BadScanError, match="pixels are incomplete"):
         hounsfield(tmp_path / "a.dcm")
 
 

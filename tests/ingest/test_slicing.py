@@ -154,7 +154,7 @@ def test_nothing_in_the_output_says_who_the_patients_are(tmp_path):
 
 @pytest.mark.parametrize(
     ("ids", "message"),
-    [(["", "a", "b"], "blank"), (["ANONYMOUS"] * 3, "stand-in"), (["77"] * 3, "same patient id")],
+    [(["", "a", "b"], "blank"), (["ANONYMOUS"] * 3, "such as 'anonymous'"), (["77"] * 3, "same patient id")],
 )
 def test_useless_ids_are_refused_and_folders_can_stand_in(tmp_path, ids, message):
     for number, patient in enumerate(ids):

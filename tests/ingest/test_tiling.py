@@ -123,7 +123,7 @@ def test_scales_are_never_mixed(tfcyto, two_slides, tmp_path):
     first = two_slides[0] / "A1.svs"
     larger = write_tiff(tmp_path / "large.tif", glass(1100, 256))
     assert (
-        "not one scale"
+        "means different scales"
         in tfcyto("tile", first, larger, "--deepzoom-level", 9, "--out", tmp_path / "a", status=2).output
     )
     assert "too coarse" in tfcyto("tile", first, "--mpp", 0.25, "--out", tmp_path / "a", status=2).output

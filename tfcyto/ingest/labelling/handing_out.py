@@ -27,6 +27,7 @@ from tfcyto.data.value_range import find_value_range
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_exists, require_new, write_text
 from tfcyto.ingest.encoding import encode_jpeg, encode_png, resized
+from tfcyto.ingest.file_names import folder_key, folder_name
 from tfcyto.ingest.id_tables import as_names, check_choice
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import Progress, reporting, track
@@ -175,16 +176,6 @@ def can_write_in(folder: Path) -> bool:
             return True
     except OSError:
         return False
-
-
-def folder_name(text: str) -> str:
-    """A class or a rater as a folder that every system allows."""
-    return re.sub(r'[<>:"/\\|?*\x00-\x1f]|^[.~]|[. ]$', "_", text)
-
-
-def folder_key(text: str) -> str:
-    """The same for two names that could not have a folder each."""
-    return spelling_key(folder_name(text))
 
 
 def _new_ids(number: int) -> list[str]:

@@ -13,6 +13,7 @@ from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.data.labels import class_finder
 from tfcyto.data.sources import Source
 from tfcyto.errors import UserError
+from tfcyto.ingest.file_names import folder_key, folder_name
 from tfcyto.ingest.id_tables import as_names, check_known
 from tfcyto.ingest.labelling.handing_out import (
     KEY,
@@ -20,8 +21,6 @@ from tfcyto.ingest.labelling.handing_out import (
     RatingKey,
     can_write_in,
     check_names,
-    folder_key,
-    folder_name,
     labelling_folder,
     packet_folder,
     read_packet,

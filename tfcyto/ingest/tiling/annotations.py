@@ -101,7 +101,8 @@ def match_annotations(source: Path, slides: Sequence[Path]) -> dict[str, Path]:
             )
     if unmatched:
         warn(
-            f"Skipped {count(len(unmatched), 'annotation file')} with a name that matches no slide: {some_of(unmatched)}."
+            f"Skipped {count(len(unmatched), 'annotation file')} with a name that matches no slide: "
+            f"{some_of(unmatched)}."
         )
     if bare := [name for name in wanted if name not in found]:
         warn(f"There is no annotation file for {count(len(bare), 'slide')}: {some_of(bare)}.")

@@ -261,5 +261,6 @@ def _warn_of_poor_tiles(record: Record, slide: MeasuredSlide, folder: Path) -> N
         )
     elif counts["blurred"] > counts["kept"]:
         warn(
-            f"Most tiles of {name} that hold cells are blurred, and were dropped. Scan it again, or lower --min-sharpness."
+            f"Most tiles of {name} that hold cells are blurred, and were dropped. "
+            "Scan it again, or lower --min-sharpness."
         )

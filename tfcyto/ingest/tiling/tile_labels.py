@@ -119,13 +119,12 @@ def _read(
     trusted = {Origin.PERSON, Origin.DETECTOR} if rule.use_detections else {Origin.PERSON}
     if guesses := sum(each.origin == Origin.SCREENING for each in found):
         note(
-            f"{file} has {count(guesses, 'object')} from screening. They are not used, because a model must not "
-            "learn from its own predictions. "
-            f"To use one, give it a class other than {' or '.join(map(repr, SCREENING_CLASSES))}."
+            f"Skipped {count(guesses, 'object')} from screening in {file}, because a model must not learn from its own "
+            f"predictions. To use one, give it a class other than {' or '.join(map(repr, SCREENING_CLASSES))}."
         )
     if Origin.DETECTOR not in trusted and (detected := sum(each.origin == Origin.DETECTOR for each in found)):
         warn(
-            f"{file} has {count(detected, 'detection')}. They are not used, because a program may have classified them. "
+            f"Skipped {count(detected, 'detection')} in {file}, because a program may have chosen the classes. "
             "If a person classified or checked them, add --use-detections."
         )
     found = [each for each in found if each.origin in trusted]
@@ -138,7 +137,7 @@ def _read(
     drawn = [Annotation(label, each.geometry) for each in found if (label := each.label or rule.unclassified)]
     if unused := len(found) - len(drawn):
         warn(
-            f"{file} has {count(unused, 'annotation')} with no class. They are not used. "
+            f"Skipped {count(unused, 'annotation')} with no class in {file}. "
             "Classify them, or name their class with --unclassified."
         )
     return drawn, [each.geometry for each in starred if "ignore*" in spelling_key(each.label)]
