@@ -104,7 +104,7 @@ def groups_from_paths(source: Source, pattern: str) -> pd.Series:
 
 def repeats_label(ids: pd.Series, labels: pd.Series) -> bool:
     pairs = pd.DataFrame({"id": ids, "label": labels})[(ids != "") & (labels != "")].drop_duplicates()
-    return bool(pairs["id"].is_unique and pairs["label"].is_unique)
+    return bool(len(pairs) and pairs["id"].is_unique and pairs["label"].is_unique)
 
 
 def refuse_label_as_group(table: pd.DataFrame, grouped_by: str, source: Path) -> None:
