@@ -66,6 +66,8 @@ def test_the_evidence_of_a_bags_images_averages_to_its_log_odds(name):
     pooling = BagPooling(name=name, classes=2, reference=0)
     outputs = np.random.default_rng(0).normal(size=(50, pooling.width))
     assert pooling.evidence(outputs)[:, 1].mean() == pytest.approx(np.diff(pooling.logits(outputs))[0])
+    on_tensors = pooling.evidence(keras.ops.convert_to_tensor(outputs, "float32"), keras.ops)
+    np.testing.assert_allclose(on_tensors, pooling.evidence(outputs), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["auto", "topk", "attention"])

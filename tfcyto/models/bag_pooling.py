@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from tfcyto.config.bag_training import TOP_IMAGES, TOP_SHARE
 from tfcyto.config.schema import PoolingName
 
 METHODS = ("mean", "topk", "attention")
-# A study's `topk` takes a share of a large bag, because the mean of a fixed number grows with the bag's size.
-TOP_IMAGES, TOP_SHARE = 3, 0.02
 LOWEST = -1e30
 
 
@@ -75,16 +74,17 @@ class BagPooling(BaseModel):
         """Of one whole bag, from its images' outputs."""
         return self.pool(outputs.astype(np.float64)[None], np.ones((1, len(outputs))))[0]
 
-    def evidence(self, outputs: np.ndarray) -> np.ndarray:
+    def evidence(self, outputs: Any, ops: ModuleType = np) -> Any:
         """Images × classes: how strongly each image of one bag speaks for each class rather than the others."""
-        outputs = outputs.astype(np.float64)[None]
-        logits = {method: self._image_logits(method, outputs, np)[0] for method in self.methods}
+        outputs = (outputs.astype(np.float64) if ops is np else outputs)[None]
+        mask = ops.ones_like(outputs[..., 0])
+        logits = {method: self._image_logits(method, outputs, ops)[0] for method in self.methods}
         if "attention" in logits:
             # An image counts as far as it is attended to. These have the bag's logits as their mean.
-            weights = attention_weights(outputs[..., -1], np.ones(outputs.shape[:2]))[0]
-            logits["attention"] = logits["attention"] * (len(weights) * weights)[:, None]
-        mean = np.mean(list(logits.values()), axis=0)
-        return (mean - mean.mean(axis=1, keepdims=True)) * self.classes / (self.classes - 1)
+            weights = attention_weights(outputs[..., -1], mask, ops)[0]
+            logits["attention"] = logits["attention"] * (ops.sum(mask) * weights)[:, None]
+        mean = sum(logits.values()) / len(logits)
+        return (mean - ops.mean(mean, axis=1, keepdims=True)) * self.classes / (self.classes - 1)
 
     def training_terms(self, outputs: Any, mask: Any, ops: ModuleType) -> tuple[Any, Any]:
         """Logits that should each give the bag's label (bags × terms × classes), and their shares of its loss.
