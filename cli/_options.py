@@ -33,13 +33,17 @@ model_options = all_of(
 )
 
 reading_options = all_of(
-    click.option("--label", metavar="COLUMN", help="The label's column.  [default: as in the study]"),
+    click.option("--label", metavar="COLUMN", help="The column of labels.  [default: as in the study]"),
     click.option(
-        "--group", metavar="COLUMN", help="The patient's column, or none.  [default: as in the study]"
+        "--group", metavar="COLUMN", help="The column of patients, or none.  [default: as in the study]"
     ),
-    click.option("--new-patients", is_flag=True, help="Patient ids that equal the study's are other people."),
+    click.option(
+        "--new-patients", is_flag=True, help="Patients with the same id as one in the study are other people."
+    ),
     click.option("--exact-ids", is_flag=True, help="Patient ids such as 001 and 1 are different people."),
     click.option(
-        "--any-scale", is_flag=True, help="Accept another µm per pixel or CT window than the model's."
+        "--any-scale",
+        is_flag=True,
+        help="Accept images with another µm per pixel or CT window than the model's.",
     ),
 )

@@ -28,5 +28,5 @@ def command(**options: Any) -> None:
     exported = export_model(**options)
     mean = f", the mean of {count(exported.models, 'model')}" if exported.models > 1 else ""
     say(f"Wrote {exported.path}{mean}.")
-    say(f"Loaded again, its probabilities differ from tfcyto's by at most {exported.largest_difference:.1e}.")
+    say(f"In a test, its probabilities differed from tfcyto's by at most {exported.largest_difference:.1e}.")
     note(f"Next: {exported.description} gives its classes, and says how to prepare images for it.")

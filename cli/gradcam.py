@@ -12,9 +12,11 @@ from ._options import PATH, model_options, reading_options
 @click.argument("inputs", metavar="INPUT...", nargs=-1, type=PATH)
 @click.option("--out", type=PATH, metavar="DIR", help="A new folder.")
 @click.option(
-    "--class", "class_name", metavar="CLASS", help="The class to explain.  [default: the predicted]"
+    "--class", "class_name", metavar="CLASS", help="The class to explain.  [default: the predicted class]"
 )
-@click.option("--layer", metavar="NAME", help="The layer to look at.  [default: the last with 4 × 4 cells]")
+@click.option(
+    "--layer", metavar="NAME", help="The layer to look at.  [default: the last with a map of at least 4 × 4]"
+)
 @click.option("--list-layers", is_flag=True, help="Print the layers that --layer can name, and stop.")
 @reading_options
 def command(list_layers: bool, **options: Any) -> None:
@@ -33,6 +35,6 @@ def command(list_layers: bool, **options: Any) -> None:
         layers = overlays.list_layers(options["models"], arm=options["arm"], train_set=options["train_set"])
         say("\n".join(layers))
         return
-    index = overlays.gradcam(**options)
-    say(f"Wrote overlays and raw maps of {count(len(index), 'image')} to {options['out']}")
-    note(f"Next: open {options['out'] / 'contact_sheet.png'}")
+    result = overlays.gradcam(**options)
+    say(f"Wrote overlays and raw maps of {count(len(result.maps), 'image')} to {options['out']}")
+    note(f"Next: open {options['out'] / overlays.FIRST_SHEET}")

@@ -15,20 +15,20 @@ if TYPE_CHECKING:
 _POSITIVE = click.FloatRange(0, min_open=True)
 # Each is unset unless given, so that the defaults stand in `screen_slides` alone.
 _SLIDE_OPTIONS: list[tuple[str, Any, str, str]] = [
-    ("--slides slides_table", PATH, "TABLE", "their patients and labels, to score them."),
+    ("--slides slides_table", PATH, "TABLE", "a table of their patients and diagnoses."),
     (
         "--suspicious",
         lambda text: text.split(","),
         "A,B",
         "the classes to look for.  [default: the positive class]",
     ),
-    ("--min-tiles", click.IntRange(1), "N", "fewer usable tiles are inadequate.  [default: 50]"),
+    ("--min-tiles", click.IntRange(1), "N", "a slide with fewer usable tiles is inadequate.  [default: 50]"),
     ("--gallery", click.IntRange(1, 1000), "N", "how many tiles to show.  [default: 24]"),
     ("--overlap", int, "N", "pixels that neighbouring tiles share.  [default: as in training]"),
-    ("--min-sharpness", float, "X", "as in `tfcyto tile`.  [default: as in training]"),
-    ("--slide-mpp", _POSITIVE, "X", "µm per pixel of those that do not give theirs."),
+    ("--min-sharpness", float, "X", "skip tiles that are less sharp than this.  [default: as in training]"),
+    ("--slide-mpp", _POSITIVE, "X", "µm per pixel of slides that do not give their own."),
     ("--mpp", _POSITIVE, "X", "µm per pixel of the training images, if the model does not know it."),
-    ("--tile-size", int, "N", "the training images' side, if the model does not know it."),
+    ("--tile-size", int, "N", "the training images' width in pixels, if the model does not know it."),
     ("--workers", click.IntRange(1, 256), "N", "threads that read tiles."),
 ]
 slide_options = all_of(
@@ -64,7 +64,7 @@ slide_options = all_of(
     type=click.Choice(["all", "unseen", "none"], case_sensitive=False),
     default="all",
     show_default=True,
-    help="Which labelled images to score. `all` refuses if the model was trained on any.",
+    help="Which labelled images get metrics. `all` stops if the model was trained on any of them.",
 )
 @reading_options
 @slide_options
@@ -72,7 +72,8 @@ def command(**options: Any) -> None:
     """Classify images, or screen whole slides, with a saved model, a study's models or an ensemble.
 
     Each INPUT is an image, a folder of images or a manifest. Images with labels are also scored.
-    Or each is a whole slide or a folder of them, and the result is a work list with a page for each.
+    An INPUT can also be a whole slide or a folder of slides. The result is then a work list, with a page for
+    each slide.
     """
     from tfcyto.inference.predict import predict
     from tfcyto.inference.screening import ScreeningResult
@@ -85,39 +86,27 @@ def command(**options: Any) -> None:
 
 
 def _print_classification(result: "ClassificationResult") -> None:
-    from tfcyto.analysis.intervals import Estimate
-    from tfcyto.config.metrics import METRICS
     from tfcyto.console import say, show_table
-    from tfcyto.inference.scores import SHOWN
+    from tfcyto.inference.scores import scores_as_text
     from tfcyto.progress import note
-    from tfcyto.wording import count, some_of
+    from tfcyto.wording import some_of
 
     if result.scores is not None:
-        sizes = result.scores.groupby("level", sort=False)["n"].first()
-        cells = {
-            (row.level, row.metric): str(Estimate(row.value, row.low, row.high)).removesuffix(
-                " (no interval)"
-            )
-            for row in result.scores.itertuples()
-        }
-        header = ["Metric", *(f"By {level} ({size:,})" for level, size in sizes.items())]
-        show_table(
-            header, [[METRICS[name], *(cells[level, name] for level in sizes.index)] for name in SHOWN]
-        )
+        shown = scores_as_text(result.scores).reset_index()
+        show_table(list(shown), shown.to_numpy())
         say(result.remark)
-    called = result.images["prediction"].value_counts()
-    totals = some_of((f"{name} {number:,}" for name, number in called.items()), 10)
-    say(f"Predicted {count(len(result.images), 'image')}: {totals}. Wrote {some_of(result.files)}")
-    note("Next: `tfcyto gradcam` with the same model and inputs shows what the answers rest on.")
+    say(f"{result.overview().headline} Wrote {some_of(result.files)}")
+    note("Next: to see where the model looked, run `tfcyto gradcam` with the same model and inputs.")
 
 
 def _print_screening(screened: "ScreeningResult") -> None:
     """The exit status is 1 if a slide could not be read."""
     from tfcyto.console import say, show_table
+    from tfcyto.inference.screening import SHOWN
     from tfcyto.report.screening import FAILED
     from tfcyto.report.table import cell_text
 
-    shown = screened.worklist[["rank", "slide", "result", "score", "suspicious_tiles", "tiles", "note"]]
+    shown = screened.worklist[SHOWN]
     show_table([name.replace("_", " ") for name in shown], shown.astype(object).map(cell_text).to_numpy())
     say(" ".join(screened.rule))
     if accuracy := screened.accuracy:

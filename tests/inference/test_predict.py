@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+import tfcyto as package
 from tfcyto.config.schema import ModelSettings, Preprocessing
 from tfcyto.data.images import preprocess, read_image
 from tfcyto.device import start_keras
@@ -396,3 +397,24 @@ def test_a_transformer_exports_to_onnx_and_a_file_that_differs_is_not_kept(tfcyt
     monkeypatch.setattr("onnxruntime.InferenceSession.run", lambda *_: [np.tile([0.1, 0.9], (3, 1))])
     tfcyto("export", "--model", tmp_path / "vit.keras", "--out", tmp_path / "bad.onnx", status=2)
     assert [file.name for file in tmp_path.glob("*.onnx")] == ["good.onnx"]
+
+
+def test_from_python_a_dataframe_gives_the_commands_answers_and_nothing_is_written(
+    study, new, predict, tmp_path, monkeypatch, capfd
+):
+    expected = predict("--model", study.path, new / "labels.csv", "--threshold", 0)
+    monkeypatch.chdir(new)
+    before, rows = sorted(new.iterdir()), pd.read_csv("labels.csv").replace("N0", "<b>")
+    predictor = package.load_predictor(str(study.path))
+    result = package.predict(predictor, [rows[:9], rows[9:]], threshold=0)
+    pd.testing.assert_frame_equal(result.images.drop(columns="group"), expected.drop(columns="group"))
+    assert predictor.rules.given_threshold is None and not result.files
+    assert "&lt;b&gt;" in result._repr_html_() and "36 images: lesion 36" in repr(result)
+    np.testing.assert_allclose(predictor.probabilities("3.png"), expected[SCORES][3:4], atol=1e-6)
+    explained = package.gradcam(predictor, "3.png")
+    assert explained.overlay(0).size == (72, 68) and "data:image/jpeg" in explained._repr_html_()
+    assert sorted(new.iterdir()) == before and capfd.readouterr() == ("", "")
+    with pytest.raises(package.UserError, match="Did you mean 'threshold'"):
+        package.predict(predictor, rows, treshold=0.5)
+    with pytest.raises(package.UserError, match="cannot use tta"):
+        package.export_model(package.load_predictor(predictor, tta=True), tmp_path / "m.onnx")

@@ -121,7 +121,7 @@ def test_the_work_list_ranks_slides_and_never_calls_a_poor_one_negative(predicto
     assert scored.score.is_monotonic_decreasing
     metrics = read_csv(tmp_path / "out/metrics.csv").set_index("metric").value
     assert metrics.auc == roc_auc_score(scored.slide_label != "normal", scored.score)
-    assert "2 slides inadequate or failed, 1 of them positive" in screened.accuracy.notes[0]
+    assert "2 slides marked inadequate or failed, 1 of them positive" in screened.accuracy.notes[0]
     assert "<b>" not in screened.page.read_text() and "'=<b>p1" in (tmp_path / "out/worklist.csv").read_text()
 
 
@@ -129,7 +129,7 @@ def test_a_slide_of_the_study_gets_its_held_out_scores_and_is_never_scored_by_a_
     folder, predictor, tmp_path
 ):
     slide = shutil.copy(folder / "slides/slide-01.svs", tmp_path / "renamed.svs")
-    assert "held it out" in screen_slides(predictor, [slide], tmp_path / "out").worklist.note[0]
+    assert "not trained on it" in screen_slides(predictor, [slide], tmp_path / "out").worklist.note[0]
     tested = read_csv(folder / "study/predictions.csv").merge(
         read_csv(folder / "tiles/manifest.csv"), on="path"
     )
@@ -269,7 +269,7 @@ def test_a_folder_of_tiles_is_known_by_its_slide(tfcyto, folder, predictor, tmp_
     unaware = models.pop(tested.fold.iloc[0])
     found, said = predict(study, tiles, "all")
     assert len(tested) < len(found), "some tiles have no label, and so are not in the study"
-    assert f"{len(found)} of {len(found)} images are the study's own" in said and "Not images" not in said
+    assert f"{len(found)} of {len(found)} images are the study's own" in said and "not images" not in said
     assert found.p_abnormal.tolist() == pytest.approx(predict(unaware, tiles, "one")[0].p_abnormal.tolist())
     alone = shutil.copy(models.popitem()[1], tmp_path / "alone.keras")
     assert predict(alone, tiles, "alone")[0].in_training.all()
@@ -282,4 +282,16 @@ def test_a_folder_of_tiles_is_known_by_its_slide(tfcyto, folder, predictor, tmp_
         f"{left} of {left} images are the study's own" in predict(study, tiles, "rest", "--new-patients")[1]
     )
     (tiles / "slide.json").write_text('{"scanner": "ours"}')
-    assert "passed over" in predict(study, tiles, "foreign")[1]
+    assert "were skipped" in predict(study, tiles, "foreign")[1]
+
+
+def test_without_a_folder_the_work_list_is_the_same_and_nothing_is_written(
+    folder, predictor, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    write_slide(tmp_path / "new.svs", 0, 8, 8, SMALL)
+    options = {"slides_table": pd.DataFrame({"slide": ["new"], "patient": ["Q"]}), "min_tiles": 5}
+    unsaved = screen_slides(predictor, "new.svs", suspicious="abnormal", **options)
+    assert len(list(tmp_path.iterdir())) == 1 and "1 suspicious" in repr(unsaved)
+    saved = screen_slides(predictor, "new.svs", "out", gallery=1, **options)
+    pd.testing.assert_frame_equal(unsaved.worklist, saved.worklist.assign(folder=""))

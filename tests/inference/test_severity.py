@@ -10,6 +10,8 @@ from sklearn import metrics
 
 from tfcyto.analysis.external import external_matrix
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.inference.predictor import load_predictor
+from tfcyto.inference.severity import score_severity
 from tfcyto.report.study import write_report
 from tfcyto.synthetic.scans import write_scans
 
@@ -133,9 +135,22 @@ def test_shuffled_strata_show_no_trend_and_trained_patients_are_left_out(root, t
         (["--minmax", "quick", "slw"], "no curve 'slw'"),
         (["--order", "CT-0,CT-9"], "stratum 'CT-9'"),
         (["--order", "CT-0"], "two or more strata"),
-        (["--positive", "covid"], "no class"),
+        (["--positive", "covid"], "not a class"),
     ],
 )
 def test_mistakes_are_named(root, tfcyto, tmp_path, options, message):
     assert message in severity(tfcyto, root, tmp_path / "out", *options, status=2).stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_from_python_rows_that_are_left_out_get_reasons_about_strata(root, monkeypatch):
+    monkeypatch.chdir(root / "graded")
+    table = pd.read_csv("manifest.csv")
+    table.loc[0, "stratum"] = None
+    predictor = load_predictor(root / "study", "quick", train_set="north")
+    found = score_severity(predictor, table, "stratum", order=["CT-0", "CT-2", "CT-4"], same_patients=False)
+    assert found.excluded["reason"].value_counts().to_dict() == {
+        "stratum is not in --order": 32,
+        "no stratum": 1,
+    }
+    assert found.page is None and "rises" in found._repr_html_() and "split" not in " ".join(found.notes)

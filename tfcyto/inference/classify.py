@@ -1,5 +1,6 @@
 """`tfcyto predict` on images: the table of predictions, a row for each patient, and scores if there are labels."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,38 +14,55 @@ from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.rule import Rule
 from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError
-from tfcyto.files import atomic, require_new
+from tfcyto.files import require_new
 from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.inference.saved_answers import SavedAnswers
-from tfcyto.inference.scores import rows_to_score, score_predictions
+from tfcyto.inference.scores import rows_to_score, score_predictions, scores_as_text
 from tfcyto.iterables import positions
+from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import note, warn
 from tfcyto.report.rule_words import describe
 from tfcyto.tables import write_safe_csv
-from tfcyto.wording import count
+from tfcyto.wording import count, some_of
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClassificationResult:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ClassificationResult(Displayable):
     images: pd.DataFrame  # path, prediction, p_<class>; then label, group and in_training where they apply
     groups: pd.DataFrame | None  # group, prediction, p_<class>, images, aggregate, threshold and more
     scores: pd.DataFrame | None  # level, metric, value, low, high, n
     remark: str  # how to read the scores
     files: list[Path]
 
+    def overview(self) -> Overview:
+        called = self.images["prediction"].value_counts()
+        totals = some_of((f"{name} {number:,}" for name, number in called.items()), 10)
+        metrics = [] if self.scores is None else scores_as_text(self.scores).items()
+        lines = [f"{level}: {'; '.join(cells.index + ' ' + cells)}." for level, cells in metrics]
+        return Overview(
+            headline=f"Predicted {count(len(self.images), 'image')}: {totals}.",
+            table=self.images if self.groups is None else self.groups,
+            notes=[*lines, self.remark] if lines else [],
+            files={_holds(file, self.files[0]): file for file in self.files},
+        )
+
+
+def _holds(file: Path, first: Path) -> str:
+    return file.stem.removeprefix(first.stem).strip("_").capitalize() or "Images"
+
 
 def classify_images(
     predictor: Predictor,
     paths: Sequence[Path],
-    out: Path,
+    out: Path | None,
     options: InputOptions,
     score: str = "all",
     patient_threshold: float | None = None,
 ) -> ClassificationResult:
     """`score`: `all` labelled images, refusing if the model was trained on any; the `unseen` ones; or `none`."""
-    files = _output_files(out)
-    checkpoint = SavedAnswers(files[0], predictor.ensemble)
+    files = _output_files(out) if out else []
+    checkpoint = SavedAnswers(files[0], predictor.ensemble) if out else None
     predictor.rules.require_image_threshold()
     if patient_threshold is not None and (predictor.positive is None or not 0 <= patient_threshold <= 1):
         raise UserError("--patient-threshold needs a model with a positive class, and a value from 0 to 1.")
@@ -61,8 +79,8 @@ def classify_images(
     if seen := int(inputs["seen"].sum()):
         images["in_training"] = inputs["seen"]
         warn(
-            f"The model was trained on {count(seen, 'image')} here, or on their patients, and will "
-            "look better on those than on new ones. The column in_training marks them."
+            f"The model was trained on {seen:,} of these images, or on their patients. Its answers for them "
+            "will look better than its answers for new patients. The column in_training marks them."
         )
     groups, rule, scores, remark = None, "", None, ""
     if "group" in images:
@@ -71,29 +89,26 @@ def classify_images(
         scores, remark = score_predictions(predictor, images, groups, inputs)
 
     tables = {
-        file: table for file, table in zip(files, (images, groups, scores), strict=True) if table is not None
+        file: table for file, table in zip(files, (images, groups, scores), strict=False) if table is not None
     }
     for file, table in tables.items():
         write_safe_csv(table, file)
-    checkpoint.remove()
+    if checkpoint:
+        checkpoint.remove()
     if (threshold := predictor.rules.image_threshold()) is not None:
-        note(f"A new image is called {predictor.positive} from a probability of {threshold:.4g} up.")
+        note(f"A new image is called {predictor.positive} if its probability is {threshold:.4g} or more.")
     if rule:
         note(rule)
     return ClassificationResult(images=images, groups=groups, scores=scores, remark=remark, files=[*tables])
 
 
 def _predict(
-    predictor: Predictor, inputs: pd.DataFrame, batch: Batch, checkpoint: SavedAnswers
+    predictor: Predictor, inputs: pd.DataFrame, batch: Batch, checkpoint: SavedAnswers | None
 ) -> Iterator[np.ndarray]:
     for rows, chunk in predictor.in_chunks(batch):
         models = [[str(member.path) for member in sum(each.members, ())] for each in chunk.selections]
-        file = checkpoint.file([list(inputs["content"].iloc[rows]), models], ".npy")
-        if not file.is_file():
-            probabilities = predictor.predict(chunk)
-            with atomic(file) as partial:
-                np.save(partial, probabilities)
-        yield np.load(file)
+        what, ask = [list(inputs["content"].iloc[rows]), models], functools.partial(predictor.predict, chunk)
+        yield checkpoint.array(what, ask) if checkpoint else ask()
 
 
 def _decide_patients(
@@ -102,7 +117,7 @@ def _decide_patients(
     """A row for each patient, and how they were decided. Only the labels of scored images count."""
     classes, has_patient = predictor.classes, inputs["group"] != ""
     if unknown := int((~has_patient).sum()):
-        note(f"No patient is given for {count(unknown, 'image')}; the table of groups leaves them out.")
+        note(f"No patient is given for {count(unknown, 'image')}, so the table of patients leaves them out.")
     images, inputs = images[has_patient], inputs[has_patient]
     ids, first, numbers, sizes = np.unique(inputs["group"].to_numpy(str), True, True, True)
     columns, names = [f"p_{name}" for name in classes], np.array([*classes, ""])
@@ -134,7 +149,7 @@ def _patient_labels(predictor: Predictor, given: pd.Series, numbers: np.ndarray)
     labels = predictor.scheme.worst_labels(given, numbers)
     if mixed := int((labels[np.unique(numbers[given != ""])] == UNKNOWN).sum()):
         warn(
-            f"Not scored by patient, for having images of several classes: {count(mixed, 'patient')}. "
+            f"The metrics by patient leave out {count(mixed, 'patient')} whose images have several classes. "
             + ask_for_grades(predictor.classes)
         )
     return labels
@@ -157,7 +172,7 @@ def _output_files(out: Path) -> list[Path]:
     if out.is_dir() or not out.suffix:
         out = out / "predictions.csv"
     if out.suffix.lower() != ".csv":
-        raise UserError(f"--out is {out}. Expected a .csv file, or a folder to write predictions.csv in.")
+        raise UserError(f"--out is {out}. Give a .csv file, or a folder for predictions.csv.")
     files = [out.with_stem(out.stem + ending) for ending in ("", "_groups", "_scores")]
     for file in files:
         require_new(file)

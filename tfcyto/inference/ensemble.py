@@ -43,9 +43,11 @@ class Ensemble:
                     f"{each.path} has {some_of(each.card.classes)} (positive: {each.card.positive})"
                     for each in (members[0], other)
                 )
-                raise UserError(f"An ensemble's models need the same classes, but {' and '.join(described)}.")
+                raise UserError(
+                    f"The models of an ensemble must have the same classes, but {' and '.join(described)}."
+                )
         if method not in ("mean", "minmax"):
-            raise UserError(f"The ensemble is '{method}'. Expected mean or minmax.")
+            raise UserError(f"The ensemble is '{method}'. It must be mean or minmax.")
         if method == "minmax" and len(members) < 2:
             raise UserError("--ensemble minmax needs two or more models. Give --model again for each.")
 

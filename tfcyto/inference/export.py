@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,17 @@ import numpy as np
 
 from tfcyto import __version__
 from tfcyto.analysis.rule import Rule
+from tfcyto.arguments import PathLike, as_path
 from tfcyto.data.images import describe_preprocessing
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError
 from tfcyto.files import PARTIAL_PREFIX, require_new, write_text
-from tfcyto.inference.predictor import Batch, Predictor, load_predictor
+from tfcyto.inference.predictor import Batch, ModelLike, Predictor, load_predictor
 from tfcyto.inference.provenance import Identity
 from tfcyto.inference.sources import Names
 from tfcyto.models.card import CARD_FILE
+from tfcyto.notebook import Displayable, Overview
+from tfcyto.progress import Progress, reporting
 from tfcyto.report.rule_words import aggregate_words
 from tfcyto.wording import count
 
@@ -33,29 +35,64 @@ MAX_ONNX_BYTES = 2 * 1000**3  # protobuf's limit
 LOG_TOLERANCE = 0.005
 
 
-@dataclass(frozen=True)
-class ExportResult:
+@dataclass(frozen=True, repr=False)
+class ExportResult(Displayable):
     path: Path
     description: Path
     models: int
     largest_difference: float  # in a probability, between the file and tfcyto
 
+    def overview(self) -> Overview:
+        mean = f"the mean of {count(self.models, 'model')}" if self.models > 1 else "1 model"
+        return Overview(
+            headline=f"Exported {mean}.",
+            notes=[f"Its probabilities differ from tfcyto's by at most {self.largest_difference:.1e}."],
+            files={"Model": self.path, "Description": self.description},
+        )
+
 
 def export_model(
-    models: Sequence[Path],
-    out: Path,
+    models: ModelLike,
+    out: PathLike,
     *,
     arm: Names = None,
     train_set: Names = None,
     format: str | None = None,
+    progress: Progress = False,
 ) -> ExportResult:
-    """`format` is onnx or savedmodel; unset, it is onnx if `out` ends in .onnx. Several models are averaged."""
+    """Saves a model for use in other software, like the command `tfcyto export`.
+
+    The new file is loaded again, and is kept only if its answers agree with tfcyto's.
+
+    Args:
+        models: A saved model, a study folder, a study's result or a `Predictor`. Several models are averaged.
+        out: A new `.onnx` file, or a new folder for a TensorFlow SavedModel.
+        arm: Which arm of a study that has several.
+        train_set: Which training set of an external study.
+        format: `"onnx"` or `"savedmodel"`. The default is ONNX if `out` ends in `.onnx`.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        The `path` of the model, and its `description`: a JSON file that gives the classes and thresholds, and
+        says how to prepare images.
+
+    Example:
+        >>> import tfcyto
+        >>> tfcyto.export_model("runs/tiny", "exported").description.name
+        'tfcyto.json'
+    """
+    if format not in (None, "onnx", "savedmodel"):
+        raise UserError(f"The format is '{format}'. It must be onnx or savedmodel.")
     # A GPU rounds its convolutions more coarsely than the comparison allows.
     os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
-    predictor = load_predictor(models, arm, train_set=train_set)
+    with reporting(progress):
+        return _export(load_predictor(models, arm, train_set=train_set), as_path(out), format)
+
+
+def _export(predictor: Predictor, out: Path, format: str | None) -> ExportResult:
     is_onnx = format == "onnx" if format else out.suffix.lower() == ".onnx"
     if not format and out.suffix.lower() in (".keras", ".h5", ".tflite", ".pb", ".pt"):
-        raise UserError(f"--out is {out}. Expected a file ending in .onnx, or a folder for a SavedModel.")
+        raise UserError(f"--out is {out}. Give a file name that ends in .onnx, or a folder for a SavedModel.")
     sidecar = out.with_name(f"{out.name}.json") if is_onnx else out / CARD_FILE
     for path in (out, sidecar):
         require_new(path)
@@ -86,6 +123,10 @@ def export_model(
 
 
 def _check(predictor: Predictor, is_onnx: bool) -> None:
+    if predictor.ensemble.tta or predictor.ensemble.method != "mean":
+        raise UserError(
+            "An exported file cannot use tta or the min-max ensemble. Load the models without them."
+        )
     if len({(member.card.preprocessing, *member.card.classes) for member in predictor.members}) > 1:
         raise UserError(
             "One exported file takes one kind of input, but these models differ in image size, equalisation, "
@@ -95,8 +136,8 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
         raise UserError('ONNX needs three more packages. In tfcyto\'s folder: pip install ".[onnx]"')
     if is_onnx and sum(member.path.stat().st_size for member in predictor.members) > MAX_ONNX_BYTES:
         raise UserError(
-            f"An ONNX file holds at most 2 GB, too little for {count(len(predictor.members), 'model')} of this "
-            "size. Export a SavedModel, or one model from `tfcyto train --final`."
+            f"An ONNX file holds at most 2 GB, which is too little for {count(len(predictor.members), 'model')} "
+            "of this size. Export a SavedModel, or one model from `tfcyto train --final`."
         )
     if start_keras().backend != "tensorflow":
         raise UserError(

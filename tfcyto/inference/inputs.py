@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from tfcyto.arguments import is_dataframe
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.grouping import groups_from_paths
@@ -45,6 +46,8 @@ def load_inputs(
     The table has path, file, given_label, label (one of the model's classes), group, tile, selection, seen, and
     content, which is the same for exact copies of an image. Unknown cells are empty.
     """
+    if not paths:
+        raise UserError("The list of inputs is empty. Give an image, a folder of images or a table.")
     study = next((source.data for source in predictor.sources if source.data), DataSettings())
     options = replace(options, exact_ids=options.exact_ids or study.exact_ids)
     tables = [_list(Path(path), len(paths) > 1, predictor, study, options) for path in paths]
@@ -66,8 +69,8 @@ def load_inputs(
     table["selection"], table["seen"] = batch.selections, [each.seen for each in batch.selections]
     if held_out := sum(each.held_out for each in batch.selections):
         note(
-            f"{held_out:,} of {count(len(table), 'image')} are the study's own, or share a patient id with it. "
-            "Each is answered only by the models that held that patient out."
+            f"{held_out:,} of {count(len(table), 'image')} are the study's own, or have the id of one of its "
+            "patients. Each is judged only by the models that were not trained on that patient."
         )
     return table, batch
 
@@ -88,15 +91,17 @@ def _list(
     if passed_over := [
         file.as_posix() for file in others if not (file.name == SLIDE_RECORD and slide_in(path / file.parent))
     ]:
-        note(f"Not images, and passed over in {path}: {some_of(passed_over)}.")
+        note(f"These files in {path} are not images, and were skipped: {some_of(passed_over)}.")
     if (rows["path"] == "").any():
-        raise UserError(f"{source.path}, row {some_of(rows.index[rows['path'] == ''])}: no path. Fill it in.")
+        raise UserError(
+            f"{source.path}, row {some_of(rows.index[rows['path'] == ''])}: the path is empty. Fill it in."
+        )
     for mpp, size, window in [] if options.any_scale else predictor.ensemble.scales:
         if problem := scale_mismatch(rows, mpp=mpp, tile_size=size, window=window):
-            raise UserError(f"{source.path} has {problem}, or add --any-scale to go on regardless.")
+            raise UserError(f"{source.path} has {problem}, or add --any-scale to use them as they are.")
     label = source.label_column(options.label) if options.label else find_column(rows, study.label, "label")
     # Two folders may each hold a 001.png.
-    prefix = source.root if is_one_of_many else Path()
+    prefix = source.root if is_one_of_many and not is_dataframe(path) else Path()
     return pd.DataFrame(
         {
             "path": rows["path"].map(lambda name: (prefix / name).as_posix()),
@@ -116,10 +121,10 @@ def _each_once(table: pd.DataFrame) -> pd.DataFrame:
     facts = table[["given_label", "group"]].map(spelling_key).assign(file=files)
     if (differs := twice & ~facts.duplicated()).any():
         raise UserError(
-            f"Listed more than once, with different labels or patients: {some_of(table['path'][differs])}. "
-            "List each image once."
+            "These images are listed more than once, with different labels or patients: "
+            f"{some_of(table['path'][differs])}. List each image once."
         )
-    note(f"Listed more than once, and used once: {some_of(table['path'][twice])}.")
+    note(f"These images are listed more than once, and each is used once: {some_of(table['path'][twice])}.")
     return table[~twice].reset_index(drop=True)
 
 

@@ -1,103 +1,211 @@
-"""`tfcyto gradcam`'s folder: an overlay and a raw map for each image, contact sheets and an index."""
+"""`tfcyto gradcam`: an overlay and a raw map for each image, contact sheets and an index."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
+from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
+from tfcyto.config.schema import ValueRange
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.images import read_picture
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new
 from tfcyto.inference.inputs import InputOptions, load_inputs
-from tfcyto.inference.predictor import Batch, Predictor, load_predictor
+from tfcyto.inference.predictor import Batch, ModelLike, Predictor, load_predictor
 from tfcyto.inference.sources import Names
-from tfcyto.progress import warn
+from tfcyto.notebook import Displayable, Overview
+from tfcyto.progress import Progress, reporting, track, warn
 from tfcyto.report.contact_sheet import IMAGES_PER_SHEET, contact_sheet
 from tfcyto.report.overlay import is_empty, overlay
+from tfcyto.report.page import image_uri
 from tfcyto.spelling import spelling_key
 from tfcyto.tables import write_safe_csv
 from tfcyto.wording import count, did_you_mean
 
-INDEX = "gradcam.csv"
+INDEX, FIRST_SHEET = "gradcam.csv", "contact_sheet.png"
+SHOWN_IN_NOTEBOOK = 12
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GradCamResult(Displayable):
+    table: pd.DataFrame  # a row for each image
+    maps: list[np.ndarray]  # raw, on the layer's own grid
+    image_files: list[Path]
+    value_range: ValueRange | None
+    folder: Path | None
+
+    def overlay(self, row: int) -> Image.Image:
+        """The image of this row of `table`, with its map drawn over it."""
+        return Image.fromarray(overlay(self._picture(row), self.maps[row]))
+
+    def sheet(self, rows: Sequence[int]) -> Image.Image:
+        """These images, each beside its overlay."""
+        pairs = ((Image.fromarray(self._picture(row)), self.overlay(row)) for row in rows)
+        return contact_sheet(self.table.iloc[list(rows)], pairs)
+
+    def overview(self) -> Overview:
+        first = f"The first {SHOWN_IN_NOTEBOOK} are shown. `sheet(rows)` and `overlay(row)` show others."
+        return Overview(
+            headline=f"Grad-CAM maps of {count(len(self.maps), 'image')}.",
+            notes=[first] * (len(self.maps) > SHOWN_IN_NOTEBOOK),
+            files={"Folder": self.folder},
+        )
+
+    def _repr_html_(self) -> str:
+        sheet = self.sheet(range(min(len(self.maps), SHOWN_IN_NOTEBOOK)))
+        uri = image_uri(np.asarray(sheet), max(sheet.size))
+        return f'{super()._repr_html_()}<img src="{uri}" alt="Each image beside its Grad-CAM map">'
+
+    def _picture(self, row: int) -> np.ndarray:
+        return read_picture(self.image_files[row], self.value_range)
 
 
 def gradcam(
-    models: Sequence[Path],
-    inputs: Sequence[Path],
-    out: Path,
+    models: ModelLike,
+    inputs: "TableLike | Sequence[TableLike]",
+    out: PathLike | None = None,
     *,
     arm: Names = None,
     train_set: Names = None,
     class_name: str | None = None,
     layer: str | None = None,
-    **input_options: Any,
-) -> pd.DataFrame:
-    """Explain `class_name`, or each image's predicted class. Returns the index, a row for each image."""
-    predictor = load_predictor(models, arm, train_set=train_set)
-    require_new(out)
-    classes = {spelling_key(name): at for at, name in enumerate(predictor.classes)}
-    wanted = classes.get(spelling_key(class_name or ""))
-    if class_name is not None and wanted is None:
+    label: str | None = None,
+    group: str | None = None,
+    new_patients: bool = False,
+    exact_ids: bool = False,
+    any_scale: bool = False,
+    progress: Progress = False,
+) -> GradCamResult:
+    """Shows which parts of each image raised a class's score, like the command `tfcyto gradcam`.
+
+    For a Keras model of your own, use `tfcyto.keras.gradcam`.
+
+    Args:
+        models: A saved model, a study folder, a study's result or a `Predictor`. Several models are averaged.
+        inputs: An image, a folder of images, a table or a DataFrame, or a list of these.
+        out: A new folder for the pictures, the raw maps and the table. Without it, no result is saved.
+        arm: Which arm of a study that has several.
+        train_set: Which training set of an external study.
+        class_name: The class to explain. The default is each image's predicted class.
+        layer: The layer to look at, from `list_layers`. The default is the last one with a map of at least 4 × 4.
+        label: The column of labels. The default is the study's.
+        group: The column of patients, or `"none"`. The default is the study's.
+        new_patients: Patients who have the same id as a patient in the study are other people.
+        exact_ids: Patient ids such as 001 and 1 are different people.
+        any_scale: Accept images with another µm per pixel or CT window than the model's.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        A result that shows its pictures in a notebook. Its `table` has a row for each image, and `maps` has the
+        raw maps. `overlay(row)` gives one picture, and `sheet(rows)` gives several images beside their maps.
+
+    Example:
+        >>> import tfcyto
+        >>> explained = tfcyto.gradcam("runs/tiny", "tiles/tiles/slide-01", class_name="abnormal")
+        >>> explained.overlay(0).size
+        (256, 256)
+    """
+    options = InputOptions(
+        label=label, group=group, new_patients=new_patients, exact_ids=exact_ids, any_scale=any_scale
+    )
+    with reporting(progress), ImageCache() as cache:
+        predictor = load_predictor(models, arm, train_set=train_set)
+        if folder := None if out is None else as_path(out):
+            require_new(folder)
+        wanted = None if class_name is None else _class_number(predictor, class_name)
+        images, batch = load_inputs(as_paths(inputs), predictor, cache, options)
+        table, explained = _answers(predictor, images, batch, wanted)
+        maps = [
+            raw_map
+            for rows, chunk in predictor.in_chunks(batch, "Making maps")
+            for raw_map in predictor.gradcam(chunk, explained[rows], layer)
+        ]
+        result = GradCamResult(
+            table=table.assign(empty=list(map(is_empty, maps)), in_training=images["seen"]),
+            maps=maps,
+            image_files=[file.absolute() for file in images["file"]],
+            value_range=predictor.value_range,
+            folder=folder,
+        )
+        if folder:
+            _write(result, folder)
+        if empty := int(result.table["empty"].sum()):
+            warn(
+                f"{empty:,} of {count(len(maps), 'map')} came out empty, because at this layer nothing in the image "
+                "supports the class. The table and the contact sheet mark them."
+            )
+    return result
+
+
+def list_layers(
+    models: ModelLike, *, arm: Names = None, train_set: Names = None, progress: Progress = False
+) -> list[str]:
+    """Lists the layers that `gradcam` can look at, like the command `tfcyto gradcam --list-layers`.
+
+    Args:
+        models: A saved model, a study folder, a study's result or a `Predictor`.
+        arm: Which arm of a study that has several.
+        train_set: Which training set of an external study.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        The layers' names, from the first in the network to the last.
+
+    Example:
+        >>> import tfcyto
+        >>> "stage1" in tfcyto.list_layers("runs/tiny")
+        True
+    """
+    with reporting(progress):
+        ensemble = load_predictor(models, arm, train_set=train_set).ensemble
+        engine, _ = ensemble.engines.open(ensemble.members[0].path)
+        return engine.layers_with_maps()
+
+
+def _class_number(predictor: Predictor, name: str) -> int:
+    numbers = {spelling_key(each): at for at, each in enumerate(predictor.classes)}
+    if spelling_key(name) not in numbers:
         raise UserError(
-            f"--class '{class_name}' is not a class of the model. {did_you_mean(class_name, predictor.classes)}"
+            f"--class '{name}' is not a class of the model. {did_you_mean(name, predictor.classes)}"
         )
-    with ImageCache() as cache:
-        table, batch = load_inputs(inputs, predictor, cache, InputOptions(**input_options))
-        table["name"] = _file_names(table["file"])
-        index = pd.DataFrame(
-            row
-            for rows, chunk in predictor.in_chunks(batch)
-            for row in _explain(predictor, table.iloc[rows], chunk, out, wanted, layer)
-        )
-    write_safe_csv(index, out / INDEX)
-    pages = range(0, len(index), IMAGES_PER_SHEET)
-    for page, start in enumerate(pages, 1):
-        rows = slice(start, start + IMAGES_PER_SHEET)
-        name = "contact_sheet.png" if page == 1 else f"contact_sheet_{page:0{len(str(len(pages)))}}.png"
-        _save(contact_sheet(index[rows], table["file"][rows], out, predictor.value_range), out / name)
-    if empty := int(index["empty"].sum()):
-        warn(
-            f"{count(empty, 'map')} of {len(index):,} came out empty: at this layer, nothing in the image speaks "
-            f"for the class. {INDEX} and the contact sheet mark them."
-        )
-    return index
+    return numbers[spelling_key(name)]
 
 
-def list_layers(models: Sequence[Path], *, arm: Names = None, train_set: Names = None) -> list[str]:
-    """The layers that `gradcam` can look at."""
-    ensemble = load_predictor(models, arm, train_set=train_set).ensemble
-    engine, _ = ensemble.engines.open(ensemble.members[0].path)
-    return engine.layers_with_maps()
-
-
-def _explain(
-    predictor: Predictor, table: pd.DataFrame, batch: Batch, out: Path, wanted: int | None, layer: str | None
-) -> Iterator[dict]:
-    probabilities = predictor.predict(batch)
-    predicted = predictor.rules.decide_images(probabilities, batch.selections)
+def _answers(
+    predictor: Predictor, images: pd.DataFrame, batch: Batch, wanted: int | None
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """What the model says of each image, and the class that its map is to explain."""
+    probabilities = np.concatenate([predictor.predict(chunk) for _, chunk in predictor.in_chunks(batch)])
+    predicted, names = (
+        predictor.rules.decide_images(probabilities, batch.selections),
+        np.array(predictor.classes),
+    )
     explained = predicted if wanted is None else np.full_like(predicted, wanted)
-    maps = predictor.gradcam(batch, explained, layer)
-    for at, row in enumerate(table.itertuples()):
-        files = {"overlay": f"overlays/{row.name}.png", "map": f"maps/{row.name}.npy"}
-        picture = read_picture(row.file, predictor.value_range)
-        _save(Image.fromarray(overlay(picture, maps[at])), out / files["overlay"])
-        with atomic(out / files["map"]) as partial:
-            np.save(partial, maps[at])
-        yield {
-            "path": row.path,
-            "label": row.label,
-            "prediction": predictor.classes[predicted[at]],
-            "class": predictor.classes[explained[at]],
-            "probability": probabilities[at, explained[at]],
-            "empty": is_empty(maps[at]),
-            "in_training": row.seen,
-            **files,
-        }
+    answers = {
+        "prediction": names[predicted],
+        "class": names[explained],
+        "probability": probabilities[np.arange(len(images)), explained],
+    }
+    return images[["path", "label"]].assign(**answers), explained
+
+
+def _write(result: GradCamResult, folder: Path) -> None:
+    table, names = result.table, _file_names(result.image_files)
+    table["overlay"], table["map"] = [f"overlays/{n}.png" for n in names], [f"maps/{n}.npy" for n in names]
+    for row in track(range(len(table)), "Saving pictures"):
+        _save(result.overlay(row), folder / table["overlay"][row])
+        with atomic(folder / table["map"][row]) as partial:
+            np.save(partial, result.maps[row])
+    write_safe_csv(table, folder / INDEX)
+    starts = range(0, len(table), IMAGES_PER_SHEET)
+    for page, start in enumerate(starts, 1):
+        name = FIRST_SHEET if page == 1 else f"contact_sheet_{page:0{len(str(len(starts)))}}.png"
+        _save(result.sheet(range(len(table))[start : start + IMAGES_PER_SHEET]), folder / name)
 
 
 def _file_names(files: Iterable[Path]) -> list[str]:

@@ -1,27 +1,29 @@
 """`tfcyto predict`: images are classified, and whole slides are screened."""
 
+import inspect
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.errors import UserError
 from tfcyto.inference.classify import ClassificationResult, classify_images
 from tfcyto.inference.inputs import InputOptions
-from tfcyto.inference.predictor import load_predictor
+from tfcyto.inference.predictor import ModelLike, load_predictor
 from tfcyto.inference.screening import ScreeningResult, screen_slides
 from tfcyto.inference.sources import Names
 from tfcyto.ingest.tiling.slides import holds_slides
-from tfcyto.wording import some_of
+from tfcyto.progress import Progress, reporting
+from tfcyto.wording import did_you_mean, some_of
 
 
 def predict(
-    models: Sequence[Path],
-    inputs: Sequence[Path],
-    out: Path,
+    models: ModelLike,
+    inputs: "TableLike | Sequence[TableLike]",
+    out: PathLike | None = None,
     *,
     arm: Names = None,
     train_set: Names = None,
-    ensemble: str = "mean",
+    ensemble: str | None = None,
     tta: bool = False,
     threshold: float | None = None,
     patient_threshold: float | None = None,
@@ -33,28 +35,75 @@ def predict(
     new_patients: bool = False,
     exact_ids: bool = False,
     any_scale: bool = False,
+    progress: Progress = False,
     **slide_options: Any,
 ) -> ClassificationResult | ScreeningResult:
-    """`slide_options` are those of `screen_slides`. One that is None or False keeps its default."""
-    predictor = load_predictor(
-        models, arm, ensemble, tta, train_set, threshold, target_sensitivity, aggregate
-    )
+    """Classifies images or screens whole slides, like the command `tfcyto predict`.
+
+    Args:
+        models: A saved model, a study folder, a study's result or a `Predictor`. A list makes an ensemble.
+        inputs: An image, a folder of images, a table or a DataFrame, or a list of these. Or whole slides, or a
+            folder of them. The paths in a DataFrame are relative to the current folder.
+        out: A new `.csv` file, or for slides a new folder. Without it, no result is saved.
+        arm: Which arm of a study that has several.
+        train_set: Which training set of an external study.
+        ensemble: How several models are combined: `"mean"` (the default) or `"minmax"`.
+        tta: Average over 8 flips and quarter turns of each image.
+        threshold: An image or a slide is called positive from this score up.
+        patient_threshold: A patient is called positive from this score up.
+        target_sensitivity: Use the thresholds that are expected to reach this sensitivity, such as 0.95.
+        aggregate: How a patient's images become one score, such as `"max"`. The default is the study's.
+        score: Which labelled images get metrics: `"all"`, `"unseen"` or `"none"`. With `"all"`, it is an error
+            if the model was trained on any of them.
+        label: The column of labels. The default is the study's.
+        group: The column of patients, or `"none"`. The default is the study's.
+        new_patients: Patients who have the same id as a patient in the study are other people.
+        exact_ids: Patient ids such as 001 and 1 are different people.
+        any_scale: Accept images with another µm per pixel or CT window than the model's.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+        **slide_options: For whole slides, the other arguments of `screen_slides`.
+
+    Returns:
+        For images, a result with the DataFrames `images`, `groups` (a row for each patient) and `scores` (the
+        metrics). The last two are `None` if there are no patients or no labels. For whole slides, the result of
+        `screen_slides`.
+
+    Example:
+        >>> import tfcyto
+        >>> result = tfcyto.predict("runs/tiny", "tiles/tiles/slide-01")
+        >>> list(result.images.columns)
+        ['path', 'prediction', 'p_abnormal', 'p_normal']
+    """
+    for name in slide_options.keys() - (for_slides := inspect.signature(screen_slides).parameters):
+        choices = [*inspect.signature(predict).parameters, *for_slides]
+        raise UserError(f"predict has no argument '{name}'. {did_you_mean(name, choices)}")
     given = {name: value for name, value in slide_options.items() if value is not None and value is not False}
-    others = [each for each in inputs if not holds_slides(each)]
-    if len(others) == len(inputs):
-        if given:
-            flags = (f"--{name.removesuffix('_table').replace('_', '-')}" for name in given)
-            raise UserError(f"{some_of(flags)}: only for whole slides, and none is given.")
-        options = InputOptions(
-            label=label, group=group, new_patients=new_patients, exact_ids=exact_ids, any_scale=any_scale
+    with reporting(progress):
+        predictor = load_predictor(
+            models, arm, ensemble, tta, train_set, threshold, target_sensitivity, aggregate
         )
-        return classify_images(predictor, inputs, out, options, score, patient_threshold)
-    if others := [each for each in others if each.exists()]:
-        raise UserError(f"Slides are screened apart from images. Leave out {some_of(others)}.")
-    if label or group or any_scale:
-        raise UserError("--label, --group and --any-scale are for images. For slides, give a --slides table.")
-    if patient_threshold is not None:
-        raise UserError("--patient-threshold is for images. For slides, give --threshold.")
-    if out.suffix.lower() == ".csv":
-        raise UserError(f"--out is {out}, but screening writes several files. Give a new folder's name.")
-    return screen_slides(predictor, inputs, out, new_patients=new_patients, exact_ids=exact_ids, **given)
+        paths, target = as_paths(inputs), None if out is None else as_path(out)
+        others = [each for each in paths if not holds_slides(each)]
+        if len(others) == len(paths):
+            if given:
+                flags = (f"--{name.removesuffix('_table').replace('_', '-')}" for name in given)
+                raise UserError(f"No input is a whole slide, so leave out {some_of(flags)}.")
+            options = InputOptions(
+                label=label, group=group, new_patients=new_patients, exact_ids=exact_ids, any_scale=any_scale
+            )
+            return classify_images(predictor, paths, target, options, score, patient_threshold)
+        if others := [each for each in others if each.exists()]:
+            raise UserError(
+                f"Whole slides are screened apart from images. Give {some_of(others)} to a second command."
+            )
+        if label or group or any_scale:
+            raise UserError(
+                "--label, --group and --any-scale are only for images. For slides, give a table with --slides."
+            )
+        if patient_threshold is not None:
+            raise UserError("--patient-threshold is only for images. For slides, give --threshold.")
+        if target and target.suffix.lower() == ".csv":
+            raise UserError(f"--out is {out}, but screening writes several files. Give a new folder's name.")
+        return screen_slides(
+            predictor, paths, target, new_patients=new_patients, exact_ids=exact_ids, **given
+        )

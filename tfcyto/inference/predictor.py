@@ -5,24 +5,33 @@ or `gradcam`.
 """
 
 import functools
+import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from tfcyto.arguments import PathLike, as_path, as_paths
 from tfcyto.config.schema import Preprocessing
 from tfcyto.data.cache import CachedImages
-from tfcyto.data.images import is_nearly_blank, pixel_hash, preprocess
+from tfcyto.data.images import is_nearly_blank, pixel_hash, preprocess, read_image
 from tfcyto.data.labels import class_finder
 from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.errors import UserError
-from tfcyto.inference.ensemble import Ensemble, Pixels
+from tfcyto.inference.ensemble import Ensemble, Pixels, share_engines
 from tfcyto.inference.provenance import Identity, Provenance, Selection, slide_in
 from tfcyto.inference.rules import DecisionRules
 from tfcyto.inference.sources import ModelSource, Names, open_sources
-from tfcyto.progress import track, warn
+from tfcyto.notebook import Displayable, Overview
+from tfcyto.progress import Progress, reporting, track, warn
+from tfcyto.wording import count, some_of
+
+# A study's result is path-like.
+ModelLike: TypeAlias = "PathLike | Sequence[PathLike] | Predictor"
+ImageLike: TypeAlias = PathLike | np.ndarray
 
 CHUNK_IMAGES = 512
 CHUNK_PIXELS = CHUNK_IMAGES * 224**2
@@ -48,8 +57,11 @@ def preprocessor(images: Sequence[np.ndarray]) -> Pixels:
     return lambda form, rows: np.stack([prepared(form, row) for row in rows])
 
 
-class Predictor:
-    """The first source gives the order of the classes, and the rules."""
+class Predictor(Displayable):
+    """One or more trained models, ready to use. `load_predictor` makes it.
+
+    The first source gives the order of the classes, and the rules.
+    """
 
     def __init__(
         self,
@@ -62,6 +74,13 @@ class Predictor:
         aggregate: str | None = None,
     ) -> None:
         first, self.sources = sources[0], sources
+        self._options: dict[str, Any] = {
+            "ensemble": ensemble,
+            "tta": tta,
+            "threshold": threshold,
+            "target_sensitivity": target_sensitivity,
+            "aggregate": aggregate,
+        }
         self.members = [member for source in sources for member in source.members]
         self.ensemble = Ensemble(self.members, method=ensemble, tta=tta)
         self.provenance = Provenance(sources)
@@ -88,23 +107,60 @@ class Predictor:
         )
         if not self.rules.same_scores and threshold is None and self.card.threshold is not None:
             warn(
-                "The model's own threshold was set for other scores than an ensemble or --tta gives, so an image "
-                "gets the likeliest class. Give --threshold to set one."
+                "The model's threshold is not used, because an ensemble or --tta changes the scores. Each image "
+                "gets its most likely class. To use a threshold, give --threshold."
             )
 
-    def probabilities(self, images: Sequence[np.ndarray], groups: Sequence[str] | None = None) -> np.ndarray:
-        """Images × classes, for images as `read_image` gives them. `groups` are their patients, if known."""
-        return self.predict(self.batch(images, groups))
+    def overview(self) -> Overview:
+        models, positive = (
+            count(len(self.members), "model"),
+            f" Positive: {self.positive}." * bool(self.positive),
+        )
+        return Overview(
+            headline=f"{models} for the classes {some_of(self.classes, 10)}.{positive}",
+            table=pd.DataFrame(
+                [
+                    (each.path, each.card.model.name, each.card.preprocessing.image_size)
+                    for each in self.members
+                ],
+                columns=["file", "network", "image size"],
+            ),
+        )
 
-    def batch(self, images: Sequence[np.ndarray], groups: Sequence[str] | None = None) -> Batch:
-        for image in images:
-            is_rgb = image.shape[2:] == (3,) and image.dtype in (np.uint8, np.uint16)
-            if not (is_rgb or (image.ndim == 2 and image.dtype == np.uint16)):
-                raise UserError(
-                    "Expected height × width × 3 uint8 images, or 16-bit images as `read_image` gives them, and "
-                    f"got {image.shape} {image.dtype}."
-                )
-        patients = [""] * len(images) if groups is None else groups
+    def with_options(self, **options: Any) -> "Predictor":
+        """The same models, which are not loaded again."""
+        if self._options | options == self._options:
+            return self
+        other = Predictor(self.sources, **self._options | options)
+        share_engines([self.ensemble, other.ensemble])
+        return other
+
+    def probabilities(
+        self, images: ImageLike | Sequence[ImageLike], groups: str | Sequence[str] | None = None
+    ) -> np.ndarray:
+        """Gives each image's probability of each class.
+
+        Args:
+            images: Image files, or arrays as `read_image` gives them. One image may stand in place of a list.
+            groups: Each image's patient, or one patient for all. A patient from the study is judged only by
+                the models that were not trained on that patient.
+
+        Returns:
+            An array with a row for each image, and a column for each of `classes`.
+        """
+        batch = self.batch(images, groups)
+        return np.concatenate([self.predict(chunk) for _, chunk in self.in_chunks(batch)])
+
+    def batch(
+        self, given: ImageLike | Sequence[ImageLike], groups: str | Sequence[str] | None = None
+    ) -> Batch:
+        images = _as_arrays(given)
+        patients = [groups or ""] * len(images) if isinstance(groups, str | None) else list(map(str, groups))
+        if len(patients) != len(images):
+            raise UserError(
+                f"`groups` has {count(len(patients), 'patient')} for {count(len(images), 'image')}. "
+                "Give one for each image."
+            )
         identities = [
             Identity(pixel_hash(each, self.value_range), is_nearly_blank(each, self.value_range), group=id_)
             for each, id_ in zip(images, patients, strict=True)
@@ -151,26 +207,79 @@ class Predictor:
         )
 
 
+def _as_arrays(given: ImageLike | Sequence[ImageLike]) -> list[np.ndarray]:
+    is_one = isinstance(given, str | os.PathLike) or (isinstance(given, np.ndarray) and _is_image(given))
+    listed: Any = [given] if is_one else given
+    images = [read_image(as_path(e)) if isinstance(e, str | os.PathLike) else np.asarray(e) for e in listed]
+    if not images:
+        raise UserError("The list of images is empty.")
+    for image in itertools.filterfalse(_is_image, images):
+        raise UserError(
+            "Each image must be a file, a uint8 array of height × width × 3, or a 16-bit array as `read_image` "
+            f"gives it. One has the shape {image.shape} and the type {image.dtype}."
+        )
+    return images
+
+
+def _is_image(array: np.ndarray) -> bool:
+    is_rgb = array.shape[2:] == (3,) and array.dtype in (np.uint8, np.uint16)
+    return is_rgb or (array.ndim == 2 and array.dtype == np.uint16)
+
+
 def load_predictor(
-    sources: Sequence[Path],
+    sources: ModelLike,
     arm: Names = None,
-    ensemble: str = "mean",
+    ensemble: str | None = None,
     tta: bool = False,
     train_set: Names = None,
     threshold: float | None = None,
     target_sensitivity: float | None = None,
     aggregate: str | None = None,
+    *,
+    progress: Progress = False,
 ) -> Predictor:
-    """`sources` are saved models and study folders. `tta` averages over the 8 flips and quarter turns.
+    """Loads trained models once, so that you can use them many times.
 
-    `arm` and `train_set` are one name for every study, or a name for each. With one study, several
-    names make an ensemble of those arms or training sets.
+    Args:
+        sources: A saved model, a study folder or a study's result. A list of them makes an ensemble. A
+            `Predictor` keeps its options, except those that you give here.
+        arm: Which arm of a study that has several. Give one name for all the studies, or a name for each. With
+            one study, several names make an ensemble of those arms.
+        ensemble: How several models are combined: `"mean"` (the default) or `"minmax"`.
+        tta: Average over 8 flips and quarter turns of each image.
+        train_set: Which training set of an external study. It is given in the same way as `arm`.
+        threshold: An image or a slide is called positive from this score up.
+        target_sensitivity: Use the thresholds that are expected to reach this sensitivity, such as 0.95.
+        aggregate: How a patient's images become one score, such as `"max"`. The default is the study's.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        A `Predictor`, which you can give as the model to `predict`, `gradcam` and the other functions. It has
+        `classes` and `positive`. Its method `probabilities(images, groups=None)` takes image files or arrays,
+        and optionally their patients. It gives a row for each image and a column for each class.
+
+    Example:
+        >>> import tfcyto
+        >>> from pathlib import Path
+        >>> predictor = tfcyto.load_predictor("runs/tiny")
+        >>> predictor.classes
+        ['abnormal', 'normal']
+        >>> predictor.probabilities(sorted(Path("graded/slices").glob("*.png"))[:3]).shape
+        (3, 2)
     """
-    return Predictor(
-        open_sources([Path(source) for source in sources], arm, train_set),
-        ensemble=ensemble,
-        tta=tta,
-        threshold=threshold,
-        target_sensitivity=target_sensitivity,
-        aggregate=aggregate,
-    )
+    asked = {
+        "ensemble": ensemble,
+        "tta": tta or None,
+        "threshold": threshold,
+        "target_sensitivity": target_sensitivity,
+        "aggregate": aggregate,
+    }
+    options: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
+    with reporting(progress):
+        if not isinstance(sources, Predictor):
+            return Predictor(open_sources(as_paths(sources), arm, train_set), **options)
+        if arm or train_set:
+            raise UserError(
+                "A Predictor already has its models. Give `arm` and `train_set` to load_predictor."
+            )
+        return sources.with_options(**options)

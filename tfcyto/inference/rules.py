@@ -28,7 +28,7 @@ class DecisionRules:
 
     def __post_init__(self) -> None:
         if self.given_threshold is not None and not 0 <= self.given_threshold <= 1:
-            raise UserError(f"--threshold is {self.given_threshold}. Expected a probability from 0 to 1.")
+            raise UserError(f"--threshold is {self.given_threshold}. It must be from 0 to 1.")
         study, card = self.source.study, self.source.card
         self._own_aggregate = study.record.settings.data.aggregate if study else card.aggregate
         self._aggregate = aggregate_option(self.given_aggregate) or self._own_aggregate
@@ -60,11 +60,12 @@ class DecisionRules:
     def require_image_threshold(self) -> None:
         if self.given_target and self.image_threshold() is None:
             why = (
-                "this model has none. Give --model its study's folder, once that has a test part"
+                "this model has none. For --model, give the folder of a study that has a test part"
                 if self.same_scores
-                else "an ensemble or --tta gives other scores than the study's. Leave those out, or give --threshold"
+                else "an ensemble or --tta gives other scores than the study did. Use one model without --tta, "
+                "or give --threshold"
             )
-            raise UserError(f"--target-sensitivity needs held-out scores to set a threshold on, and {why}.")
+            raise UserError(f"--target-sensitivity sets its threshold on a study's test results, but {why}.")
 
     def decide_images(self, probabilities: np.ndarray, selections: Sequence[Selection]) -> np.ndarray:
         """Each image's class, as an index."""

@@ -3,8 +3,12 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
+from tfcyto.files import atomic
 from tfcyto.inference.ensemble import Ensemble
 
 
@@ -22,6 +26,13 @@ class SavedAnswers:
         """`what` is anything that JSON can hold, and tells this piece of work from any other."""
         key = json.dumps([self._settings, what]).encode()
         return self.folder / f"{hashlib.sha256(key).hexdigest()[:32]}{suffix}"
+
+    def array(self, what: object, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        if not (file := self.file(what, ".npy")).is_file():
+            array = compute()
+            with atomic(file) as partial:
+                np.save(partial, array)
+        return np.load(file)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

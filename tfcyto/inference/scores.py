@@ -18,21 +18,21 @@ SHOWN = ("auc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "
 
 def rows_to_score(table: pd.DataFrame, classes: list[str], score: str) -> np.ndarray:
     if score not in SCORING:
-        raise UserError(f"score is '{score}'. Expected one of {some_of(SCORING)}.")
+        raise UserError(f"`score` is '{score}', but it must be one of: {some_of(SCORING)}.")
     if score == "none" or (table["given_label"] == "").all():
         return np.zeros(len(table), bool)
     scored, seen = (table["label"] != "").to_numpy(), table["seen"].to_numpy()
     if not scored.all():
         labels = table["given_label"][~scored].replace("", "no label").value_counts()
         warn(
-            f"{count(int((~scored).sum()), 'image')} will not be scored, having a label or folder that is none of "
-            f"the classes ({some_of(classes)}): {some_of(f'{name} ({n:,})' for name, n in labels.items())}."
+            f"{count(int((~scored).sum()), 'image')} will not be scored, because the label or folder is not one of "
+            f"the model's classes ({some_of(classes)}): {some_of(f'{name} ({n:,})' for name, n in labels.items())}."
         )
     if score == "all" and (leaked := scored & seen).any():
         raise UserError(
             f"The model was trained on {leaked.sum():,} of these {count(int(scored.sum()), 'labelled image')}, or "
-            f"on their patients ({some_of(table['path'][leaked], 3)}). Scores that include them would be too "
-            "good. Add one of:\n"
+            f"on their patients ({some_of(table['path'][leaked], 3)}). Metrics that include them would be too "
+            "optimistic. Add one of these options:\n"
             "  --score unseen   predict every image, and score only the others\n"
             "  --score none     predict without scoring"
             + "\n  --new-patients   if equal ids here and in the study are different people"
@@ -64,14 +64,25 @@ def score_predictions(
             found = estimate(ArmPredictions(fits), metric) if not by_fold and metric in SHOWN else Estimate()
             scores.append([level, metric, mean_score(fits, metric), found.low, found.high, len(rows)])
     if by_fold:
-        remark = "Each figure is the mean over folds, as in the study's report, which has the intervals."
+        remark = "Each value is the mean over the folds. The study's report has the confidence intervals."
     elif "group" in levels:
-        remark = "In brackets: the 95% interval over patients."
+        remark = "The brackets show 95% confidence intervals over patients."
     else:
         remark = (
-            "In brackets: the 95% interval, if each image is from a different patient. If not, give --group."
+            "The brackets show 95% confidence intervals, which assume that each image is from a different "
+            "patient. If that is not so, name the column of patients with --group."
         )
     return pd.DataFrame(scores, columns=["level", "metric", "value", "low", "high", "n"]), remark
+
+
+def scores_as_text(scores: pd.DataFrame) -> pd.DataFrame:
+    """The main metrics, with a column for each level."""
+    columns = {}
+    for level, rows in scores.set_index("metric").groupby("level", sort=False):
+        values = rows.loc[list(SHOWN), ["value", "low", "high"]].to_numpy(float)
+        heading = f"By {'patient' if level == 'group' else level} ({rows['n'].iloc[0]:,})"
+        columns[heading] = [str(Estimate(*each)).removesuffix(" (no interval)") for each in values]
+    return pd.DataFrame(columns, [METRICS[name] for name in SHOWN]).rename_axis("Metric")
 
 
 def _fits(predictor: Predictor, rows: pd.DataFrame) -> list[Predictions]:

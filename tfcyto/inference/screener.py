@@ -29,7 +29,7 @@ TILE_THRESHOLD = 0.5  # for counting suspicious tiles, unless the model has a th
 class Screener:
     predictor: Predictor
     method: Method
-    out: Path
+    out: Path | None
     gallery: int
     jpeg: bool  # each tile is compressed first, and so has the very pixels that `tile` would have saved
     same_tiles: bool  # a threshold holds only for tiles that were cut and filtered as the study's were
@@ -38,7 +38,7 @@ class Screener:
     def rule(self, block: str | None) -> Rule:
         return self.predictor.rules.for_slide(self.method.classes, block, self.same_tiles)
 
-    def screen(self, slide: MeasuredSlide, patient: str, pictures: Path) -> SlideRecord:
+    def screen(self, slide: MeasuredSlide, patient: str, pictures: Path | None) -> SlideRecord:
         """Score one slide and write its files. It is decided once all the slides are scored."""
         predictor, provenance = self.predictor, self.predictor.provenance
         block = provenance.block_of(Identity(group=patient), slide.fingerprint)
@@ -47,8 +47,9 @@ class Screener:
             tiles, suspects, selection = self._score(slide_pass, selection)
         own = predictor.rules.for_images(selection).image_threshold()
         threshold = TILE_THRESHOLD if own is None or self.method.classes != (predictor.positive,) else own
-        folder, scores = f"slides/{safe_name(slide.name)}", tiles["score"].astype(float)
-        write_slide_files(self.out / folder, slide_pass, tiles, suspects, threshold, pictures)
+        folder, scores = f"slides/{safe_name(slide.name)}" if self.out else "", tiles["score"].astype(float)
+        if self.out and pictures:
+            write_slide_files(self.out / folder, slide_pass, tiles, suspects, threshold, pictures)
         rule = self.rule(block or provenance.block_of(selection.identity))
         probabilities = tiles[[f"p_{name}" for name in predictor.classes]].to_numpy(float)
         return SlideRecord(

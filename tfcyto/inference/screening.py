@@ -1,6 +1,5 @@
 """Whole slides through a model: a score for each tile and slide, and a work list ranked by suspicion."""
 
-import copy
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,124 +8,214 @@ from typing import Any
 
 import pandas as pd
 
+from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
-from tfcyto.inference.predictor import Predictor
+from tfcyto.inference.predictor import ModelLike, Predictor, load_predictor
 from tfcyto.inference.saved_answers import SavedAnswers
 from tfcyto.inference.screener import Screener
+from tfcyto.inference.sources import Names
 from tfcyto.inference.worklist import SlideRecord, make_worklist
 from tfcyto.ingest.id_tables import check_known
 from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.ingest.tiling.measuring import measure_slides
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
-from tfcyto.ingest.tiling.scale import Tiling, same_scale, too_coarse
+from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling, same_scale, too_coarse
 from tfcyto.ingest.tiling.slide_table import SlideTable, read_slide_table
 from tfcyto.ingest.tiling.slides import find_slides
 from tfcyto.models.card import TileSettings
-from tfcyto.progress import note, warn
+from tfcyto.notebook import Displayable, Overview
+from tfcyto.progress import Progress, note, reporting, warn
 from tfcyto.report import screening as pages
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, some_of
 
+SHOWN = ["rank", "slide", "result", "score", "suspicious_tiles", "tiles", "note"]
 
-@dataclass(frozen=True)
-class ScreeningResult:
-    page: Path
+
+@dataclass(frozen=True, repr=False)
+class ScreeningResult(Displayable):
+    page: Path | None
     worklist: pd.DataFrame  # `folder` is where each slide's own files are, under `out`
     accuracy: pages.Accuracy | None  # if the slides have labels
     rule: list[str]  # how slides were scored and decided
 
+    @property
+    def scores(self) -> pd.DataFrame | None:
+        """The metrics by slide."""
+        return self.accuracy.table.exact if self.accuracy else None
+
+    def overview(self) -> Overview:
+        results = self.worklist["result"].value_counts(sort=False)
+        totals = ", ".join(f"{number:,} {name}" for name, number in results.items())
+        return Overview(
+            headline=f"Screened {count(len(self.worklist), 'slide')}: {totals}.",
+            table=self.worklist[SHOWN],
+            notes=[" ".join(self.rule), "This is for research, not for diagnosis."],
+            files={"Work list": self.page},
+        )
+
 
 def screen_slides(
-    predictor: Predictor,
-    slides: Sequence[Path],
-    out: Path,
+    predictor: ModelLike,
+    slides: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
     *,
-    slides_table: Path | None = None,
+    arm: Names = None,
+    train_set: Names = None,
+    slides_table: "TableLike | None" = None,
     mpp: float | None = None,
     tile_size: int | None = None,
     slide_mpp: float | None = None,
     overlap: int | None = None,
     min_sharpness: float | None = None,
-    suspicious: Sequence[str] = (),
+    suspicious: str | Sequence[str] = (),
     aggregate: str | None = None,
+    threshold: float | None = None,
+    target_sensitivity: float | None = None,
     threshold_from_labels: bool = False,
     new_patients: bool = False,
     exact_ids: bool = False,
     min_tiles: int = 50,
     gallery: int = 24,
     workers: int | None = None,
+    progress: Progress = False,
 ) -> ScreeningResult:
-    """`slides` are files or folders. `mpp` and `tile_size` are for a model that does not know its own.
+    """Scores whole slides and ranks them by suspicion, like the command `tfcyto predict` with slides.
 
-    A run that was stopped goes on if it is given the same `out`.
+    Args:
+        predictor: A saved model, a study folder, a study's result or a `Predictor`. A list makes an ensemble.
+        slides: A slide or a folder of slides, or a list of these.
+        out: A new folder for the work list and each slide's page. If a run was stopped, give the same folder
+            to continue. Without it, no result is saved.
+        arm: Which arm of a study that has several.
+        train_set: Which training set of an external study.
+        slides_table: A table or DataFrame with each `slide`, and its `patient` or `slide_label`.
+        mpp: The µm per pixel of the training images, if the model does not know it.
+        tile_size: The width of the training images in pixels, if the model does not know it.
+        slide_mpp: The µm per pixel of slides that do not give their own.
+        overlap: The pixels that neighbouring tiles share. The default is as in training.
+        min_sharpness: Tiles that are less sharp than this are skipped. The default is as in training.
+        suspicious: The classes to look for. The default is the positive class.
+        aggregate: How the tiles become the slide's score, such as `"max"`. The default is the study's.
+        threshold: A slide is suspicious from this score up.
+        target_sensitivity: Use the threshold that is expected to reach this sensitivity, such as 0.95.
+        threshold_from_labels: Set the threshold on the labelled slides given here, in place of the study's.
+        new_patients: Patients who have the same id as a patient in the study are other people.
+        exact_ids: Patient ids such as 001 and 1 are different people.
+        min_tiles: A slide with fewer usable tiles is inadequate.
+        gallery: How many of its most suspicious tiles each slide's page shows.
+        workers: The number of threads that read tiles.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        A result with the DataFrame `worklist`, which has a row for each slide, and the `page` to open in a
+        browser. If the slides have labels, `scores` has the metrics.
+
+    Example:
+        >>> import tfcyto
+        >>> screened = tfcyto.screen_slides("runs/tiny", "new-patient.svs", "screened")
+        >>> list(screened.worklist["slide"]), screened.page.name
+        (['new-patient'], 'worklist.html')
     """
-    if aggregate:
-        predictor = copy.copy(predictor)
-        predictor.rules = dataclasses.replace(predictor.rules, given_aggregate=aggregate)
-    checkpoint = SavedAnswers(out / pages.WORKLIST, predictor.ensemble)
-    if not checkpoint.folder.is_dir():
-        require_new(out)
-    own = _tile_settings(predictor)
-    usual = Tiling(*_scale(predictor, mpp, tile_size), **own.model_dump(exclude={"format"}) if own else {})
-    asked: dict[str, Any] = {"overlap": overlap, "min_sharpness": min_sharpness}
-    tiling = dataclasses.replace(usual, **{name: value for name, value in asked.items() if value is not None})
-    classes = _suspicious_classes(predictor, suspicious)
-    method = pages.Method(classes, tiling, min_tiles, len(predictor.members))
-    paths = find_slides(slides)
-    table = read_slide_table(slides_table, paths, required=False, exact_ids=exact_ids)
-    diagnoses = _diagnoses(predictor, table, slides_table)
-    if threshold_from_labels and not diagnoses:
-        raise UserError("--threshold-from-labels needs a --slides table with a `slide_label` column.")
-    measured, problems = measure_slides(paths, table.mpp, slide_mpp)
-    problems |= too_coarse(measured, tiling.mpp)
-    if not (usable := [each for each in measured if each.name not in problems]):
-        raise UserError("\n".join(problems.values()))
-    patients = {name: _patient(table, name) for name in [*(slide.name for slide in usable), *problems]}
-    predictor.provenance.learn_spellings([patients[slide.name] for slide in usable], exact_ids)
+    if gallery < 1:
+        raise UserError(f"`gallery` is {gallery}, but it must be 1 or more.")
+    with reporting(progress):
+        model = load_predictor(
+            predictor,
+            arm,
+            train_set=train_set,
+            threshold=threshold,
+            target_sensitivity=target_sensitivity,
+            aggregate=aggregate,
+        )
+        folder = None if out is None else as_path(out)
+        checkpoint = SavedAnswers(folder / pages.WORKLIST, model.ensemble) if folder else None
+        if folder and checkpoint and not checkpoint.folder.is_dir():
+            require_new(folder)
+        own = _tile_settings(model)
+        usual = Tiling(*_scale(model, mpp, tile_size), **own.model_dump(exclude={"format"}) if own else {})
+        asked: dict[str, Any] = {"overlap": overlap, "min_sharpness": min_sharpness}
+        tiling = dataclasses.replace(
+            usual, **{name: each for name, each in asked.items() if each is not None}
+        )
+        classes = _suspicious_classes(model, [suspicious] if isinstance(suspicious, str) else suspicious)
+        method = pages.Method(classes, tiling, min_tiles, len(model.members))
+        paths, listed = find_slides(as_paths(slides)), None if slides_table is None else as_path(slides_table)
+        table = read_slide_table(listed, paths, required=False, exact_ids=exact_ids)
+        diagnoses = _diagnoses(model, table, listed)
+        if threshold_from_labels and not diagnoses:
+            raise UserError("--threshold-from-labels needs a --slides table with a `slide_label` column.")
+        measured, problems = measure_slides(paths, table.mpp, slide_mpp)
+        problems |= too_coarse(measured, tiling.mpp)
+        if not (usable := [each for each in measured if each.name not in problems]):
+            raise UserError("\n".join(problems.values()))
+        patients = {name: _patient(table, name) for name in [*(slide.name for slide in usable), *problems]}
+        model.provenance.learn_spellings([patients[slide.name] for slide in usable], exact_ids)
 
-    screener = Screener(
-        predictor=predictor,
-        method=method,
-        out=out,
-        gallery=gallery,
-        jpeg=bool(own and own.format == "jpeg"),
-        same_tiles=tiling == usual and not threshold_from_labels,
-        workers=workers,
-    )
-    settings = [gallery, dataclasses.asdict(tiling), screener.rule(None).model_dump()]
-    checkpoint.folder.mkdir(parents=True, exist_ok=True)
+        screener = Screener(
+            predictor=model,
+            method=method,
+            out=folder,
+            gallery=gallery if folder else 0,
+            jpeg=bool(own and own.format == "jpeg"),
+            same_tiles=tiling == usual and not threshold_from_labels,
+            workers=workers,
+        )
+        ids = dict.fromkeys(patients, "") if new_patients else patients
+        records, galleries = _screen_each(screener, usable, ids, checkpoint, problems)
+        worklist, rule = make_worklist(
+            model, records, problems=problems, diagnoses=diagnoses, patients=patients, min_tiles=min_tiles
+        )
+        if table.rows:
+            worklist = worklist.join(pd.DataFrame.from_dict(table.rows, "index"), on="slide")
+        names, accuracy, page = worklist["slide"], None, None
+        if diagnoses:
+            positive = names.map({name: label in classes for name, label in diagnoses.items()})
+            accuracy = pages.slide_accuracy(worklist, positive, names.map(patients))
+        if folder and checkpoint:
+            page = pages.write_worklist(folder, worklist, accuracy, method, rule, galleries)
+            checkpoint.remove()
+    return ScreeningResult(page, worklist, accuracy, rule)
+
+
+def _screen_each(
+    screener: Screener,
+    slides: Sequence[MeasuredSlide],
+    patients: dict[str, str],
+    checkpoint: SavedAnswers | None,
+    problems: dict[str, str],
+) -> tuple[list[SlideRecord], dict[str, Path]]:
+    """Each slide's record, and the file of its gallery. A slide that cannot be read is added to `problems`."""
+    settings = [
+        screener.gallery,
+        dataclasses.asdict(screener.method.tiling),
+        screener.rule(None).model_dump(),
+    ]
     records, galleries = [], {}
-    for number, slide in enumerate(usable, 1):
-        patient = "" if new_patients else patients[slide.name]
-        file = checkpoint.file([slide.name, slide.fingerprint, slide.mpp, patient, *settings], ".json")
-        galleries[slide.name] = file.with_suffix(".gallery")
-        if not (resumed := file.is_file()):
+    if checkpoint:
+        checkpoint.folder.mkdir(parents=True, exist_ok=True)
+    for number, slide in enumerate(slides, 1):
+        patient, file = patients[slide.name], None
+        if checkpoint:
+            file = checkpoint.file([slide.name, slide.fingerprint, slide.mpp, patient, *settings], ".json")
+            galleries[slide.name] = file.with_suffix(".gallery")
+        if file and file.is_file():
+            record, when = SlideRecord.model_validate_json(file.read_bytes()), ", scored earlier"
+        else:
             try:
-                write_text(file, screener.screen(slide, patient, galleries[slide.name]).model_dump_json())
+                record, when = screener.screen(slide, patient, galleries.get(slide.name)), ""
             except BadSlideError as error:
                 problems[slide.name] = str(error)
                 continue
-        records.append(record := SlideRecord.model_validate_json(file.read_bytes()))
-        note(
-            f"[{number}/{len(usable)}] {slide.name}: {count(record.tiles, 'tile')}{', scored earlier' * resumed}"
-        )
+            if file:
+                write_text(file, record.model_dump_json())
+        records.append(record)
+        note(f"[{number}/{len(slides)}] {slide.name}: {count(record.tiles, 'tile')}{when}")
     for problem in problems.values():
         warn(problem)
-
-    worklist, rule = make_worklist(
-        predictor, records, problems=problems, diagnoses=diagnoses, patients=patients, min_tiles=min_tiles
-    )
-    if table.rows:
-        worklist = worklist.join(pd.DataFrame.from_dict(table.rows, "index"), on="slide")
-    names, accuracy = worklist["slide"], None
-    if diagnoses:
-        positive = names.map({name: label in classes for name, label in diagnoses.items()})
-        accuracy = pages.slide_accuracy(worklist, positive, names.map(patients))
-    page = pages.write_worklist(out, worklist, accuracy, method, rule, galleries)
-    checkpoint.remove()
-    return ScreeningResult(page, worklist, accuracy, rule)
+    return records, galleries
 
 
 def _tile_settings(predictor: Predictor) -> TileSettings | None:
@@ -143,9 +232,7 @@ def _scale(predictor: Predictor, mpp: float | None, tile_size: int | None) -> tu
     if any(window for _, _, window in scales):
         raise UserError("This model was trained on CT slices, and cannot screen slides.")
     if len(scales) > 1:
-        raise UserError(
-            "These models were trained on tiles of different scales or sizes. Screen with each alone."
-        )
+        raise UserError("These models were trained on tiles of different scales or sizes. Use one at a time.")
     own_mpp, own_size, _ = scales[0]
     if (own_mpp and mpp and not same_scale(mpp, own_mpp)) or (own_size and tile_size not in (None, own_size)):
         raise UserError(
@@ -155,8 +242,8 @@ def _scale(predictor: Predictor, mpp: float | None, tile_size: int | None) -> tu
     mpp, tile_size = own_mpp or mpp, own_size or tile_size
     if not mpp or not tile_size:
         raise UserError(
-            "This model does not know the scale of its training images, as they did not come from `tfcyto "
-            "tile`. Give theirs: --mpp (µm per pixel) and --tile-size (a side, in pixels)."
+            "This model does not know the scale of its training images, because they did not come from `tfcyto "
+            "tile`. Give their µm per pixel with --mpp, and their width in pixels with --tile-size."
         )
     return mpp, tile_size
 
@@ -167,8 +254,8 @@ def _suspicious_classes(predictor: Predictor, given: Sequence[str]) -> tuple[str
     classes = [name for name in predictor.classes if spelling_key(name) in wanted]
     if not 0 < len(classes) < len(predictor.classes):
         raise UserError(
-            f"Which of {some_of(predictor.classes, 30)} should screening look for? Give --suspicious for "
-            "each, leaving out at least one."
+            f"Which of {some_of(predictor.classes, 30)} should screening look for? Name the classes with "
+            "--suspicious, and leave out at least one."
         )
     return tuple(classes)
 
@@ -179,7 +266,7 @@ def _diagnoses(predictor: Predictor, table: SlideTable, source: Path | None) -> 
     if unknown := sorted({label for label in labels.values() if not predictor.class_of(label)}):
         raise UserError(
             f"{source}: the slide label {some_of(map(repr, unknown))} is not a class of the model. "
-            f"Expected {some_of(predictor.classes, 30)}, or an empty cell."
+            f"Use one of {some_of(predictor.classes, 30)}, or leave the cell empty."
         )
     return {slide: predictor.class_of(label) for slide, label in labels.items()}
 

@@ -2,14 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.pooling import minmax_ensemble
 from tfcyto.analysis.trend import order_strata
+from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.manifest import Manifest, load_manifest
@@ -17,16 +19,20 @@ from tfcyto.data.patient_ids import find_patient_column
 from tfcyto.data.sources import read_source
 from tfcyto.data.value_range import contrast_caution
 from tfcyto.data.vocabulary import likely_group_columns
+from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.ensemble import share_engines
-from tfcyto.inference.predictor import Batch, Predictor
+from tfcyto.inference.predictor import Batch, Predictor, load_predictor
 from tfcyto.inference.sources import check_study_options, open_file, open_study
+from tfcyto.progress import Progress, reporting
 from tfcyto.report.severity import Severity, summarise, write_severity
 from tfcyto.spelling import spelling_key, unify_spellings
 from tfcyto.tables import find_column, require_column
 from tfcyto.wording import count, did_you_mean, some_of
+
+Models: TypeAlias = PathLike | Predictor | Sequence[PathLike | Predictor]
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,12 @@ class Curve:
 
 
 def score_severity(
-    models: Sequence[Path],
-    data: Path,
+    models: Models,
+    data: TableLike,
     strata: str,
     *,
-    arms: Sequence[str] = (),
-    train_sets: Sequence[str] = (),
+    arms: str | Sequence[str] = (),
+    train_sets: str | Sequence[str] = (),
     minmax: Sequence[str] | None = None,
     order: Sequence[str] = (),
     group: str | None = None,
@@ -51,21 +57,60 @@ def score_severity(
     same_patients: bool = True,
     exact_ids: bool = False,
     aggregate: str | None = None,
-    out: Path | None = None,
+    out: PathLike | None = None,
+    progress: Progress = False,
 ) -> Severity:
-    """A curve for each saved model, and for each arm and training set of a study, or for those named.
+    """Tests whether models give higher probabilities to sicker patients, like the command `tfcyto severity`.
 
-    `minmax` names two arms or curves. Without `same_patients`, an id that a study also has is another person.
-    With `out`, the page and its tables are written to that new folder.
+    Args:
+        models: A saved model, a study folder, a study's result or a `Predictor`, or a list of these. Each gets
+            a curve. A study gets one for each arm and training set.
+        data: A table or DataFrame of graded images, or a folder that holds a folder for each grade.
+        strata: The column of grades. For folders, give `"label"`.
+        arms: Show only these arms.
+        train_sets: Show only the models of these training sets of an external study.
+        minmax: The names of two arms or curves. Their min-max ensemble is added as a curve.
+        order: A list of the grades, mildest first, if their names do not give the order.
+        group: The column of patients, or `"none"` if each patient has one image.
+        positive: The class whose probability is shown. The default is the model's positive class.
+        same_patients: A patient who has the same id as a patient in the study is the same person.
+        exact_ids: Patient ids such as 001 and 1 are different people.
+        aggregate: How a patient's images become one score, such as `"mean"`. The default is the study's.
+        out: A new folder for the page and its tables. Without it, no result is saved.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        A result with the DataFrames `means` (each grade's mean score), `tests` (the test of trend), `patients`,
+        `images` and `excluded`, and the `page` to open in a browser.
+
+    Example:
+        >>> import tfcyto
+        >>> severity = tfcyto.score_severity("runs/tiny", "graded", "stratum", same_patients=False)
+        >>> list(severity.means["stratum"])
+        ['CT-0', 'CT-1', 'CT-2']
     """
-    if out:
-        require_new(out)
-    curves = _curves(models, arms, train_sets, aggregate)
-    positive = _positive(curves, positive)
-    ensembles = _ensembles(curves, minmax) if minmax else {}
-    manifest = _graded_images(data, strata, order, group, exact_ids)
+    with reporting(progress):
+        if folder := None if out is None else as_path(out):
+            require_new(folder)
+        curves = _curves(models, _names(arms), _names(train_sets), aggregate)
+        positive = _positive(curves, positive)
+        ensembles = _ensembles(curves, _names(minmax)) if minmax else {}
+        manifest = _graded_images(as_path(data), strata, _names(order), group, exact_ids)
+        severity = _score(curves, ensembles, manifest, positive, same_patients, exact_ids)
+        return replace(severity, page=write_severity(folder, severity)) if folder else severity
+
+
+def _score(
+    curves: list[Curve],
+    ensembles: dict[str, tuple[str, str]],
+    manifest: Manifest,
+    positive: str,
+    same_patients: bool,
+    exact_ids: bool,
+) -> Severity:
     notes = manifest.notes + _window_notes(curves, manifest)
-    notes += [f"Left out: {why} ({n:,})." for why, n in manifest.excluded["reason"].value_counts().items()]
+    left_out = manifest.excluded["reason"].value_counts()
+    notes += [f"{count(n, 'row')} left out, for this reason: {why}." for why, n in left_out.items()]
     forms = [form for curve in curves for form in curve.predictor.ensemble.preprocessings]
     notes += filter(None, [contrast_caution(manifest.files, forms)])
     with ImageCache() as cache:
@@ -102,13 +147,24 @@ def score_severity(
         scores[name], aggregates[name] = minmax_ensemble(votes, at)[:, at], aggregates[first]
     seen = manifest.table[["path"]][trained_on].assign(reason="a model was trained on this patient")
     excluded = pd.concat([manifest.excluded, seen], ignore_index=True)
-    severity = summarise(table, scores, manifest.classes, positive, excluded, notes, aggregates)
-    if out:
-        write_severity(out, severity)
-    return severity
+    return summarise(table, scores, manifest.classes, positive, excluded, notes, aggregates)
 
 
-def _curves(
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _curves(given: Models, arms: list[str], train_sets: list[str], aggregate: str | None) -> list[Curve]:
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    loaded = [load_predictor(each, aggregate=aggregate) for each in listed if isinstance(each, Predictor)]
+    paths = [path for each in listed if not isinstance(each, Predictor) for path in as_paths(each)]
+    if not listed:
+        raise UserError("Give --model: a saved model, or a study folder.")
+    curves = _saved_curves(paths, arms, train_sets, aggregate)
+    return curves + [Curve(f"predictor {number}", each) for number, each in enumerate(loaded, 1)]
+
+
+def _saved_curves(
     models: Sequence[Path], arms: Sequence[str], train_sets: Sequence[str], aggregate: str | None
 ) -> list[Curve]:
     check_study_options(models, arms, train_sets)
@@ -150,13 +206,15 @@ def _positive(curves: list[Curve], chosen: str | None) -> str:
             )
         if spelling_key(positive) not in map(spelling_key, classes):
             raise UserError(
-                f"--positive: '{positive}' is no class of {curve.name}. {did_you_mean(positive, classes)}"
+                f"--positive: '{positive}' is not a class of {curve.name}. {did_you_mean(positive, classes)}"
             )
     return positive
 
 
 def _ensembles(curves: list[Curve], names: Sequence[str]) -> dict[str, tuple[str, str]]:
     """Two curves, or two arms within each study and training set."""
+    if len(names) != 2:
+        raise UserError(f"--minmax needs two arms or curves, but got {some_of(map(repr, names))}.")
     firsts, seconds = (
         [c for c in curves if spelling_key(name) in (spelling_key(c.name), spelling_key(c.arm))]
         for name in names
@@ -193,7 +251,7 @@ def _graded_images(
     if not group and not find_patient_column(source.rows):
         likely = likely_group_columns(source.rows)
         raise UserError(
-            f"{source.path} does not say which patient each image is from, and the intervals are over patients. "
+            f"{source.path} does not say which patient each image is from, and the confidence intervals need that. "
             f"Give --group {likely[0] if likely else 'COLUMN'}, or --group none if each patient gave one image."
         )
     classes: dict[str, list[str]] = {name: [] for name in names}
@@ -201,13 +259,17 @@ def _graded_images(
         path=str(data), label=strata, group=group, classes=classes, positive=names[-1], exact_ids=exact_ids
     )
     manifest = load_manifest(settings)
-    column = manifest.grouped_by
-    grouping = f"grouped by the column '{column}'" if column else "each a different patient"
-    others = [note for note in manifest.notes if not note.startswith("Images are")]
-    manifest.notes[:] = [f"Images are {grouping}.", *others]
-    reasons = manifest.excluded["reason"].str.replace("label", "stratum", n=1)
-    manifest.excluded["reason"] = reasons.str.replace("data.classes", "--order")
-    return manifest
+    # The manifest's own notes and reasons speak of a study's labels, settings and splits.
+    patients = (
+        f"The patients are taken from the column '{manifest.grouped_by}'."
+        if manifest.grouped_by
+        else "Each image counts as a different patient."
+    )
+    excluded, ungraded = manifest.excluded, source.rows["path"][grades == ""]
+    reasons = excluded["reason"].mask(excluded["path"].isin(ungraded), "no stratum")
+    reasons = reasons.mask(excluded["value"] != "", "stratum is not in --order")
+    notes = [patients, *map(name_dataframes, source.notes)]
+    return replace(manifest, notes=notes, excluded=excluded.assign(reason=reasons))
 
 
 def _window_notes(curves: list[Curve], manifest: Manifest) -> list[str]:
@@ -230,14 +292,15 @@ def _trained_on(batches: list[Batch], manifest: Manifest, notes: list[str]) -> n
         for how in ("seen", "held_out")
     )
     if seen.any():
-        left_out = f"{count(patients[seen].nunique(), 'patient')}, with {count(seen.sum(), 'image')}"
-        notes.append(f"Left out, because a model was trained on them: {left_out}.")
+        left_out = f"{count(patients[seen].nunique(), 'patient')} ({count(seen.sum(), 'image')})"
+        notes.append(f"The curves leave out {left_out} that a model was trained on.")
     if known := patients[held_out & ~seen].nunique():
         notes.append(
-            f"In a study, and scored only by the models that held them out: {count(known, 'patient')}."
+            f"For {count(known, 'patient')} from a study, only the models that were not trained on them were used."
         )
     if seen.any() or known:
         notes.append(
-            "A patient is known by their images or their id. If equal ids are different people, add --new-patients."
+            "A study's patients are recognised by their images or their ids. If other people here have the same "
+            "ids, add --new-patients."
         )
     return seen.to_numpy()

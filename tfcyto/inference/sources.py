@@ -97,15 +97,18 @@ def open_study(study: StudyFolder, arm: str | None, train_set: str | None) -> Mo
     )
     if not (final or folds):
         raise UserError(
-            f"{study.path} has no saved model of the arm '{arm}'. Let the study finish a fit with "
-            "keep_models set to first or all, or train a model to deploy with `tfcyto train --final`."
+            f"{study.path} has no saved model of the arm '{arm}'. Run the study with keep_models set to "
+            "first or all, or train a final model with `tfcyto train --final`."
         )
     return ModelSource(final or folds, study, arm, train_set, folds)
 
 
 def _pick(study: StudyFolder, option: str, wanted: str | None, choices: list[str]) -> str:
     if wanted is None and len(choices) > 1:
-        raise UserError(f"{study.path} has several to choose from. Give {option}: {some_of(choices, 30)}.")
+        raise UserError(
+            f"{study.path} has several {'arms' if option == '--arm' else 'training sets'}. "
+            f"Choose one with {option}: {some_of(choices, 30)}."
+        )
     if wanted is None or choices == [""]:
         return choices[0]
     alike = [name for name in choices if spelling_key(name) == spelling_key(wanted)]

@@ -57,15 +57,13 @@ def score_whole_slides(folder: StudyFolder) -> None:
 
     if not (waiting := [(slide.cut, jobs) for slide in slides if (jobs := list(unscored(slide)))]):
         return
-    note(
-        f"Scoring every tile of {count(len(waiting), 'held-out slide')}, to set the threshold for screening."
-    )
+    note(f"Scoring every tile of {count(len(waiting), 'test slide')}, to set the threshold for screening.")
     share_engines([predictor.ensemble for predictor in predictors.values()])
     for slide, jobs in track(waiting, "Scoring slides"):
         try:
             _score(slide, jobs)
         except UserError as error:
-            warn(f"The slide {slide.name} is left out of the threshold for screening. {error}")
+            warn(f"The slide {slide.name} is not used to set the threshold for screening. {error}")
 
 
 def _score(slide: CutSlide, jobs: list[tuple[Path, Predictor, Selection]]) -> None:

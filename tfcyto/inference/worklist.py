@@ -68,7 +68,7 @@ def make_worklist(
 def _lacks(record: SlideRecord, min_tiles: int) -> list[str]:
     lacks = []
     if record.tiles < min_tiles:
-        lacks.append(f"It has {count(record.tiles, 'usable tile')}, and needs {min_tiles:,}.")
+        lacks.append(f"It has {count(record.tiles, 'usable tile')}, but at least {min_tiles:,} are needed.")
     if record.blurred > MOST_BLURRED * (record.blurred + record.tiles):
         lacks.append(f"More than {MOST_BLURRED:.0%} of its tiles with cells are blurred.")
     return lacks
@@ -77,11 +77,11 @@ def _lacks(record: SlideRecord, min_tiles: int) -> list[str]:
 def _row(record: SlideRecord, result: str, lacks: list[str]) -> dict[str, Any]:
     notes = list(lacks)
     if record.suspicious_tiles and result in (NEGATIVE, INADEQUATE):
-        notes.append(f"Look at its {count(record.suspicious_tiles, 'suspicious tile')} all the same.")
+        notes.append(f"It still has {count(record.suspicious_tiles, 'suspicious tile')} to look at.")
     if record.seen:
         notes.append("The model was trained on this slide or its patient.")
     elif record.held_out:
-        notes.append("It is in the study, so only models that held it out were used.")
+        notes.append("It is from the study, so only models that were not trained on it were used.")
     facts = record.model_dump(include={"folder", "highest", *COUNTS})
     return facts | {
         "slide": record.name,

@@ -79,7 +79,7 @@ def slide_accuracy(worklist: pd.DataFrame, positive: pd.Series, patients: pd.Ser
     found = {name: estimate(tested, name) for name in SHOWN_METRICS}
     shown = pd.DataFrame(
         [(METRICS[name], str(each), each.reason if used.any() else "") for name, each in found.items()],
-        columns=["Metric", "Value (95% interval over patients)", "Note"],
+        columns=["Metric", "Value (95% CI over patients)", "Note"],
     )
     exact = pd.DataFrame(
         [(name, each.value, each.low, each.high, len(slides)) for name, each in found.items()],
@@ -89,11 +89,11 @@ def slide_accuracy(worklist: pd.DataFrame, positive: pd.Series, patients: pd.Ser
     caption = f"Accuracy by slide, on {positives:,} positive and {len(slides) - positives:,} negative slides"
     left_out = {
         "that the model was trained on": trained_on,
-        f"inadequate or failed, {int(positive[unscored].sum()):,} of them positive": unscored,
+        f"marked inadequate or failed, {int(positive[unscored].sum()):,} of them positive": unscored,
         "with no label": unlabelled,
     }
     notes = [
-        f"Left out of these figures: {count(int(these.sum()), 'slide')} {why}."
+        f"These metrics leave out {count(int(these.sum()), 'slide')} {why}."
         for why, these in left_out.items()
         if these.any()
     ]
@@ -133,7 +133,10 @@ def write_worklist(
     for slide in (each for each in slides if each["folder"]):
         folder = out / slide["folder"]
         pictures = [Picture(**each) for each in json.loads(galleries[slide["slide"]].read_bytes())]
-        caption = "Each tile beside its Grad-CAM map. Positions are top left corners, in the slide's full-size pixels."
+        caption = (
+            "Each tile is shown beside its Grad-CAM map. x and y give its top left corner, in pixels of the "
+            "full-size slide."
+        )
         write_page(
             folder / "slide.html",
             "screening.html",

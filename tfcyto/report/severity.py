@@ -9,6 +9,7 @@ import pandas as pd
 
 from tfcyto.analysis.intervals import ALPHA, Estimate
 from tfcyto.analysis.trend import Trend, patient_scores, trends_by_curve
+from tfcyto.notebook import Displayable, Overview
 from tfcyto.report.page import write_page
 from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
 from tfcyto.report.rule_words import aggregate_words
@@ -30,14 +31,24 @@ def finding(trend: Trend) -> str:
     return "the probability rises with the grade" + ("" if steady else ", but not at every step")
 
 
-@dataclass(frozen=True)
-class Severity:
+@dataclass(frozen=True, repr=False)
+class Severity(Displayable):
     positive: str
     trends: dict[str, Trend]  # by curve, with p adjusted for their number
     patients: pd.DataFrame  # curve, group, stratum, probability
     images: pd.DataFrame  # curve, path, group, stratum, probability
     excluded: pd.DataFrame
     notes: list[str]
+    page: Path | None = None
+
+    def overview(self) -> Overview:
+        patients, strata = self.patients["group"].nunique(), self.patients["stratum"].nunique()
+        return Overview(
+            headline=f"Scores for '{self.positive}' of {count(patients, 'patient')} in {strata} strata.",
+            table=self.shown(),
+            notes=[self.caption, *self.sentences(), *self.notes],
+            files={"Page": self.page},
+        )
 
     def sentences(self) -> list[str]:
         adjusted = " after Holm's adjustment" * (len(self.trends) > 1)
@@ -46,7 +57,15 @@ class Severity:
             for name, each in self.trends.items()
         ]
 
-    def exact(self) -> pd.DataFrame:
+    @property
+    def tests(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            [(name, each.tau, each.p, finding(each)) for name, each in self.trends.items()],
+            columns=["curve", "tau", "p", "finding"],
+        )
+
+    @property
+    def means(self) -> pd.DataFrame:
         tables = {name: each.strata for name, each in self.trends.items()}
         return pd.concat(tables, names=["curve"]).reset_index("curve").reset_index(drop=True)
 
@@ -84,7 +103,10 @@ def summarise(
         start = f"For {some_of(names)}, a" if len(curves_by) > 1 else "A"
         notes = [*notes, f"{start} patient's score is {aggregate_words([aggregate])}."]
     if mixed := int((grades["min"] < grades["max"]).sum()):
-        notes = [*notes, f"In several strata, and counted in the worst: {count(mixed, 'patient')}."]
+        notes = [
+            *notes,
+            f"For {count(mixed, 'patient')} with images in several strata, the worst stratum is used.",
+        ]
     patients = pd.DataFrame({"group": grades.index, "stratum": np.array(strata)[grades["max"]]})
     return Severity(positive, trends, _long(patients, by_patient), _long(images, scores), excluded, notes)
 
@@ -94,18 +116,17 @@ def _long(rows: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)[["curve", *rows.columns, "probability"]]
 
 
-def write_severity(out: Path, severity: Severity) -> None:
-    tests = pd.DataFrame(
-        [(name, each.tau, each.p, finding(each)) for name, each in severity.trends.items()],
-        columns=["curve", "tau", "p", "finding"],
-    )
+def write_severity(out: Path, severity: Severity) -> Path:
+    tests = severity.tests
     shown = tests.assign(p=tests["p"].map("{:.2g}".format)).rename(columns={"tau": "Kendall's tau"})
     caption = (
         "The Jonckheere–Terpstra test of trend over patients: two-sided, with Holm's adjustment over curves."
     )
     blocks: list[Plot | Table] = [
         _plot(severity),
-        Table("severity", f"{severity.caption} n counts them.", severity.shown(), severity.exact()),
+        Table(
+            "severity", f"{severity.caption} n is the number of patients.", severity.shown(), severity.means
+        ),
         Table("trend", caption, shown, tests),
     ]
     for block in blocks:
@@ -115,7 +136,7 @@ def write_severity(out: Path, severity: Severity) -> None:
         if len(table):
             write_safe_csv(table, out / f"{name}.csv")
     title = "Probability by grade of disease"
-    write_page(out / PAGE, "severity.html", title, severity=severity, blocks=blocks)
+    return write_page(out / PAGE, "severity.html", title, severity=severity, blocks=blocks)
 
 
 def _plot(severity: Severity) -> Plot:
@@ -138,7 +159,7 @@ def _plot(severity: Severity) -> Plot:
         axes.set_xticks(range(len(strata)), ticks)
         axes.set(
             ylim=(-0.02, 1.02),
-            xlabel="stratum, and its patients",
+            xlabel="stratum (n = number of patients)",
             ylabel=wrap(f"mean score for {severity.positive}", 50),
         )
         figure.legend(drawn, names, loc="outside right upper")  # type: ignore[call-overload]
