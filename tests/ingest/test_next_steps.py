@@ -46,7 +46,7 @@ def test_after_tiling_the_hint_follows_what_was_labelled(tfcyto, cohort, tmp_pat
 
     (tmp_path / "t.csv").write_text(
         "slide,diagnosis\n"
-        + "".join(f"{s.stem},{'ab'[n % 2]}\n" for n, s in enumerate(cohort.slides.iterdir()))
+        + "".join(f"{s.stem},{('normal', 'cancer')[n % 2]}\n" for n, s in enumerate(cohort.slides.iterdir()))
     )
     without_patients = after("--slides", "t.csv")
     assert without_patients == [*bag_study, "--set", "data.group=slide"]
