@@ -10,13 +10,17 @@ import click
 from ._options import all_of
 
 if TYPE_CHECKING:
+    from tfcyto.study.preview import DryRun
     from tfcyto.study.request import Command
-    from tfcyto.study.run import StudyResult
+    from tfcyto.study.result import StudyResult
 
 SOME_FITS_FAILED = 1
 
 data_option = click.option(
-    "--data", type=Path, metavar="PATH", help="A table of images, or a folder of class folders."
+    "--data",
+    type=Path,
+    metavar="PATH",
+    help="A table of images or of feature files, or a folder of class folders.",
 )
 
 study_options = all_of(
@@ -25,10 +29,12 @@ study_options = all_of(
         "--out", type=Path, metavar="DIR", help="The study's folder.  [default: runs/<study file's name>]"
     ),
     click.option(
-        "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting; repeatable."
+        "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting. Can be repeated."
     ),
-    click.option("--dry-run", is_flag=True, help="Show the arms, folds and disk needed, and train nothing."),
-    click.option("--time", "timed", is_flag=True, help="A dry run that also estimates the study's length."),
+    click.option("--dry-run", is_flag=True, help="Show the arms, folds and disk space, and do not train."),
+    click.option(
+        "--time", "timed", is_flag=True, help="Like --dry-run, and also estimate the training time."
+    ),
     click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Run N fits at once, with Ray."),
     click.option("--ray", metavar="ADDRESS", help="Run the fits on this Ray cluster."),
 )
@@ -43,37 +49,39 @@ def run(
     **asked: Any,
 ) -> None:
     from tfcyto import study
-    from tfcyto.study.request import StudyRequest
 
     if dry_run or timed:
-        planned = study.dry_run(command, **asked)
-        from ._dry_run import show_dry_run
-
-        show_dry_run(planned, timed)
-        return
-    request = StudyRequest(command, **asked)
-    from tfcyto.study.run import run_study
-
-    _show_result(run_study(request, workers, ray), request.final)
+        _show_dry_run(study.dry_run(command, time=timed, **asked))
+    else:
+        _show_result(getattr(study, command)(workers=workers, ray=ray, **asked))
 
 
-def _show_result(result: "StudyResult", final: bool) -> None:
+def _show_dry_run(planned: "DryRun") -> None:
+    from tfcyto.console import say, show_table
+
+    for table, title in ((planned.arms, None), (planned.parts, planned.parts_title)):
+        show_table(list(table), table.itertuples(index=False), title)
+    say("\n".join(planned.costs))
+
+
+def _show_result(result: "StudyResult") -> None:
     from tfcyto.console import say
-    from tfcyto.progress import note, warn
+    from tfcyto.progress import note
 
     from ._results import print_study_results
 
-    folder, record, models = result.folder, result.folder.record, result.folder.models(final)
-    if final:
-        for key in (fit.key for fit in result.fits if fit.key in models):
-            say(f"{key}: {models[key]}")
+    folder, record = result.folder, result.folder.record
+    if result.is_final:
+        for key, file in folder.models(final=True).items():
+            if file in result.models:
+                say(f"{key}: {file}")
     elif result.report:
         note("")
         print_study_results(folder)
         say(f"The report is {result.report}")
     if result.failed:
-        warn(result.describe_failures())
         sys.exit(SOME_FITS_FAILED)
-    if models and record.design != "external":
+    if result.models and record.design != "external":
         model = shlex.quote(str(folder.path)) + (" --arm ARM" if len(record.arms) > 1 else "")
-        note(f"To use it on new images or slides: tfcyto predict --model {model} INPUT --out PATH")
+        inputs = "feature files" if record.feature_width else "images or slides"
+        note(f"To use it on new {inputs}: tfcyto predict --model {model} INPUT --out PATH")

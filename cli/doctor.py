@@ -87,7 +87,7 @@ def _reinstall(packages: str) -> str:
 
 FIXES = {
     "training": _reinstall("keras {backend}") + ". With an NVIDIA GPU, see also docs/gpu.md.",
-    "images": "pip uninstall opencv-python opencv-contrib-python, which clash with ours. "
+    "images": "pip uninstall opencv-python opencv-contrib-python, which conflict with the one that tfcyto uses. "
     + _reinstall("opencv-python-headless pillow"),
     "slides": _reinstall("openslide-bin openslide-python"),
     "scans": _reinstall("pydicom python-gdcm nibabel"),

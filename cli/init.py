@@ -13,7 +13,8 @@ import click
 def command(data: Path, out: Path, label: str | None) -> None:
     """Look at your data, and write a commented study file for it.
 
-    DATA is a table of images, or a folder of class folders.
+    DATA is a table of images or of feature files, or a folder of class folders. If the table has only a diagnosis
+    for each slide or patient, the study learns from those.
     """
     from tfcyto.console import say
     from tfcyto.study.template import write_study_file

@@ -11,6 +11,6 @@ from ._study import data_option, run, study_options
 def command(**options: Any) -> None:
     """Run a repeated k-fold study, split by patient.
 
-    The same command again goes on from where it stopped.
+    If the study is interrupted, run the same command again to continue it.
     """
     run("kfold", **options)

@@ -145,7 +145,9 @@ def test_a_dry_run_counts_and_times_and_writes_nothing(config, tmp_path, tfcyto)
     )
     test_rows = [line.split()[2:] for line in result.stdout.splitlines() if " test " in line]
     assert test_rows == 2 * [["24", "(4)", "40", "(8)", "64", "(8)"]]
-    assert "6 fits." in result.stdout and "Disk: about" in result.stdout and "Time: about" in result.stdout
+    assert (
+        "has 6 fits." in result.stdout and "Disk: about" in result.stdout and "Time: about" in result.stdout
+    )
     assert not (tmp_path / "d").exists()
 
 

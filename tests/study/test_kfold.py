@@ -191,7 +191,7 @@ def test_data_may_move_but_not_change(copy, own_config, tfcyto, no_report):
     for change in (
         "other pixels: cells/P001_001",
         "another label: cells/P001_002",
-        "another group: cells/P001_003",
+        "another patient: cells/P001_003",
         "missing: cells/P016_008",
     ):
         assert change in message

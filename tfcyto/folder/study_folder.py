@@ -14,7 +14,7 @@ import pandas as pd
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from tfcyto.data.bags import bag_table
+from tfcyto.data.bags import BAG, IMAGE_LABEL, bag_table
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, safe_name
 from tfcyto.folder.record import FORMAT, FitKey, FitResult, StudyRecord, from_format_1
@@ -23,7 +23,8 @@ RECORD, IMAGES, EXCLUDED, SPLITS = "study.yaml", "images.csv", "excluded.csv", "
 RESULT, MODEL, HISTORY = "result.json", "model.keras", "history.csv"
 PREDICTIONS, VALIDATION_PREDICTIONS = "predictions.csv", "validation_predictions.csv"
 NETWORK_OUTPUTS, CALIBRATION = "network_outputs.npz", "calibration.json"
-EVIDENCE = "evidence.npz"
+METRICS, PATIENTS = "metrics.csv", "predictions_groups.csv"
+EVIDENCE, EVIDENCE_TABLE = "evidence.npz", "evidence.csv"
 TILES = "tiles"  # a column of `images`, in a study of feature files
 WHOLE_SLIDES = "whole_slides"
 SLIDE_COLUMNS = ["dataset", "slide", "group", "block", "diagnosis", "fingerprint"]
@@ -38,7 +39,20 @@ HISTORY_COLUMNS = [
     "seconds",
 ]
 TEXT_COLUMNS = dict.fromkeys(
-    ["arm", "path", "group", "label", "prediction", "role", "train_set", "test_set"], str
+    [
+        "arm",
+        "path",
+        "group",
+        "label",
+        "prediction",
+        "role",
+        "train_set",
+        "test_set",
+        BAG,
+        "bag_label",
+        IMAGE_LABEL,
+    ],
+    str,
 )
 
 
@@ -81,7 +95,11 @@ class StudyFolder:
     @functools.cached_property
     def examples(self) -> pd.DataFrame:
         """What splits and predictions name in `path`: the images, or with bags a row for each bag."""
-        return bag_table(self.images) if self.record.has_bags else self.images
+        if not self.record.has_bags:
+            return self.images
+        bags = bag_table(self.images)
+        sizes = self.images[BAG].iloc[self.image_rows].value_counts()
+        return bags.assign(images=bags["path"].map(sizes).astype(str))
 
     def images_of(self, dataset: str) -> pd.DataFrame:
         """All images if `dataset` is "", the name of a study's only data set."""
@@ -235,8 +253,9 @@ class StudyFolder:
             np.savez_compressed(partial, *maps.values(), keys=np.array(list(maps), dtype=str))
 
 
-def read_rows(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, dtype=TEXT_COLUMNS, na_filter=False)
+def read_rows(path: Path, blank_numbers: bool = False) -> pd.DataFrame:
+    """A label such as `NA` stays text. With `blank_numbers`, an empty cell is a missing value."""
+    return pd.read_csv(path, dtype=TEXT_COLUMNS, na_filter=blank_numbers, keep_default_na=False, na_values="")
 
 
 def _of_dataset(table: pd.DataFrame, dataset: str) -> pd.DataFrame:
@@ -251,4 +270,6 @@ def _read_result(file: Path) -> FitResult:
     try:
         return FitResult.model_validate_json(file.read_bytes())
     except ValidationError:
-        raise UserError(f"{file} is damaged. Move its folder away, and the fit will be run again.") from None
+        raise UserError(
+            f"{file} is damaged. Move its folder out of the study, and run the study again."
+        ) from None

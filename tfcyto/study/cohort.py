@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +12,16 @@ import pandas as pd
 
 from tfcyto.audit.duplicates import find_duplicates, join_groups
 from tfcyto.config.schema import DataSettings, Preprocessing, ValueRange
-from tfcyto.data.bags import BAG, bag_table
+from tfcyto.data.bags import BAG, bag_noun, bag_table
 from tfcyto.data.cache import THUMBNAIL, CachedImages, ImageCache
+from tfcyto.data.feature_files import FeatureRows, read_feature_files
 from tfcyto.data.fields import FIELD_COLUMN
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import EXACT_IDS_SETTING, are_running_numbers, match_patients
 from tfcyto.data.value_range import range_note
 from tfcyto.errors import UserError
+from tfcyto.folder.study_folder import TILES
+from tfcyto.iterables import positions
 from tfcyto.spelling import spelling_key, text_key
 from tfcyto.tables import find_column
 from tfcyto.wording import count, some_of
@@ -33,9 +36,10 @@ class Cohort:
     images: pd.DataFrame  # as StudyFolder.images
     excluded: pd.DataFrame
     facts: pd.DataFrame
-    pixels: dict[Preprocessing, CachedImages]
+    pixels: dict[Preprocessing, CachedImages] = field(default_factory=dict)
     duplicates: list[np.ndarray]
     notes: list[str]
+    features: FeatureRows | None = None  # feature files, in place of images. Each is one row of `images`
 
     @property
     def classes(self) -> list[str]:
@@ -47,7 +51,7 @@ class Cohort:
 
     @property
     def files(self) -> list[Path]:
-        return [file for manifest in self.manifests.values() for file in manifest.files]
+        return _files_of(self.manifests)
 
     @property
     def has_bags(self) -> bool:
@@ -63,6 +67,35 @@ class Cohort:
         """Each example's class, as a position in `classes`."""
         return pd.Index(self.classes).get_indexer(self.examples["label"]).astype(np.int64)
 
+    @property
+    def nouns(self) -> tuple[str, str]:
+        """What messages call one example, and one group: such as image and patient, or slide and patient."""
+        examples = {
+            bag_noun(each.bag_column) if each.bag_column else "image" for each in self.manifests.values()
+        }
+        example = examples.pop() if len(examples) == 1 else "bag"
+        groups = {
+            _group_noun(each.grouped_by) if each.grouped_by else example for each in self.manifests.values()
+        }
+        return example, groups.pop() if len(groups) == 1 else "patient"
+
+    def describe(self) -> str:
+        """How many there are of everything, where the patients are named, and which class is positive."""
+        example, group = self.nouns
+        held = count(len(self.features), "tile") if self.features else count(len(self.images), "image")
+        if self.has_bags and example != group:
+            held += f" in {count(len(self.examples), example)}"
+        if group != "image":
+            held += f" from {count(self.images['group'].nunique(), group)}"
+        if sources := dict.fromkeys(filter(None, (each.grouped_by for each in self.manifests.values()))):
+            held += f" (identified by {some_of(map(repr, sources))})"
+        sizes = self.examples["label"].value_counts()
+        classes = (
+            f"{name} {sizes[name]:,}" + " (the positive class)" * (name == self.positive)
+            for name in self.classes
+        )
+        return f"{held}. {example.capitalize()}s by class: {', '.join(classes)}."
+
     def scale_of(self, dataset: str) -> dict[str, str]:
         """The scale or window that `tile` or `slices` recorded, which a saved model carries."""
         table = self.manifests[dataset].table
@@ -76,6 +109,11 @@ class Cohort:
             if values.nunique() == 1 and values.iloc[0] not in ("", "nan"):
                 scale[name] = values.iloc[0]
         return scale
+
+
+def _group_noun(grouped_by: str) -> str:
+    noun = "field" if grouped_by == FIELD_COLUMN else bag_noun(grouped_by)
+    return "patient" if noun == "bag" else noun
 
 
 def in_dataset(table: pd.DataFrame, dataset: str) -> np.ndarray:
@@ -142,7 +180,7 @@ def _check_shared_ids(pair: dict[str, Manifest], settings: list[DataSettings]) -
         )
     if shared and not one_table:
         one.notes.append(
-            f"{count(len(shared), 'patient id')} also occur in {other_name}, and are taken to be different people."
+            f"Some patient ids ({len(shared):,}) also occur in '{other_name}'. They are treated as different people."
         )
 
 
@@ -152,6 +190,39 @@ def load_cohort(
     preprocessings: Sequence[Preprocessing],
     value_range: ValueRange | None = None,
 ) -> Cohort:
+    thumbnail = THUMBNAIL.with_range(value_range)
+    facts, pixels = cache.load(_files_of(manifests), [thumbnail, *preprocessings])
+    pixels[THUMBNAIL] = pixels[thumbnail]  # the audit's, whatever their range
+    duplicates = find_duplicates(facts, pixels[THUMBNAIL])
+    notes = [range_note(value_range)] if value_range else []
+    notes += _copies_note(duplicates, "image")
+    if blank := int(facts["blank"].sum()):
+        notes.append(f"The study includes {count(blank, 'nearly blank image')}.")
+    return replace(_join(manifests, facts, duplicates, notes), pixels=pixels)
+
+
+def load_feature_cohort(manifests: dict[str, Manifest]) -> Cohort:
+    advice = "Compute their features again, or list them under data.exclude."
+    features = read_feature_files(_files_of(manifests), advice)
+    hashes = [file.digest for file in features.files]
+    duplicates = [np.array(rows) for rows in positions(hashes).values() if len(rows) > 1]
+    notes = [
+        f"The study learns from feature files, with {features.width:,} features for each tile. No network is "
+        "downloaded or run, so model.name, data.image_size and train.augment are not used.",
+        "Feature files have no pixels. The audit is skipped, and copies are found only if their features are "
+        "identical.",
+        *_copies_note(duplicates, "feature file"),
+    ]
+    cohort = _join(manifests, pd.DataFrame({"pixel_hash": hashes}), duplicates, notes)
+    table = cohort.images.rename(columns={TILES: f"source_{TILES}"})
+    table[TILES] = [str(len(file)) for file in features.files]
+    return replace(cohort, images=table, features=features)
+
+
+def _join(
+    manifests: dict[str, Manifest], facts: pd.DataFrame, duplicates: list[np.ndarray], on_files: list[str]
+) -> Cohort:
+    """The data sets as one cohort, without their pixels. `on_files` are the notes from reading the files."""
     spelling = {spelling_key(name): name for name in next(iter(manifests.values())).classes}
     table = pd.concat(
         [_named(each.table, name, bool(each.bag_column)) for name, each in manifests.items()],
@@ -164,31 +235,30 @@ def load_cohort(
     notes = [f"{name}: {note}" if name else note for name, each in manifests.items() for note in each.notes]
     if len(excluded):
         reasons = (f"{why} ({number:,})" for why, number in excluded["reason"].value_counts().items())
-        notes.append(f"Left out, and listed in excluded.csv: {some_of(reasons, 8)}.")
+        notes.append(f"The study leaves out {count(len(excluded), 'file')}: {some_of(reasons, 8)}.")
+    notes += on_files
 
-    files = [file for manifest in manifests.values() for file in manifest.files]
-    thumbnail = THUMBNAIL.with_range(value_range)
-    facts, pixels = cache.load(files, [thumbnail, *preprocessings])
-    pixels[THUMBNAIL] = pixels[thumbnail]  # the audit's, whatever their range
-    if value_range:
-        notes.append(range_note(value_range))
-    duplicates = find_duplicates(facts, pixels[THUMBNAIL])
     blocks = join_groups(people(manifests), duplicates + kept_together(manifests))
     table.insert(3, "block", table["group"].groupby(blocks).transform("min"))
     table.insert(4, "pixel_hash", facts["pixel_hash"])
     for name, manifest in manifests.items():
-        if manifest.grouped_by is None and not manifest.bag_column:
+        if manifest.grouped_by:
+            continue
+        example = bag_noun(manifest.bag_column) if manifest.bag_column else "image"
+        notes.append(
+            f"{name or 'The data'} has group: none. The results hold for new patients only if every {example} "
+            "is from a different patient."
+        )
+        if not manifest.bag_column:
             own = in_dataset(table, name)
             table.loc[own, "group"] = table[own].groupby("block")["path"].transform("min")
     return Cohort(
-        manifests=manifests,
-        images=table,
-        excluded=excluded,
-        facts=facts,
-        pixels=pixels,
-        duplicates=duplicates,
-        notes=notes + _cautions(manifests, facts, duplicates),
+        manifests=manifests, images=table, excluded=excluded, facts=facts, duplicates=duplicates, notes=notes
     )
+
+
+def _files_of(manifests: dict[str, Manifest]) -> list[Path]:
+    return [file for manifest in manifests.values() for file in manifest.files]
 
 
 def fingerprint(table: pd.DataFrame) -> str:
@@ -209,19 +279,6 @@ def _named(table: pd.DataFrame, dataset: str, has_bags: bool = False) -> pd.Data
     return table.assign(**prefixed, dataset=dataset)
 
 
-def _cautions(manifests: dict[str, Manifest], facts: pd.DataFrame, duplicates: list[np.ndarray]) -> list[str]:
-    notes = []
-    if duplicates:
-        notes.append(
-            f"{count(sum(map(len, duplicates)), 'image')} are copies of one another, in "
-            f"{count(len(duplicates), 'set')}. {KEPT_TOGETHER}"
-        )
-    if blank := int(facts["blank"].sum()):
-        notes.append(f"Nearly blank, and kept: {count(blank, 'image')}.")
-    for name, manifest in manifests.items():
-        if manifest.grouped_by is None:
-            notes.append(
-                f"{name or 'The data'} has group: none. The results hold for new patients only if every image "
-                "is from a different patient."
-            )
-    return notes
+def _copies_note(duplicates: list[np.ndarray], noun: str) -> list[str]:
+    copies, sets = count(sum(map(len, duplicates)), noun), count(len(duplicates), "set")
+    return [f"{copies} are copies of one another, in {sets}. {KEPT_TOGETHER}"] if duplicates else []

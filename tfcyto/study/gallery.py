@@ -47,6 +47,8 @@ def write_gallery_maps(folder: StudyFolder) -> None:
                 mapless.add(key.arm)
                 note(f"The report has no Grad-CAM maps for the arm '{key.arm}'. {error}")
     if lost:
-        warn(f"The report has no Grad-CAM map for {count(lost, 'image')} that moved or changed.")
+        warn(
+            f"The report has no Grad-CAM map for {count(lost, 'image')} that moved or changed since the study began."
+        )
     if maps.keys() != stored.keys() or any(maps[key] is not stored[key] for key in maps):
         folder.write_gallery_maps(maps)

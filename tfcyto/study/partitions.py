@@ -70,33 +70,35 @@ def describe_partitions(
     design: Design, cohort: Cohort, partitions: list[Partition], settings: SplitSettings
 ) -> list[str]:
     """What the user should know about the splits that were drawn."""
-    notes = []
+    notes, (example, group) = [], cohort.nouns
     for name in dict.fromkeys(each.train_set for each in partitions):
         splits = [each.split for each in partitions if each.train_set == name]
         own, said = np.flatnonzero(in_dataset(cohort.examples, name)), []
         column = split_column(cohort.manifests[name], settings)
         if column and design == "kfold":
             said.append(
-                f"kfold draws its own folds and ignores the column '{column}'; `tfcyto train` uses it."
+                f"kfold draws its own folds and ignores the column '{column}'. To use that split, run `tfcyto train`."
             )
         if column and design != "kfold":
-            said.append(f"The split is the one in the column '{column}'; repeats differ in their seeds only.")
+            said.append(f"The split is the one in the column '{column}'. Repeats differ only in their seeds.")
         elif (distinct := distinct_partitions(splits)) < settings.repeats:
             said.append(
-                f"Only {count(distinct, 'different split')} of these groups could be found for "
+                f"Only {count(distinct, 'different split')} of these {group}s could be found for "
                 f"{settings.repeats} repeats. Later repeats reuse them with new training seeds."
             )
         shares = [len(split.validation) / len(own) for split in splits if len(split.validation)]
         if shares:
             span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (min(shares), max(shares))))
-            said.append(f"Validation takes whole groups: {span} of all the images.")
+            said.append(f"The validation part holds {span} of all the {example}s.")
         if settings.validation and len(shares) < len(splits):
             said.append(
-                f"{len(splits) - len(shares)} of {len(splits)} splits have too few groups for a validation part."
+                f"{len(splits) - len(shares)} of {len(splits)} splits have too few {group}s for a validation part."
             )
         tested = (set(cohort.labels[np.intersect1d(split.test, own)]) for split in splits)
         if lacking := sum(len(classes) < len(cohort.classes) for classes in tested):
-            said.append(f"{lacking} of {len(splits)} test parts lack a class; undefined metrics skip them.")
+            said.append(
+                f"{lacking} of {len(splits)} test parts lack a class. Metrics that need it leave them out."
+            )
         notes += [f"{name}: {note}" if name else note for note in said]
     return notes
 
@@ -110,10 +112,11 @@ def _splits_of(design: Design, cohort: Cohort, dataset: str, settings: SplitSett
         if design == "kfold":
             splits = kfold_splits(labels, blocks, folds=settings.folds, **drawing)
         elif column := split_column(manifest, settings):
-            roles = _given_roles(table, column)
+            example = cohort.nouns[0]
+            roles = _given_roles(table, column, example)
             names = table["path"].str.removeprefix(dataset and f"{dataset}/")
             _refuse_leaks(table.assign(path=names, role=roles), column, manifest.grouped_by is not None)
-            splits = _given_splits(table, roles, column, settings)
+            splits = _given_splits(table, roles, column, settings, example)
         else:
             splits = holdout_splits(labels, blocks, test=settings.test or TEST_SHARE[design], **drawing)
     except UserError as error:
@@ -124,24 +127,31 @@ def _splits_of(design: Design, cohort: Cohort, dataset: str, settings: SplitSett
     ]
 
 
-def _given_roles(table: pd.DataFrame, column: str) -> pd.Series:
+def _given_roles(table: pd.DataFrame, column: str, example: str) -> pd.Series:
     roles = table[column].map(column_key).map(ROLE_OF)
     if roles.isna().any():
         odd = table[roles.isna()]
         raise UserError(
             f"the column '{column}' must say train, validation or test, but has "
             f"{some_of(map(repr, odd[column].unique()))} for {some_of(odd['path'])}."
+            + f" All the rows of one {example} must have the same value."
+            * (example != "image")
         )
     return roles
 
 
-def _given_splits(table: pd.DataFrame, roles: pd.Series, column: str, settings: SplitSettings) -> list[Split]:
+def _given_splits(
+    table: pd.DataFrame, roles: pd.Series, column: str, settings: SplitSettings, example: str
+) -> list[Split]:
     train, validation, test = (np.flatnonzero(roles == role) for role in ("train", "validation", "test"))
     if missing := sorted(set(table["label"]) - set(table["label"].iloc[train])):
-        raise UserError(f"the column '{column}' gives no training image of {some_of(map(repr, missing))}.")
+        raise UserError(
+            f"the column '{column}' gives no training {example} of {some_of(map(repr, missing))}."
+        )
     if not len(test):
         raise UserError(
-            f"the column '{column}' gives no test image. Call the part to score 'test', or set split.column: none."
+            f"the column '{column}' gives no test {example}. Write 'test' in the rows to test on, or set "
+            "split.column to none."
         )
     groups = Groups(table["label"], table["block"])
     tested = np.isin(np.arange(len(groups.counts)), groups.group_of[test])
@@ -165,8 +175,8 @@ def _refuse_leaks(table: pd.DataFrame, column: str, grouped: bool) -> None:
         parts = "; ".join(f"{role}: {some_of(rows['path'], 8)}" for role, rows in block.groupby("role"))
         lines.append(f"  {what}. {parts}")
     raise UserError(
-        f"the split in the column '{column}' shares patients or images between its parts, which would flatter "
-        f"the results ({count(len(lines), 'case')}):\n"
+        f"the split in the column '{column}' shares patients or images between its parts, so the results "
+        f"would look better than they are ({count(len(lines), 'case')}):\n"
         + "\n".join(lines[:50])
         + "\nCorrect the table, leave one side out with data.exclude, or draw a safe split with "
         "--set split.column=none. `tfcyto audit` shows copies side by side."

@@ -13,13 +13,14 @@ from tfcyto.analysis.classes import ClassScheme, ask_for_grades
 from tfcyto.analysis.cross_fitting import MOST_UNLABELLED
 from tfcyto.analysis.thresholds import positives_needed
 from tfcyto.arguments import folder_of
-from tfcyto.config.schema import TrainSettings
+from tfcyto.config.schema import Settings, TrainSettings
 from tfcyto.config.study_file import Study
 from tfcyto.data.bags import members_of
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.manifest import Manifest
 from tfcyto.data.splits import Groups, Split
 from tfcyto.data.value_range import shared_value_range
+from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
 from tfcyto.folder.study_folder import RESULT, StudyFolder, fit_folder, is_study
@@ -27,15 +28,22 @@ from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.models.registry import check_no_leak
 from tfcyto.models.weights import fetch_weights, weights_hash
 from tfcyto.output_folder import require_unused
-from tfcyto.study.cohort import Cohort, fingerprint, load_cohort, load_manifests
+from tfcyto.study.cohort import Cohort, fingerprint, load_cohort, load_feature_cohort, load_manifests
 from tfcyto.study.fit_rules import card_facts
+from tfcyto.study.given_features import lists_feature_files, without_encoders
 from tfcyto.study.partitions import Partition, describe_partitions, draw_partitions, final_split, split_column
 from tfcyto.study.request import StudyRequest, datasets_of
 from tfcyto.study.resuming import refuse_changes, resume_cohort, resume_partitions, resume_settings
 from tfcyto.study.task import StudyData, Task
 from tfcyto.wording import did_you_mean
 
-COMMAND_OF = {"holdout": "train", "given": "train", "final": "train --final"}  # the others share their name
+DESIGNS = {
+    "kfold": "a k-fold study (`tfcyto kfold`)",
+    "holdout": "a hold-out study (`tfcyto train`)",
+    "given": "a study of a given split (`tfcyto train`)",
+    "external": "an external study (`tfcyto external`)",
+    "final": "a final model (`tfcyto train --final`)",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +64,7 @@ class Plan:
             classes=cohort.classes,
             positive=cohort.positive,
             bags=members_of(cohort.images) if cohort.has_bags else None,
+            features=cohort.features,
             weight_hashes=self.record.weights,
         )
 
@@ -67,20 +76,29 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
     """A dry run downloads no weights, and caches thumbnails only."""
     begun = StudyFolder(request.out) if is_study(request.out) else None
     if begun:
-        value_range = begun.record.value_range
-        study = resume_settings(begun, request.file.resolve(begun.record.defaults).with_range(value_range))
+        study = request.file.resolve(begun.record.defaults).with_range(begun.record.value_range)
+        study = resume_settings(begun, without_encoders(study) if begun.record.feature_width else study)
     else:
         require_free_for_study(request.out)
         study = request.file.resolve()
     manifests = load_manifests(datasets_of(study))
     _require_outside_class_folders(request.out, manifests)
-    if not begun:
-        value_range = shared_value_range({name: each.files for name, each in manifests.items()})
-        study = study.with_range(value_range)
     design = _design(request, study, manifests, begun)
-    weights = {} if dry_run else _weight_hashes(study, begun)
-    preprocessings = [] if dry_run else [arm.data for arm in study.arms.values()]
-    cohort = load_cohort(manifests, cache, preprocessings, value_range)
+    has_features = lists_feature_files(manifests)
+    if begun and has_features != bool(begun.record.feature_width):
+        refuse_changes(
+            begun, "data", ["images → feature files" if has_features else "feature files → images"]
+        )
+    if has_features:
+        study, weights = study if begun else without_encoders(study), {}
+        cohort = load_feature_cohort(manifests)
+    else:
+        files = {name: each.files for name, each in manifests.items()}
+        value_range = begun.record.value_range if begun else shared_value_range(files)
+        study = study.with_range(value_range)
+        weights = {} if dry_run else _weight_hashes(study, begun)
+        preprocessings = [] if dry_run else [arm.data for arm in study.arms.values()]
+        cohort = load_cohort(manifests, cache, preprocessings, value_range)
     if begun:
         cohort = resume_cohort(begun, cohort)
     seen = cohort.images["pixel_hash"]
@@ -98,9 +116,10 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
         positive=cohort.positive,
         fingerprint=fingerprint(cohort.images),
         datasets=_dataset_records(design, study, cohort.manifests),
-        settings=study.settings,
+        settings=_with_dataframes_named(study.settings),
         arms=study.arms,
         weights=weights,
+        feature_width=cohort.features.width if cohort.features else None,
         calibrated=begun.record.calibrated if begun else True,
         notes=cohort.notes
         + describe_partitions(design, cohort, partitions, study.settings.split)
@@ -123,8 +142,8 @@ def _require_outside_class_folders(out: Path, manifests: dict[str, Manifest]) ->
     for source in (manifest.source for manifest in manifests.values()):
         if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
             raise UserError(
-                f"{out} is inside the data folder {source}, where its figures would pass for a class of "
-                "images. Give --out a folder outside it."
+                f"{out} is inside the data folder {source}, where its figures would be read as a class "
+                "of images. Give --out a folder outside it."
             )
 
 
@@ -138,8 +157,8 @@ def _design(
         design = "given"
     if begun and (stored := begun.record.design) != design:
         raise UserError(
-            f"{begun.path} holds a {stored} study, begun with `tfcyto {COMMAND_OF.get(stored, stored)}`, and "
-            f"this would be a {design} study. Give --out a new folder."
+            f"{begun.path} holds {DESIGNS[stored]}, but this command asks for {DESIGNS[design]}. Give --out a new "
+            "folder."
         )
     return design
 
@@ -156,6 +175,14 @@ def _weight_hashes(study: Study, begun: StudyFolder | None) -> dict[str, str]:
     return hashes
 
 
+def _with_dataframes_named(settings: Settings) -> Settings:
+    """A DataFrame's temporary file means nothing once this process has ended."""
+    stored = settings.model_dump()
+    for data in (stored["data"], *stored["datasets"].values()):
+        data["path"] = data["path"] and name_dataframes(data["path"])
+    return Settings.model_validate(stored)
+
+
 def _dataset_records(
     design: Design, study: Study, manifests: dict[str, Manifest]
 ) -> dict[str, DatasetRecord]:
@@ -165,7 +192,7 @@ def _dataset_records(
         test_only = bool(name) and study.settings.datasets[name].test_only
         may_be_given = design in ("given", "external") and not test_only
         records[name] = DatasetRecord(
-            source=str(source),
+            source=name_dataframes(str(source)),
             root=str(source if source.is_dir() else folder_of(source)),
             grouped_by=manifest.grouped_by,
             bag_column=manifest.bag_column,
@@ -187,8 +214,8 @@ def _check_validation(cohort: Cohort, split: Split, train: TrainSettings, design
         option = "train.patience" if train.patience else "train.target_sensitivity"
         part = cohort.examples.iloc[split.train]
         raise Groups(part["label"], part["block"]).refuse(
-            f"{option} needs a validation part with every class, in whole groups, and the training "
-            f"part of {where} gives none.",
+            f"{option} needs a validation part with patients of every class, but the training part of "
+            f"{where} has too few patients to set one aside.",
             f"Turn {option} off, raise split.validation or split.folds, or add patients.",
         )
     if not (target := train.target_sensitivity):
@@ -212,8 +239,8 @@ def _check_grades(record: StudyRecord, examples: pd.DataFrame) -> None:
         return
     if (examples.groupby("group")["label"].nunique() > 1).mean() > MOST_UNLABELLED:
         raise UserError(
-            "compare.level is group, but patients have images of several classes, and nothing says which class "
-            f"is the worst. {ask_for_grades(record.classes)}"
+            "compare.level is group, but some patients have several classes, and the study does not say which "
+            f"class is the most severe. {ask_for_grades(record.classes)}"
         )
 
 

@@ -1,13 +1,15 @@
 """What a user asks for, and the checks on it that need no data. This imports quickly."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
+from tfcyto.arguments import PathLike, TableLike, as_path
 from tfcyto.config.schema import DataSettings
-from tfcyto.config.study_file import Study, read_study_file
+from tfcyto.config.study_file import Overrides, Study, StudyLike, read_study_file
 from tfcyto.errors import UserError
 from tfcyto.models.registry import check_model
+from tfcyto.spelling import spelling_key
+from tfcyto.wording import did_you_mean
 
 Command = Literal["kfold", "train", "external"]
 
@@ -18,17 +20,23 @@ class StudyRequest:
     def __init__(
         self,
         command: Command,
-        config: str | Path | None,
+        config: StudyLike | None,
         *,
-        data: str | Path | None = None,
-        out: str | Path | None = None,
-        overrides: Sequence[str] = (),
+        data: "TableLike | None" = None,
+        out: PathLike | None = None,
+        overrides: Overrides | None = None,
         final: bool = False,
         arm: str | None = None,
     ) -> None:
+        if command not in (commands := get_args(Command)):
+            raise UserError(
+                f"The first argument names the command to plan. {did_you_mean(str(command), commands)}"
+            )
+        if final and command != "train":
+            raise UserError("Only the command `train` makes a final model.")
         self.command, self.final, self.final_arm = command, final, arm
         self.file = read_study_file(config, overrides, data)
-        self.out = Path(out or Path("runs", self.file.name))
+        self.out = as_path(out or Path("runs", self.file.name))
         study = self.file.resolve()
         for name, each in study.arms.items():
             try:
@@ -36,6 +44,7 @@ class StudyRequest:
             except UserError as error:
                 raise UserError(f"{self.file.origin}, arm '{name}': {error}") from None
         _check_datasets(command, study, self.file.origin)
+        _check_bag_settings(study, self.file.origin)
         if arm is not None and not final:
             raise UserError("--arm chooses which arm --final trains. Add --final, or leave --arm out.")
 
@@ -50,12 +59,30 @@ def _check_datasets(command: Command, study: Study, origin: str) -> None:
         raise UserError(f"{origin} names several data sets. Run it with `tfcyto external`.")
     if command == "external" and (len(datasets) < 2 or all(each.test_only for each in datasets.values())):
         raise UserError(
-            f"{origin}: `tfcyto external` needs two or more data sets under `datasets`, one of them to train "
-            "on. generalization_ct.yaml shows how."
+            f"{origin}: `tfcyto external` needs two or more data sets under `datasets`, and at least one of them "
+            "must not be `test_only`. The ready study generalization_ct.yaml is an example."
         )
     for name, settings in datasets_of(study).items():
         if "/" in name or (datasets and not name):
-            raise UserError(f"{origin}: '{name}' cannot name a data set. Use a word without a slash.")
+            raise UserError(
+                f"{origin}: '{name}' cannot be the name of a data set. Use a name without a slash."
+            )
         if settings.path is None:
             advice = f"datasets.{name}.path" if name else "data.path, or give --data"
             raise UserError(f"{origin} does not say where the images are. Set {advice}.")
+
+
+def _check_bag_settings(study: Study, origin: str) -> None:
+    datasets = datasets_of(study).values()
+    if any(spelling_key(each.bag or "none") != "none" for each in datasets):
+        return
+    is_set = {
+        "model.pooling": any(arm.model.pooling != "auto" for arm in study.arms.values()),
+        "train.bag_size": any(arm.train.bag_size for arm in study.arms.values()),
+        "data.image_label": any(each.image_label for each in datasets),
+    }
+    if unused := next(filter(is_set.get, is_set), None):
+        raise UserError(
+            f"{origin}: {unused} applies only to a study of bags, which learns from one diagnosis for each slide or "
+            f"patient. Set data.bag to the column of slides or patients, or remove {unused}."
+        )

@@ -64,7 +64,7 @@ def resume_cohort(begun: StudyFolder, cohort: Cohort) -> Cohort:
     table, manifests, notes = cohort.images, {}, list(cohort.notes)
     if not (begun.path / IMAGES).exists():
         same = fingerprint(table) == begun.record.fingerprint
-        refuse_changes(begun, "data", [] if same else ["the images, labels or groups have changed"])
+        refuse_changes(begun, "data", [] if same else ["the images, labels or patients have changed"])
         return cohort
     comparable, was_regrouped = np.zeros(len(table), bool), False
     for name, manifest in cohort.manifests.items():
@@ -109,7 +109,10 @@ def resume_partitions(begun: StudyFolder, drawn: list[Partition], examples: pd.D
     )
     for (train_set, repeat, fold), rows in splits.groupby(["train_set", "repeat", "fold"]):
         if not np.array_equal(np.sort(rows["row"]), np.arange(len(examples))):
-            raise UserError(f"{begun.path / SPLITS} was edited: repeat {repeat}, fold {fold} lacks images.")
+            raise UserError(
+                f"{begun.path / SPLITS} was edited: repeat {repeat}, fold {fold} is incomplete. Put the "
+                "original file back."
+            )
         train, validation, test, shared = (np.sort(rows["row"][rows["role"] == role]) for role in ROLES)
         split = Split(int(repeat), int(fold), train, validation, test)
         stored[train_set, repeat, fold] = Partition(split, train_set, shared)
@@ -149,6 +152,7 @@ def _differences(before: Any, now: Any, key: str = "") -> Iterator[str]:
 def _require_same_images(begun: StudyFolder, table: pd.DataFrame, grouped: np.ndarray) -> None:
     """`grouped` marks the rows whose group is the user's, and not worked out from copies."""
     before, now = begun.images.set_index("path"), table.set_index("path")
+    noun, contents = ("file", "features") if begun.record.feature_width else ("image", "pixels")
     both = before.index.intersection(now.index)
     differs = {
         name: both[before.loc[both, name] != now.loc[both, name]] for name in ("pixel_hash", "label", "group")
@@ -156,16 +160,14 @@ def _require_same_images(begun: StudyFolder, table: pd.DataFrame, grouped: np.nd
     changed = {
         "added": now.index.difference(before.index),
         "missing": before.index.difference(now.index),
-        "with other pixels": differs["pixel_hash"],
+        f"with other {contents}": differs["pixel_hash"],
         "with another label": differs["label"],
-        "with another group": differs["group"].intersection(now.index[grouped]),
+        "with another patient": differs["group"].intersection(now.index[grouped]),
     }
     if begun.record.has_bags:
         changed["in another bag"] = both[before.loc[both, BAG] != now.loc[both, BAG]]
     lines = [
-        f"{count(len(paths), 'image')} {how}: {some_of(paths)}"
-        for how, paths in changed.items()
-        if len(paths)
+        f"{count(len(paths), noun)} {how}: {some_of(paths)}" for how, paths in changed.items() if len(paths)
     ]
     refuse_changes(begun, "data", lines)
 
@@ -178,7 +180,7 @@ def _refuse_lost_patients(begun: StudyFolder, table: pd.DataFrame) -> None:
     ]:
         raise UserError(
             f"{begun.path} holds a study that took {some_of(map(repr, unknown))} for a patient's id, but such a "
-            f"cell usually means that the patient is not known. To go on with it, {EXACT_IDS_SETTING}. To leave "
+            f"cell usually means that the patient is not known. To continue it, {EXACT_IDS_SETTING}. To leave "
             "those images out, give --out a new folder."
         )
 

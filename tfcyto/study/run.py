@@ -3,7 +3,6 @@
 import errno
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +12,16 @@ from tfcyto.data.cache import THUMBNAIL, ImageCache
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError
 from tfcyto.files import free_bytes
-from tfcyto.folder.record import FitResult
-from tfcyto.folder.study_folder import StudyFolder, is_study
+from tfcyto.folder.study_folder import EXCLUDED, StudyFolder, is_study
 from tfcyto.inference.whole_slides import score_whole_slides
 from tfcyto.progress import note, warn
 from tfcyto.study.costs import study_bytes
+from tfcyto.study.evidence import write_evidence
 from tfcyto.study.fit_rules import update_cards
 from tfcyto.study.plan import Plan, make_plan, require_free_for_study
 from tfcyto.study.progress import StudyProgress
 from tfcyto.study.request import StudyRequest
+from tfcyto.study.result import StudyResult
 from tfcyto.study.runners import start_runner
 from tfcyto.study.store import Store, lock_study
 from tfcyto.study.task import Task
@@ -31,22 +31,9 @@ TABLES_SECONDS = 120
 NEARLY_FULL_BYTES = 1024**2
 
 
-@dataclass(frozen=True, kw_only=True)
-class StudyResult:
-    folder: StudyFolder
-    fits: list[FitResult]  # those that were asked for, from this run or an earlier one
-    report: Path | None  # the page; a final model has none
-
-    @property
-    def failed(self) -> list[FitResult]:
-        return [fit for fit in self.fits if fit.status == "failed"]
-
-    def describe_failures(self) -> str:
-        first = self.failed[0]
-        return f"{len(self.failed)} of {count(len(self.fits), 'fit')} failed. {first.key}: {first.error}"
-
-
 def run_study(request: StudyRequest, workers: int | None = None, ray: str | None = None) -> StudyResult:
+    if workers is not None and not (isinstance(workers, int) and workers >= 1):
+        raise UserError(f"workers must be a whole number from 1, and not {workers!r}.")
     out = request.out
     try:
         with ExitStack() as held:
@@ -68,19 +55,21 @@ def run_study(request: StudyRequest, workers: int | None = None, ray: str | None
             raise
         raise UserError(
             f"The disk is full (writing {getattr(error, 'filename', None) or out}). Every finished fit is safe. "
-            "Make room, then run the same command again to go on."
+            "Free some space, then run the same command again to continue."
         ) from None
 
 
 def _introduce(plan: Plan) -> None:
-    cohort, images = plan.cohort, plan.cohort.images
-    classes = ", ".join(f"{name} {(cohort.examples['label'] == name).sum():,}" for name in cohort.classes)
-    bags = f", as {count(len(cohort.examples), 'bag')}," if cohort.has_bags else ""
-    note(f"{count(len(images), 'image')}{bags} in {count(images['group'].nunique(), 'group')}: {classes}.")
-    for text in plan.record.notes:
+    cohort, out = plan.cohort, plan.request.out
+    for text in (cohort.describe(), *plan.record.notes):
         note(text)
-    audit = plan.request.out / "audit"
-    for warning in audit_study(audit, images, cohort.facts, cohort.pixels[THUMBNAIL], cohort.duplicates):
+    if len(cohort.excluded):
+        note(f"The files that were left out are listed in {out / EXCLUDED}.")
+    if cohort.features:
+        return
+    for warning in audit_study(
+        out / "audit", cohort.images, cohort.facts, cohort.pixels[THUMBNAIL], cohort.duplicates
+    ):
         warn(warning)
 
 
@@ -104,17 +93,17 @@ def _run_fits(store: Store, workers: int | None, ray: str | None) -> None:
                         written_at = time.monotonic()
                     repeat = max(repeat, task.key.repeat)
                     progress.on_end(task, store.commit(task, outcome))
-                    _warn_if_constant(task, outcome.test)
+                    _warn_if_constant(task, outcome.test, plan.cohort.nouns[0])
     except KeyboardInterrupt:
         with suppress(OSError):
             store.write_tables()
-        note("Run the same command again to go on from here.")
+        note("Run the same command again to continue from here.")
         raise
 
 
-def _warn_if_constant(task: Task, probabilities: np.ndarray | None) -> None:
+def _warn_if_constant(task: Task, probabilities: np.ndarray | None, example: str) -> None:
     if probabilities is not None and len(probabilities) > 1 and np.ptp(probabilities, axis=0).max() < 1e-6:
-        warn(f"{task.key} gives every image the same answer. Its learning rate may be too high.")
+        warn(f"{task.key} gives every {example} the same answer. Its learning rate may be too high.")
 
 
 def _conclude(store: Store) -> StudyResult:
@@ -124,6 +113,8 @@ def _conclude(store: Store) -> StudyResult:
     update_cards(folder)
     if not store.plan.request.final:
         store.write_tables()
+        if folder.record.has_bags:
+            write_evidence(folder, store.plan.cohort.features)
         report = _report(folder)
     fits = [result for task in store.plan.tasks if (result := folder.result(task.key))]
     return StudyResult(folder=folder, fits=fits, report=report)

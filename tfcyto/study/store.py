@@ -40,7 +40,7 @@ RECORDED_PACKAGES = (
 
 
 def lock_study(out: Path) -> AbstractContextManager[None]:
-    advice = f"Wait for it or stop it; `tfcyto report {out}` shows its results so far."
+    advice = f"Wait for it, or stop it. `tfcyto report {out}` shows its results so far."
     return locked(out, f"Another tfcyto process is working on {out}. {advice}")
 
 
@@ -117,9 +117,9 @@ class Store:
                         own.seek(len(header))
                         shutil.copyfileobj(own, joined)
         results = gather({folder.path: folder})
-        write_csv(metrics_table(results), self.out / "metrics.csv")
+        write_csv(metrics_table(results), self.out / names.METRICS)
         if (groups := groups_table(results)) is not None:
-            write_csv(groups, self.out / "predictions_groups.csv")
+            write_csv(groups, self.out / names.PATIENTS)
 
     def _write_record(self, record: StudyRecord) -> None:
         yaml = YAML(typ="safe")

@@ -9,9 +9,14 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
+import pandas as pd
 
-from tfcyto.config.schema import Settings
+from tfcyto.arguments import PathLike, TableLike, as_path, is_dataframe
+from tfcyto.config.schema import DataSettings, Settings
+from tfcyto.config.study_file import read_study_file
 from tfcyto.data import images
+from tfcyto.data.bags import bag_and_label_columns, bag_noun, diagnosis_columns, own_labels, spread_labels
+from tfcyto.data.feature_files import is_feature_file
 from tfcyto.data.fields import FIELD_COLUMN, find_fields
 from tfcyto.data.labels import guess_positive, natural_order
 from tfcyto.data.patient_ids import find_patient_column, read_patients
@@ -20,34 +25,76 @@ from tfcyto.data.value_range import find_value_range
 from tfcyto.data.vocabulary import LABEL_HEADINGS, likely_group_columns
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
-from tfcyto.progress import note, warn
+from tfcyto.notebook import Displayable, Overview
+from tfcyto.progress import Progress, note, reporting, warn
 from tfcyto.tables import SURE_TABLE_SUFFIXES, find_column
 from tfcyto.wording import count, some_of
 
 # An image is grey if its colour channels differ by less than this on average, of 255.
 GREY_WITHIN = 3
+BAG_STUDY = "slide_labels.yaml"
 
 
-@dataclass(frozen=True, kw_only=True)
-class WrittenStudyFile:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class WrittenStudyFile(Displayable):
+    """It can stand wherever the path of the file can."""
+
     path: Path
     summary: str  # how many images and classes were found
     classes: list[str]
     to_do: list[str]  # the settings that the user must still fill in
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def overview(self) -> Overview:
+        to_do = f" Fill in {' and '.join(self.to_do)} before you run it." if self.to_do else ""
+        headline = f"A study of {self.summary}: {some_of(self.classes, 12)}.{to_do}"
+        return Overview(headline=headline, files={"Study file": self.path})
+
 
 def write_study_file(
-    data: Path, out: Path = Path("study.yaml"), label: str | None = None
+    data: TableLike, out: PathLike = "study.yaml", label: str | None = None, *, progress: Progress = False
 ) -> WrittenStudyFile:
-    require_new(out)
-    source = read_source(data, label or "label")
+    """Looks at your data and writes a commented study file for it, like the command `tfcyto init`.
+
+    If the table has only a diagnosis for each slide or patient, or lists feature files, the study is one of bags.
+
+    Args:
+        data: A table of images, a folder of class folders, or a DataFrame. A file cannot name a DataFrame, so give
+            it again as `data` when you run the study.
+        out: The file to write. It must not exist yet.
+        label: The column of labels, if it is not called `label`.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        The file's `path`, the `classes`, and `to_do`: the settings that you must still fill in.
+
+    Example:
+        >>> import tfcyto
+        >>> written = tfcyto.write_study_file("tiles/manifest.csv", "my-study.yaml")
+        >>> written.classes, written.to_do
+        (['abnormal', 'normal'], [])
+    """
+    with reporting(progress):
+        require_new(as_path(out))
+        return _write(read_source(as_path(data), label or "label"), as_path(out), label)
+
+
+def _write(source: Source, out: Path, label: str | None) -> WrittenStudyFile:
     rows = source.rows
-    heading = (label is None and find_column(rows, *LABEL_HEADINGS)) or source.label_column(label or "label")
+    has_features = bool(rows["path"].map(is_feature_file).any())
+    bag, heading = _bag_and_label(source, label, has_features)
     patient, field = find_patient_column(rows), None
-    if not patient and (fields := find_fields(source)) and fields.are_most:
+    if not (patient or bag) and (fields := find_fields(source)) and fields.are_most:
         source = replace(source, rows=rows[~fields.whole], notes=[*source.notes, fields.note])
         rows, field = source.rows, FIELD_COLUMN
-    counts = read_labels(rows[heading]).value_counts().drop("", errors="ignore")
+    labels = read_labels(rows[heading])
+    if bag:
+        labels = (
+            spread_labels(rows[bag], labels, source.path, heading)[rows[bag] != ""].groupby(rows[bag]).first()
+        )
+    counts = labels.value_counts().drop("", errors="ignore")
     classes = sorted(counts.index, key=natural_order)
     beside = sorted(source.path.iterdir()) if source.path.is_dir() else []
     tables = [file.name for file in beside if file.suffix.lower() in SURE_TABLE_SUFFIXES]
@@ -65,23 +112,27 @@ def write_study_file(
         except UserError as error:
             warn(f"The study will not start yet. {error}")
     positive = guess_positive(classes) if len(classes) == 2 else None
-    side, is_grey = _look_at_images(source)
+    defaults = read_study_file(BAG_STUDY).resolve().settings if bag else Settings()
+    side, is_grey = (0, False) if has_features else _look_at_images(source)
     # `slices` writes the column `window`, and `tile` the column `mpp`.
     is_scan = find_column(rows, "window") is not None or (is_grey and not find_column(rows, "mpp"))
-    defaults = Settings()
-    summary = f"{count(int(counts.sum()), 'labelled image')} in {len(classes)} classes"
+    labelled = f"labelled {bag_noun(bag) if bag else 'image'}"
+    summary = f"{count(int(counts.sum()), labelled)} in {len(classes)} classes"
+    path = os.path.relpath(source.path.resolve(), out.resolve().parent)
     text = _template().render(
         summary=summary,
         name=shlex.quote(out.name),
-        path=Path(os.path.relpath(source.path.resolve(), out.resolve().parent)).as_posix(),
+        path=None if is_dataframe(source.path) else Path(path).as_posix(),
         label=heading,
+        bag=bag,
+        has_features=has_features,
         patient=patient,
         field=field,
         likely_groups={name: rows[name].nunique() for name in likely_group_columns(rows)},
         classes=classes,
         positive=positive,
         labels=some_of((f"{name}: {counts[name]:,}" for name in classes), 12),
-        size=min(defaults.data.image_size, max(64, -(-side // 32) * 32)),
+        size=defaults.data.image_size if bag else min(defaults.data.image_size, max(64, -(-side // 32) * 32)),
         side=side,
         is_scan=is_scan,
         defaults=defaults,
@@ -89,11 +140,39 @@ def write_study_file(
     write_text(out, text)
     for text in source.notes:
         note(text)
+    if bag:
+        note(f"The column '{heading}' gives one diagnosis for each '{bag}', so the study learns from bags.")
+    elif patient and _is_one_label_each(rows[patient], labels):
+        note(
+            f"All the images of each patient have the same label. If that is the patient's diagnosis, and nobody "
+            f"labelled the single images, use the ready study {BAG_STUDY} instead."
+        )
     if tables:
         warn(f"The classes are the folders' names. If {some_of(tables)} holds the labels, give that instead.")
     is_set = {"data.group": patient or field, "data.positive": positive or len(classes) > 2}
     to_do = [key for key, done in is_set.items() if not done]
     return WrittenStudyFile(path=out, summary=summary, classes=classes, to_do=to_do)
+
+
+def _bag_and_label(source: Source, label: str | None, has_features: bool) -> tuple[str | None, str]:
+    """The column that forms bags, unless images have labels of their own; and the column of labels."""
+    rows = source.rows
+    heading = source.label_column(label) if label else find_column(rows, *LABEL_HEADINGS)
+    if diagnosis := diagnosis_columns(rows):
+        own = own_labels(rows, diagnosis[1], heading, source.path)
+        # `tile` says which labels are inherited. In any other table, those that only repeat the diagnosis are.
+        are_inherited = own is None or (
+            "label_note" not in rows and own[own != ""].equals(rows[diagnosis[1]][own != ""])
+        )
+        if heading == diagnosis[1] or (label is None and are_inherited):
+            return diagnosis
+    settings = DataSettings(label=heading or "label", bag="auto" if has_features else None)
+    return bag_and_label_columns(source, settings)
+
+
+def _is_one_label_each(patients: pd.Series, labels: pd.Series) -> bool:
+    known = (patients != "") & (labels != "")
+    return patients[known].duplicated().any() and (labels[known].groupby(patients).nunique() == 1).all()
 
 
 def _look_at_images(source: Source) -> tuple[int, bool]:
@@ -110,8 +189,8 @@ def _look_at_images(source: Source) -> tuple[int, bool]:
             grey.append(np.ptp(pixels[::4, ::4], axis=2).mean() < GREY_WITHIN)
     if not sides:
         raise UserError(
-            f"{source.path}: none of the images tried can be read. {problem or 'No row has a path'}. A path starts "
-            "from the table's folder, so keep the table with its images, or write their full paths in it."
+            f"{source.path}: tfcyto tried some of the images, and could read none. {problem or 'No row has a path'}. "
+            "Paths start from the table's folder, so keep the table with its images, or write their full paths in it."
         )
     return sorted(sides)[len(sides) // 2], bool(np.mean(grey) >= 0.8)
 

@@ -6,8 +6,11 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
+import keras
 import numpy as np
+from scipy.special import softmax
 
+from tfcyto.config.bag_training import draw_size, trains_on_features
 from tfcyto.config.schema import Arm, Preprocessing
 from tfcyto.data.shards import Rows
 from tfcyto.device import Device
@@ -31,11 +34,8 @@ from tfcyto.training.step import StepSettings, Trainer
 
 # Fits go round the arms in turn, so a smaller store than there are arms would never be hit.
 KEPT_TRACES = 32
-HEAD_STEP_SECONDS = 0.001
 FEATURE_BYTES_IN_MEMORY = 512 * 1024**2
 FEATURE_BATCH, STANDARDIZED_BY = 1024, 4096
-# The defaults of train.bag_size: the most that are drawn from one bag, and from all of a step's bags together.
-FEATURES_DRAWN, IMAGES_IN_A_STEP = 512, 128
 
 
 class Worker:
@@ -48,6 +48,7 @@ class Worker:
         self._trainer = keep(Trainer)
         self._pipeline = keep(lambda _shape: Pipeline())
         self._features = keep(self._compute_features)
+        self._given_features = keep(_in_memory_if_small)
         self._encoded: dict[tuple[str, Preprocessing], tuple[FrozenEncoder, Rows]] = {}
 
     def run(self, task: Task, on_step: OnStep = lambda _: None) -> Outcome:
@@ -61,58 +62,73 @@ class Worker:
                 "study with a smaller train.batch_size or data.image_size."
             ) from None
 
-    def estimate_seconds(self, tasks: list[Task], sample: np.ndarray) -> float:
-        """How long these fits of one arm would take, from a few steps on some preprocessed images."""
-        began, arm = time.monotonic(), tasks[0].arm
-        _, fit = self.prepare(tasks[0], timing.Sample(sample))
-        per_image = timing.seconds_to_score_an_image(fit)
-        if _trains_on_features(arm):
-            per_step, scored = HEAD_STEP_SECONDS, len(fit.labels)
-        else:
-            per_step = timing.seconds_for_a_step(fit)
-            scored = sum(
-                arm.train.epochs * len(task.split.validation) + len(task.split.test) for task in tasks
-            )
-        return time.monotonic() - began + per_step * sum(task.steps for task in tasks) + per_image * scored
-
-    def prepare(self, task: Task, images: Rows | None = None) -> tuple[Network, Fit]:
-        """The network, reset for this fit, and the fit. `images` stand in for the cache when timing."""
-        arm, seed = task.arm, [task.seed, task.key.repeat, task.key.fold]
-        self._require_same_weights(arm.model, self.data.weight_hashes.get(task.key.arm))
-        precision = self.precision(arm)
-        network = self._network(
-            arm.model, arm.data.image_size, precision=precision, pooling=self._pooling(arm)
+    def estimate_seconds(self, tasks: list[Task], sample: Rows) -> float:
+        """How long these fits of one arm would take, from a few steps on `sample`, which stands in for the cache."""
+        began, first, arm, data = time.monotonic(), tasks[0], tasks[0].arm, self.data
+        network = self._start(first)
+        fit, encoding = self._fit(first, network, network.model, sample), 0.0
+        if network.head and not data.features and (trains_on_features(arm) or network.pooling):
+            encoding = _seconds_to_score_an_image(fit) * len(data.pixel_hashes)
+        if trains_on_features(arm):
+            features = data.features or timing.Sample(np.ones((1, network.encoder.width), np.float32))
+            fit = self._fit(first, network, network.head, features)
+        scored = sum(
+            (arm.train.epochs + 1) * len(data.images_of(task.split.validation))
+            + len(data.images_of(task.split.test))
+            for task in tasks
         )
-        network.reset(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        model, rows = network.model, self.data.pixels[arm.data] if images is None else images
-        if images is None and (_trains_on_features(arm) or (network.pooling and network.head)):
-            features = self._features(network.encoder, arm.data)
-            if network.pooling:
-                network.standardize_by(features[self._sample_of_images(task.split.train)])
-            if _trains_on_features(arm):
-                model, rows = network.head, features
+        training = timing.seconds_for_a_step(fit) * sum(task.steps for task in tasks)
+        return encoding + training + _seconds_to_score_an_image(fit) * scored + time.monotonic() - began
+
+    def prepare(self, task: Task) -> tuple[Network, Fit]:
+        """The network, reset for this fit, and the fit."""
+        arm, network = task.arm, self._start(task)
+        if network.pooling and network.head:
+            images = self.data.images_of(task.split.train)
+            spread = images[:: -(-len(images) // STANDARDIZED_BY)]
+            network.standardize_by(self._features(network.encoder, arm.data)[spread])
+        if trains_on_features(arm):
+            return network, self._fit(task, network, network.head, self._features(network.encoder, arm.data))
+        return network, self._fit(task, network, network.model, self.data.pixels[arm.data])
+
+    def _start(self, task: Task) -> Network:
+        arm, features = task.arm, self.data.features
+        self._require_same_weights(arm.model, self.data.weight_hashes.get(task.key.arm))
+        network = self._network(
+            arm.model,
+            arm.data.image_size,
+            precision=self.precision(arm),
+            pooling=self._pooling(arm),
+            feature_width=features.width if features else None,
+        )
+        network.reset(int(np.random.SeedSequence(task.seeds).generate_state(1)[0]))
+        return network
+
+    def _fit(self, task: Task, network: Network, model: keras.Model, rows: Rows) -> Fit:
+        """`model` is the whole network or its head, and `rows` are the images or features that it takes."""
+        arm = task.arm
         warp_in_step = arm.train.augment.active and self.device.is_gpu and not network.pooling
         examples: Examples = SingleExamples(rows, arm.train.augment.active and not warp_in_step)
-        if network.pooling and self.data.bags:
+        if network.pooling and (members := self.data.members):
             examples = Bags(
                 rows=rows,
-                members=self.data.bags,
+                members=members,
                 pooling=network.pooling,
-                draw_size=self._draw_size(arm),
+                draw_size=draw_size(arm, map(len, members)),
                 augment=arm.train.augment,
                 prediction_batch=FEATURE_BATCH if model is network.head else PREDICTION_BATCH,
             )
         # A step on single features takes less time than handing its batch from one thread to another.
         is_quick = model is network.head and not network.pooling
-        step = StepSettings.of(arm.train, warp_in_step, precision, network.pooling)
-        return network, Fit(
+        step = StepSettings.of(arm.train, warp_in_step, self.precision(arm), network.pooling)
+        return Fit(
             trainer=self._trainer(self._pure(model), step),
             settings=arm.train,
             examples=examples,
             labels=self.data.labels,
             train=task.split.train,
             validation=task.split.validation,
-            seed=seed,
+            seed=task.seeds,
             pipeline=None if is_quick else self._pipeline((model, arm.train.batch_size, arm.train.bag_size)),
         )
 
@@ -122,17 +138,6 @@ class Worker:
         classes, positive = self.data.classes, self.data.positive
         negative = 1 - classes.index(positive) if positive and len(classes) == 2 else None
         return BagPooling(name=arm.model.pooling, classes=len(classes), reference=negative)
-
-    def _draw_size(self, arm: Arm) -> int:
-        typical = int(np.median(list(map(len, self.data.bags or []))))
-        most = (
-            FEATURES_DRAWN if _trains_on_features(arm) else max(2, IMAGES_IN_A_STEP // arm.train.batch_size)
-        )
-        return arm.train.bag_size or min(typical, most)
-
-    def _sample_of_images(self, examples: np.ndarray) -> np.ndarray:
-        images = self.data.images_of(examples)
-        return images[:: -(-len(images) // STANDARDIZED_BY)]
 
     def precision(self, arm: Arm) -> str:
         if arm.train.precision != "auto":
@@ -151,30 +156,25 @@ class Worker:
         if trained.diverged:
             return replace(outcome, error=diverged.format(trained.kept_epoch))
 
-        model, split = fit.trainer.model, task.split
-        test, validation = (
-            np.exp(fit.log_probabilities(trained.weights, part))
-            if len(part)
-            else np.zeros((0, len(self.data.classes)))
-            for part in (split.test, split.validation)
-        )
+        test, evidence = self._score(fit, trained.weights, task.split.test)
+        validation, _ = self._score(fit, trained.weights, task.split.validation)
         if not np.isfinite(test).all():
             return replace(outcome, error=diverged.format(trained.kept_epoch))
         if task.keep_model or filters_before is not None:
-            model.write(trained.weights)
+            fit.trainer.model.write(trained.weights)
         filters = network.gabor_filters()
         return replace(
             outcome,
             test=test,
             validation=validation,
-            evidence=_evidence(fit, trained.weights, split.test),
+            evidence=evidence,
             staged_model=self._stage_model(task, network) if task.keep_model else None,
             gabor_filters=None if filters_before is None or filters is None else (filters_before, filters),
             seconds=time.monotonic() - started,
         )
 
     def _stage_model(self, task: Task, network: Network) -> Path:
-        seen = self.data.images_of(np.concatenate([task.split.train, task.split.validation]))
+        seen = np.concatenate([task.split.train, task.split.validation])
         card = ModelCard.model_validate(
             {
                 "classes": self.data.classes,
@@ -182,7 +182,7 @@ class Worker:
                 "preprocessing": task.arm.data,
                 "model": task.arm.model,
                 "pooling": network.pooling,
-                "training_hashes": [self.data.pixel_hashes[image] for image in seen],
+                "training_hashes": self.data.hashes_of(seen),
                 **task.card,
             }
         )
@@ -192,21 +192,38 @@ class Worker:
 
     def _compute_features(self, encoder: Encoder, preprocessing: Preprocessing) -> Rows:
         """A frozen encoder's output for every image. It has learnt nothing from any of them."""
+        if given := self.data.features:
+            return self._given_features(given, given.width)
         frozen = FrozenEncoder(encoder.model, self.device.uses_xla)
         if (key := (frozen.key, preprocessing)) not in self._encoded:
             features = frozen.features(self.data.pixels[preprocessing])
-            fits_in_memory = 4 * frozen.width * len(features) <= FEATURE_BYTES_IN_MEMORY
             # The encoder is kept because it keeps its features from being pruned.
-            self._encoded[key] = frozen, features[np.arange(len(features))] if fits_in_memory else features
+            self._encoded[key] = frozen, _in_memory_if_small(features, frozen.width)
         return self._encoded[key][1]
 
+    def _score(
+        self, fit: Fit, weights: Weights, examples: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The examples' probabilities, and with bags the evidence of their images."""
+        if not len(examples):
+            return np.zeros((0, len(self.data.classes))), None
+        if not isinstance(bags := fit.examples, Bags):
+            return np.exp(fit.log_probabilities(weights, examples)), None
+        outputs = bags.outputs(fit.trainer.model, weights, examples)
+        with np.errstate(invalid="ignore"):
+            probabilities = softmax(list(map(bags.pooling.logits, outputs)), axis=1)
+            return probabilities, np.concatenate(list(map(bags.pooling.evidence, outputs)), dtype=np.float32)
 
-def _trains_on_features(arm: Arm) -> bool:
-    return arm.model.freeze == "backbone" and not arm.train.augment.active
+
+def _in_memory_if_small(features: Rows, width: int) -> Rows:
+    is_small = 4 * width * len(features) <= FEATURE_BYTES_IN_MEMORY
+    return features[np.arange(len(features))] if is_small else features
 
 
-def _evidence(fit: Fit, weights: Weights, bags: np.ndarray) -> np.ndarray | None:
-    if not isinstance(fit.examples, Bags) or not len(bags):
-        return None
-    outputs = fit.examples.outputs(fit.trainer.model, weights, bags)
-    return np.concatenate(list(map(fit.examples.pooling.evidence, outputs)), dtype=np.float32)
+def _seconds_to_score_an_image(fit: Fit) -> float:
+    if not isinstance(bags := fit.examples, Bags):
+        return timing.seconds_to_score_an_image(fit)
+    # Real bags may be huge, so the bags that are timed fill just one batch between them.
+    rows = np.arange(bags.prediction_batch) % len(bags.rows)
+    small = replace(bags, members=np.split(rows, PREDICTION_BATCH))
+    return timing.seconds_to_score_an_image(replace(fit, examples=small)) / len(small.members[0])

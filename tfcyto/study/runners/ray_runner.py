@@ -35,7 +35,8 @@ class RemoteWorker:
     def start(self, version: str) -> tuple[str, str | None]:
         if version != __version__:
             raise UserError(
-                f"A Ray node has tfcyto {__version__} and this machine {version}. Install one on all."
+                f"A Ray node has tfcyto {__version__}, but this machine has {version}. Install the same version "
+                "on all of them."
             )
         device = start_keras()
         from tfcyto.study.worker import Worker
@@ -45,11 +46,13 @@ class RemoteWorker:
 
     def run(self, task: Task) -> Outcome:
         study = next(folder for folder in task.folder.parents if folder.name == "fits")
-        for path in (study, *(pixels.shards[0] for pixels in self.data.pixels.values())):
+        inputs = [pixels.shards[0] for pixels in self.data.pixels.values()]
+        inputs += [self.data.features.files[0].path] if self.data.features else []
+        for path in (study, *inputs):
             if not path.exists():
                 raise UserError(
-                    f"A Ray node cannot see {path}. Put --out and TFCYTO_CACHE on storage that every node "
-                    "has at the same path."
+                    f"A Ray node cannot see {path}. Put --out, TFCYTO_CACHE and any feature files on storage "
+                    "that every node has at the same path."
                 )
         self.start(__version__)
         return self.worker.run(task)
@@ -105,7 +108,7 @@ class RayRunner:
                         "fits are safe: run the same command again with fewer --workers."
                     ) from None
                 if task:
-                    warn(f"{what}: its worker was lost. Another will go on from its checkpoint.")
+                    warn(f"{what}: its worker was lost. Another worker will continue from its checkpoint.")
                     waiting.appendleft(task)
                 await_start(self._replace(actor))
                 continue
