@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
-from tests.study.studies import sets, table
+from tests.study.studies import KILLED, same_predictions, sets, table
 from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.config.schema import Arm
 from tfcyto.data.splits import Split
@@ -25,23 +25,6 @@ from tfcyto.study.task import Task
 
 TWO_ARMS = sets("grid.train.sam_rho=[0,0.05]")
 
-# Runs a study that checkpoints every epoch, and kills itself just before its Nth file is renamed into place.
-KILLED = """
-import os, pathlib, signal, sys
-from tfcyto.device import start_keras
-start_keras()
-from tfcyto.cli.main import main
-from tfcyto.training import fit
-fit.CHECKPOINT_SECONDS, replace, left = 0, pathlib.Path.replace, [int(sys.argv[2])]
-def replace_or_die(partial, target):
-    left[0] -= target.name == sys.argv[1]
-    if not left[0]:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return replace(partial, target)
-pathlib.Path.replace = replace_or_die
-main(sys.argv[3:])
-"""
-
 
 @pytest.fixture(scope="module")
 def study(config, tmp_path_factory, tfcyto):
@@ -53,10 +36,6 @@ def study(config, tmp_path_factory, tfcyto):
 @pytest.fixture
 def copy(study, tmp_path):
     return shutil.copytree(study[0], tmp_path / "copy")
-
-
-def same_predictions(one, other):
-    return (one / "predictions.csv").read_bytes() == (other / "predictions.csv").read_bytes()
 
 
 def test_the_folder_holds_what_the_manual_says(study):
