@@ -50,7 +50,7 @@ def test_a_dry_run_says_how_it_understood_the_data(cells):
         "127 images from 16 patients (identified by 'patient'). Images by class: abnormal 48 (the positive class), "
         "normal 79."
     )
-    assert "The study leaves out 1 file: no label (1)." in planned.notes
+    assert "Files are left out for these reasons: no label (1)." in planned.notes
     assert "excluded.csv" not in planned._repr_html_() and not Path("runs").exists()
     assert planned.parts_title == "Images (patients) in the first repeat" and len(planned.parts) == 12
 

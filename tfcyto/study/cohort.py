@@ -235,7 +235,7 @@ def _join(
     notes = [f"{name}: {note}" if name else note for name, each in manifests.items() for note in each.notes]
     if len(excluded):
         reasons = (f"{why} ({number:,})" for why, number in excluded["reason"].value_counts().items())
-        notes.append(f"The study leaves out {count(len(excluded), 'file')}: {some_of(reasons, 8)}.")
+        notes.append(f"Files are left out for these reasons: {some_of(reasons, 8)}.")
     notes += on_files
 
     blocks = join_groups(people(manifests), duplicates + kept_together(manifests))

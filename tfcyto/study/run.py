@@ -64,7 +64,7 @@ def _introduce(plan: Plan) -> None:
     for text in (cohort.describe(), *plan.record.notes):
         note(text)
     if len(cohort.excluded):
-        note(f"The files that were left out are listed in {out / EXCLUDED}.")
+        warn(f"The study leaves out {count(len(cohort.excluded), 'file')}. See {out / EXCLUDED}.")
     if cohort.features:
         return
     for warning in audit_study(
