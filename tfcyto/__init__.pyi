@@ -8,6 +8,7 @@ from .data.images import read_image as read_image
 from .errors import TfcytoWarning as TfcytoWarning
 from .errors import UserError as UserError
 from .events import Event as Event
+from .inference.embedding.run import embed as embed
 from .inference.export import export_model as export_model
 from .inference.overlays import gradcam as gradcam
 from .inference.overlays import list_layers as list_layers

@@ -1,0 +1,1 @@
+"""`tfcyto embed`: `images` and `slides` give features from an `encoder`, and `storing` writes them to HDF5."""

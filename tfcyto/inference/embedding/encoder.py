@@ -1,0 +1,134 @@
+"""The network that `--model` names, as a frozen encoder."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfcyto.arguments import PathLike, as_path
+from tfcyto.config.schema import OWN_MODEL, Arm, ModelSettings, Preprocessing
+from tfcyto.config.study_file import read_study_file, ready_studies
+from tfcyto.device import start_keras, unused_gpu_warning
+from tfcyto.errors import UserError
+from tfcyto.files import require_exists
+from tfcyto.models.card import ModelCard, has_card, read_card
+from tfcyto.models.registry import check_model, describe
+from tfcyto.progress import warn
+
+if TYPE_CHECKING:
+    from tfcyto.runtime.frozen import FrozenEncoder
+
+BAG_STUDY = "slide_labels.yaml"
+SIZES = (16, 2048)
+OPTION_OF_SETTING = {"model.name": "--model", "model.weights": "--weights", "data.image_size": "--size"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderChoice:
+    name: str  # for the feature files, so it holds no folder
+    settings: ModelSettings
+    preprocessing: Preprocessing
+    saved: Path | None = None  # a study's saved model
+    card: ModelCard | None = None
+
+    def load(self) -> "FrozenEncoder":
+        device = start_keras()
+        if unused := unused_gpu_warning(device):
+            warn(unused)
+        import keras
+
+        from tfcyto.models.encoder import VECTOR_LAYER, build_encoder
+        from tfcyto.models.saved import load_model
+        from tfcyto.runtime.frozen import FrozenEncoder
+
+        if self.saved:
+            whole = load_model(self.saved).model
+            model = keras.Model(whole.input, whole.get_layer(VECTOR_LAYER).output)
+        else:
+            # As in a study, which then finds these features in the cache.
+            mixed = "mixed_bfloat16" if device.has_bfloat16 else "mixed_float16"
+            with _in_option_names():
+                size = self.preprocessing.image_size
+                model = build_encoder(self.settings, size, mixed if device.is_gpu else "float32").model
+        return FrozenEncoder(model, device.uses_xla)
+
+
+def choose_encoder(model: PathLike | None, weights: PathLike | None, size: int | None) -> EncoderChoice:
+    """What is not given is as in the ready study for bags."""
+    if size is not None and not SIZES[0] <= size <= SIZES[1]:
+        raise UserError(f"--size is {size}. Expected {SIZES[0]} to {SIZES[1]:,} pixels.")
+    usual = _ready_arm()
+    name = usual.model.name if model is None else str(model)
+    file = None if weights is None else as_path(weights)
+    if model is not None and (path := as_path(model)).suffix == ".keras":
+        if file:
+            raise UserError(f"{path} has its own weights. Leave out --weights.")
+        require_exists(path)
+        if _is_from_a_study(path):
+            return _saved_encoder(path, size)
+        name, file = OWN_MODEL, path
+    elif model is not None and (example := next(path.rglob("*.keras"), None)):
+        raise UserError(
+            f"--model is the folder {path}. Name one of the saved models in it, such as {example}."
+        )
+    changes = {"name": name, "weights": str(file or "pretrained")}
+    settings = ModelSettings.model_validate(usual.model.model_dump() | changes)
+    with _in_option_names():
+        info = describe(settings)
+        if not (file or info.hub_id or info.keras_weights or "/" in name):
+            raise UserError(
+                f"{info.name} has no pretrained weights. Give --weights, or choose another --model."
+            )
+        size = size or info.nearest_size(usual.data.image_size)
+        check_model(settings, size)
+    return EncoderChoice(
+        name=f"{settings.name} ({file.name})" if file else settings.name,
+        settings=settings,
+        preprocessing=usual.data.model_copy(update={"image_size": size}),
+    )
+
+
+def _ready_arm() -> Arm:
+    (arm,) = read_study_file(ready_studies()[BAG_STUDY]).resolve().arms.values()
+    return arm
+
+
+def _is_from_a_study(path: Path) -> bool:
+    """A damaged file is reported when it is loaded."""
+    return zipfile.is_zipfile(path) and has_card(path)
+
+
+def _saved_encoder(path: Path, size: int | None) -> EncoderChoice:
+    card = read_card(path)
+    if card.feature_width:
+        raise UserError(
+            f"{path} was trained on feature files, so it cannot read images. Choose another --model."
+        )
+    if size not in (None, own := card.preprocessing.image_size):
+        raise UserError(f"--size is {size}, but {path} takes images of {own} px. Leave out --size.")
+    if card.model.freeze != "backbone":
+        warn(
+            f"{path} has learnt from the labels of its study's patients. Do not test on those patients with these "
+            "features, because the results would be too good."
+        )
+    return EncoderChoice(
+        name=f"{card.model.name} ({path.name})",
+        settings=card.model,
+        preprocessing=card.preprocessing,
+        saved=path,
+        card=card,
+    )
+
+
+@contextmanager
+def _in_option_names() -> Iterator[None]:
+    """The checks of a network speak of a study file, which this command does not have."""
+    try:
+        yield
+    except UserError as error:
+        text = str(error)
+        for setting, option in OPTION_OF_SETTING.items():
+            text = text.replace(setting, option)
+        raise UserError(text) from None

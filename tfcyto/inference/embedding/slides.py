@@ -1,0 +1,139 @@
+"""Features straight from whole slides, of the very tiles that `tfcyto tile` would save."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tfcyto.arguments import TableLike
+from tfcyto.data.feature_cache import CachedFeatures
+from tfcyto.data.images import decode, preprocess
+from tfcyto.errors import UserError
+from tfcyto.files import PARTIAL_PREFIX
+from tfcyto.inference.embedding.encoder import EncoderChoice
+from tfcyto.inference.embedding.parts import BadPartError, Encode, Encoded, Part, pieces
+from tfcyto.ingest.encoding import encode_jpeg
+from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_kept_names
+from tfcyto.ingest.tiling.measuring import measure_slides
+from tfcyto.ingest.tiling.readers.formats import BadSlideError
+from tfcyto.ingest.tiling.scale import Tiling, choose_mpp, require_detail
+from tfcyto.ingest.tiling.slide_pass import open_pass
+from tfcyto.ingest.tiling.slide_table import read_slide_table
+from tfcyto.ingest.tiling.slides import find_slides
+from tfcyto.iterables import batched
+from tfcyto.progress import warn
+
+if TYPE_CHECKING:
+    from tfcyto.runtime.frozen import FrozenEncoder
+
+# No more than the readers work ahead, so that they never wait for the network.
+TILES_AT_ONCE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlideOptions:
+    """As for `tile_slides`. An unset way of cutting is a saved model's own, or else the usual one."""
+
+    mpp: float | None = None
+    magnification: float | None = None
+    deepzoom_level: int | None = None
+    slide_mpp: float | None = None
+    tile_size: int | None = None
+    overlap: int | None = None
+    min_sharpness: float | None = None
+    slides_table: "TableLike | None" = None
+    keep: Sequence[str] = ()
+    keep_anyway: Sequence[str] = ()
+    exact_ids: bool = False
+
+    def given(self) -> list[str]:
+        """As the command's options."""
+        names = (name for name, value in vars(self).items() if _is_given(value))
+        return [f"--{name.removesuffix('_table').replace('_', '-')}" for name in names]
+
+
+class SlideInputs:
+    def __init__(
+        self, sources: Sequence[Path], choice: EncoderChoice, options: SlideOptions, workers: int | None
+    ) -> None:
+        paths, card = find_slides(sources), choice.card
+        check_kept_names([*options.keep, *options.keep_anyway], ["path", "slide", *SLIDE_COLUMNS])
+        table = read_slide_table(
+            options.slides_table,
+            paths,
+            options.keep,
+            keep_anyway=options.keep_anyway,
+            exact_ids=options.exact_ids,
+        )
+        slides, self.failed = measure_slides(paths, table.mpp, options.slide_mpp)
+        if not slides:
+            raise UserError("\n".join(self.failed.values()))
+        scale = options.mpp, options.magnification, options.deepzoom_level
+        mpp = card.mpp if card and card.mpp and scale == (None,) * 3 else choose_mpp(slides, *scale)
+        require_detail(slides, mpp)
+        own = card.tiling if card else None
+        cut: dict[str, Any] = own.model_dump(exclude={"format"}) if own else {}
+        size = card.tile_size if card and options.tile_size is None else options.tile_size
+        asked = {"size": size, "overlap": options.overlap, "min_sharpness": options.min_sharpness}
+        self._tiling = Tiling(
+            mpp, **cut | {name: value for name, value in asked.items() if value is not None}
+        )
+        self._as_jpeg = bool(own and own.format == "jpeg")
+        self._slides, self._workers = {slide.name: slide for slide in slides}, workers
+        self.preprocessing = choice.preprocessing
+        self.settings = asdict(self._tiling) | {"format": "jpeg" if self._as_jpeg else "png"}
+        self.parts = [
+            Part(
+                name=slide.name,
+                content=f"{slide.fingerprint} {slide.mpp}",
+                columns={"slide": slide.name, **table.rows.get(slide.name, {})},
+            )
+            for slide in slides
+        ]
+
+    @contextmanager
+    def encoding(self, parts: Sequence[Part], encoder: "FrozenEncoder", folder: Path) -> Iterator[Encode]:
+        spool = folder / f"{PARTIAL_PREFIX}features"
+        try:
+            yield functools.partial(self._encode, encoder=encoder, spool=spool)
+        finally:
+            spool.unlink(missing_ok=True)
+
+    def _encode(self, part: Part, encoder: "FrozenEncoder", spool: Path) -> Encoded:
+        """Tiles are read in squares but listed in rows, so their features wait in `spool` to be put in order."""
+        slide, corners = self._slides[part.name], []
+        try:
+            with (
+                open_pass(slide, self._tiling, workers=self._workers) as run,
+                run.tiles(self._prepare) as tiles,
+                spool.open("wb") as file,
+            ):
+                for some in batched(tiles, TILES_AT_ONCE):
+                    corners += [(tile.x, tile.y) for tile in some]
+                    for features in encoder.encode(np.stack([t.product for t in some]), np.arange(len(some))):
+                        file.write(features.astype(np.float32).tobytes())
+        except BadSlideError as error:
+            raise BadPartError(str(error)) from None
+        counts = run.counts()
+        if not corners or counts["blurred"] > counts["kept"]:
+            warn(
+                f"{slide.name} gave {counts['kept']:,} tiles, because {counts['empty']:,} are empty and "
+                f"{counts['blurred']:,} are blurred. Look at it with `tfcyto tile`, or lower --min-sharpness."
+            )
+        rows = pd.DataFrame(corners, columns=["x", "y"]).sort_values(["y", "x"])
+        scale = {"mpp": self._tiling.mpp, "tile_size": self._tiling.size, "extent": run.reader.extent}
+        rows = rows.assign(path=slide.path.as_posix(), slide=slide.name, **scale)
+        in_order = CachedFeatures(encoder.width, [spool], np.zeros(len(rows), int), rows.index.to_numpy())
+        return Encoded(rows, (in_order[some] for some in pieces(len(rows))))
+
+    def _prepare(self, _x: int, _y: int, pixels: np.ndarray) -> np.ndarray:
+        return preprocess(decode(encode_jpeg(pixels)).pixels if self._as_jpeg else pixels, self.preprocessing)
+
+
+def _is_given(value: object) -> bool:
+    return value is not None and value is not False and not (isinstance(value, list | tuple) and not value)
