@@ -7,7 +7,7 @@ import click
 aggregate_option = click.option(
     "--aggregate",
     metavar="RULE",
-    help="How images become a patient's or a slide's score: auto, mean, max, top5, top10% or power4.  "
+    help="How a patient's or a slide's images are combined into one score: auto, mean, max, top5, top10% or power4.  "
     "[default: as in the study]",
 )
 by_option = click.option(
@@ -20,8 +20,7 @@ grades_option = click.option(
     "--grades",
     default="",
     metavar="A,B,C",
-    callback=lambda _context, _option, text: [name.strip() for name in text.split(",") if name.strip()],
-    help="The classes, mildest first, if their names do not say.",
+    help="The classes, mildest first, if their names do not give their order.",
 )
 
 

@@ -9,11 +9,15 @@ from ._rule import by_option, grades_option, rule_options
 
 @click.command(short_help="Would one arm beat another on new patients?")
 @click.argument("sources", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="SOURCE...")
-@click.option("--metric", help="Such as auc, accuracy or mcc. Default: the study's choice, or else auc.")
+@click.option(
+    "--metric",
+    help="What to compare by, such as auc, accuracy or mcc. Default: the study's choice, or else auc.",
+)
 @click.option(
     "--level",
-    type=click.Choice(["image", "group"], case_sensitive=False),
-    help="Score each image, or each patient. Default: the study's choice, or else image.",
+    type=click.Choice(["patient", "image", "slide", "scan", "bag", "group"], case_sensitive=False),
+    help="Score each patient (also called group), each image or, in a study of bags, each slide, scan or bag. "
+    "Default: the study's choice, or else image; but patient if images have no labels of their own.",
 )
 @click.option("--baseline", metavar="ARM", help="Test the other arms against this one only.")
 @by_option
@@ -21,8 +25,10 @@ from ._rule import by_option, grades_option, rule_options
 @rule_options
 @grades_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
-def command(sources: tuple[Path, ...], by: tuple[str, ...], as_json: bool, **choices: Any) -> None:
-    """Compare arms: a verdict about new patients, clinical figures, and the papers' tests over seeds.
+def command(sources: tuple[Path, ...], as_json: bool, **choices: Any) -> None:
+    """Say whether one arm would beat another on new patients.
+
+    It also prints sensitivity, specificity and other clinical results, and tests over training seeds.
 
     \b
     A SOURCE is one of:
@@ -31,12 +37,12 @@ def command(sources: tuple[Path, ...], by: tuple[str, ...], as_json: bool, **cho
       a table of scores: arm, repeat and a column for each metric.
     """
     from tfcyto.analysis.compare import compare
-    from tfcyto.report.terminal import comparison_as_json, full_comparison
+    from tfcyto.report.terminal import full_comparison
 
     from ._results import print_blocks
 
     comparison = compare(sources, **choices)
     if as_json:
-        click.echo(json.dumps(comparison_as_json(comparison, by), indent=2))
+        click.echo(json.dumps(comparison.to_dict(), indent=2))
     else:
-        print_blocks(full_comparison(comparison, by))
+        print_blocks(full_comparison(comparison, comparison.by))

@@ -13,17 +13,19 @@ from ._rule import by_option, grades_option, rule_options
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
-    help="The HTML file to write; tables and figures go in a folder of the same name. Default: DIR/report.html.",
+    help="The HTML file to write. Its tables and figures go in a folder with the same name. Default: DIR/report.html.",
 )
-@click.option("--no-images", is_flag=True, help="Leave out patients' pictures and ids, for sharing.")
+@click.option(
+    "--no-images", is_flag=True, help="Leave out patients' pictures and ids, so that you can share it."
+)
 @by_option
 @rule_options
 @grades_option
 def command(folder: Path, out: Path | None, no_images: bool, by: tuple[str, ...], **rule: Any) -> None:
     """Write the report of the study in DIR, finished or still running.
 
-    It is one HTML file that works offline. Beside it go each table as CSV and LaTeX, each figure as PDF and
-    PNG, and a methods paragraph.
+    It is one HTML file that works offline. A folder beside it holds each table as CSV and LaTeX, each figure as
+    PDF and PNG, and a methods paragraph.
     """
     from tfcyto import console
     from tfcyto.report.study import write_report

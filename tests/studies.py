@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.config.schema import Arm, Preprocessing, Settings
+from tfcyto.data.bags import bag_table
 from tfcyto.data.splits import kfold_splits
 from tfcyto.folder.record import DatasetRecord, FitResult, StudyRecord, StudyStart
 from tfcyto.folder.study_folder import StudyFolder
@@ -57,9 +58,15 @@ def predictions(images, skills, classes=TWO, repeats=3, folds=4, seed=0, part="t
 def write_study(
     path, skills, images=None, classes=TWO, repeats=3, failed=(), missing=(), changes=None, **settings
 ):
-    """`failed` and `missing` list fits as (arm, repeat, fold); `changes` gives arms their own sections."""
+    """`failed` and `missing` list fits as (arm, repeat, fold); `changes` gives arms their own sections.
+
+    With data.bag, the evidence of an image labelled abnormal in `image_label` is raised by the arm's skill.
+    """
     images = cohort(classes=classes) if images is None else images
     settings = Settings.model_validate({"split": {"repeats": repeats}} | settings)
+    bag = settings.data.bag
+    images = images.assign(bag=images[bag]) if bag else images
+    examples = bag_table(images) if bag else images
     plain = {"data": Preprocessing(image_size=32), "model": settings.model, "train": settings.train}
     grouped_by = None if settings.data.group == "none" else "patient"
     record = StudyRecord(
@@ -69,7 +76,10 @@ def write_study(
         fingerprint="0" * 24,
         datasets={
             "": DatasetRecord(
-                source=str(path / "labels.csv"), root=str(path / "images"), grouped_by=grouped_by
+                source=str(path / "labels.csv"),
+                root=str(path / "images"),
+                grouped_by=grouped_by,
+                bag_column=bag,
             )
         },
         settings=settings,
@@ -88,9 +98,9 @@ def write_study(
     images.assign(block=images["group"], pixel_hash="").to_csv(path / "images.csv", index=False)
     (path / "excluded.csv").write_text("path,reason\nblurred-scan.png,matches data.exclude\n")
     folder, keys, epochs = StudyFolder(path), ["arm", "repeat", "fold"], np.arange(1, 6)
-    held = predictions(images, skills, classes, repeats, part="validation")
+    held = predictions(examples, skills, classes, repeats, part="validation")
     held_by_fit, rng = dict(list(held.groupby(keys))), np.random.default_rng(0)
-    for key, tested in predictions(images, skills, classes, repeats).groupby(keys):
+    for key, tested in predictions(examples, skills, classes, repeats).groupby(keys):
         if key in missing:
             continue
         fields, validation = dict(zip(keys, key, strict=True)), held_by_fit.get(key, held[:0])
@@ -109,6 +119,8 @@ def write_study(
         fit.mkdir(parents=True)
         tested.to_csv(fit / "predictions.csv", index=False)
         validation.to_csv(fit / "validation_predictions.csv", index=False)
+        if bag:
+            _write_evidence(fit, images, tested["path"], len(classes), skills[key[0]], rng)
         loss = 1 / (1 + skills[key[0]] * epochs) + rng.uniform(0, 0.1, (2, 5)) + [[0], [0.1]]
         history = {
             "epoch": epochs,
@@ -121,6 +133,13 @@ def write_study(
         pd.DataFrame(history).to_csv(fit / "history.csv", index=False)
         (fit / "result.json").write_text(result.model_dump_json())
     return folder
+
+
+def _write_evidence(fit, images, bags, classes, skill, rng):
+    rows = np.flatnonzero(images["bag"].isin(bags))
+    is_abnormal = images.get("image_label", images["label"]).to_numpy()[rows] == "abnormal"
+    scores = rng.normal(size=len(rows)) + skill * is_abnormal
+    np.savez(fit / "evidence.npz", rows=rows, evidence=np.column_stack([-scores, *[scores] * (classes - 1)]))
 
 
 def write_images(folder):

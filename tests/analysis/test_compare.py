@@ -12,9 +12,11 @@ from tfcyto.cli._results import print_study_results
 
 from tests.studies import cohort, predictions, write_study
 from tfcyto.analysis.compare import compare
+from tfcyto.analysis.external import external_matrix
 from tfcyto.analysis.foreign import read_results
 from tfcyto.analysis.study_tables import metrics_table
 from tfcyto.errors import UserError
+from tfcyto.study.result import StudyResult
 
 SKILLS = {"weak": 0.3, "strong": 2.0}
 
@@ -104,7 +106,7 @@ AWKWARD = {
     "were skipped: 3 of 12 for weak": rare_positives,
     "nothing to compare it with": lambda t: t[t.arm == "weak"],
     "cannot be answered: AUC needs at least 6 patients": lambda _: predictions(cohort(4), SKILLS, folds=2),
-    "the very same predictions, and count as one": lambda t: pd.concat(
+    "identical predictions, and count as one": lambda t: pd.concat(
         t[t.repeat == 1].assign(repeat=n) for n in (1, 2)
     ),
     "use only 1 division": lambda t: pd.concat(
@@ -286,3 +288,30 @@ def test_compare_never_imports_keras(study):
     loaded = subprocess.check_output([sys.executable, "-c", code, "compare", study.path], text=True).split()
     assert "pingouin" in loaded
     assert not {"keras", "tensorflow", "jax"} & {*loaded}
+
+
+def test_a_dataframe_or_a_studys_result_is_a_source(study, table):
+    from_table = compare(table)
+    from_result = compare(StudyResult(folder=study, fits=[], report=None), by="site")
+    assert from_table.differences["p"][0] == pytest.approx(from_result.differences["p"][0])
+    assert list(from_table.scores["mean"]) == pytest.approx(
+        fold_aucs(table).groupby("arm").mean()[list(SKILLS)].tolist()
+    )
+    assert set(from_result.tables["subgroups_by_site"]["subgroup"]) == {"north", "south"}
+    assert repr(from_table).startswith("<ComparisonWithVerdict: strong beats weak")
+    assert "<td>weak</td>" in from_table._repr_html_()
+
+
+def test_dataframes_are_named_by_their_place_and_never_by_a_file(table):
+    weak, strong = (table[table["arm"] == name] for name in SKILLS)
+    assert compare([weak.drop(columns="arm"), strong.drop(columns="arm")]).pairs[0].better == "DataFrame 2"
+    assert compare([weak, strong.assign(arm="weak")]).pairs[0].better == "DataFrame 2: weak"
+    with pytest.raises(UserError, match=r"^DataFrame 2 has no probabilities"):
+        compare([weak, strong.drop(columns=["p_normal", "p_abnormal"])])
+    with pytest.raises(UserError, match="nothing to compare"):
+        compare([])
+
+
+def test_only_an_external_study_has_a_matrix(study):
+    with pytest.raises(UserError, match="has one data set"):
+        external_matrix(str(study.path))

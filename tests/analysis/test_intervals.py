@@ -188,7 +188,7 @@ def test_five_patients_give_a_score_and_no_interval():
         one_test_set(0.1 + 0.8 * labels, labels, np.arange(500) % 5), TWO, "abnormal", "auc"
     )
     assert str(found) == "1.000 (no interval)"
-    assert "only 5 groups" in found.reason
+    assert "only 5 patients" in found.reason
 
 
 @given(st.integers(4, 20), st.floats(0, 8), st.sampled_from(list(METRICS)), st.sampled_from([0.5, 1.0]))

@@ -216,7 +216,7 @@ def test_the_methods_say_what_was_run(tmp_path):
     study = write_study(tmp_path, {"plain": 1, "sam": 1}, repeats=2, failed=[("sam", 2, 1)], changes=changes)
     text = methods_paragraph(study, compare([study.path]))
     for said in (
-        "200 images (100 normal and 100 abnormal) in 40 groups",
+        "200 images (100 normal and 100 abnormal) from 40 patients",
         "2 repeats of stratified 4-fold",
         "15 finished and 1 failed",
         "'plain' used SGD with momentum 0.9.",
@@ -224,7 +224,7 @@ def test_the_methods_say_what_was_run(tmp_path):
         "score was the mean probability over all the images",
         "Youden's point",
         "never on the patient being judged",
-        "a jackknife over groups of the mean over test parts",
+        "a jackknife over patients of the mean over test parts",
     ):
         assert said in text
     assert "Holm" not in text and "fixed test set" not in text

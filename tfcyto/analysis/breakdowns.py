@@ -24,28 +24,37 @@ NOT_GIVEN = "(not given)"
 
 
 def subgroups(evaluation: Evaluation, column: str) -> dict[tuple, ArmPredictions]:
-    """By value, arm and number of images. A patient is in every subgroup that one of their images is in."""
+    """By value, arm and size. A patient is in every subgroup that one of their images is in.
+
+    The size is the number of images or, in a bag study, of the cases that are scored.
+    """
     values = unify_spellings(evaluation.results.columns[column].fillna("")).replace("", NOT_GIVEN)
     if values.nunique() > MOST_SUBGROUPS:
         raise UserError(
             f"--by: the column '{column}' has {values.nunique():,} different values, and the limit is "
-            f"{MOST_SUBGROUPS}. Add a column that puts them in bands."
+            f"{MOST_SUBGROUPS}. Add a column that puts them into a few ranges, such as age groups."
         )
     names = known_order(list(values.unique())) or sorted(values.unique(), key=natural_order)
     value_of = np.zeros(values.index.max() + 1, int)
     value_of[values.index] = pd.Index(names).get_indexer(values)
 
-    found = {}
+    found, has_bags = {}, any(unit.is_bag for unit in evaluation.results.units)
     for index, value in enumerate(names):
-        for name, arm in evaluation.at(IMAGE).items():
-            if (part := _only(arm, "images", value_of == index)).fits:
-                images = len(np.unique(np.concatenate([fit.images for fit in part.fits])))
+        for name, arm in evaluation.cross_fitted.items():
+            rows = arm.predictions if evaluation.level == GROUP else arm.at(IMAGE)
+            if (part := _only(rows, "images", value_of == index)).fits:
+                size = _distinct(part, "images")
                 if evaluation.level == GROUP:
                     groups = np.concatenate([fit.groups for fit in part.fits])
                     chosen = np.bincount(groups, minlength=len(evaluation.results.numbering.number_of)) > 0
                     part = _only(evaluation.arms[name], "groups", chosen)
-                found[value, name, images] = part
+                    size = _distinct(part, "groups") if has_bags else size
+                found[value, name, size] = part
     return found
+
+
+def _distinct(arm: ArmPredictions, numbers: str) -> int:
+    return len(set().union(*(np.unique(getattr(fit, numbers)).tolist() for fit in arm.fits)))
 
 
 def _only(arm: ArmPredictions, numbers: str, chosen: np.ndarray) -> ArmPredictions:
@@ -70,7 +79,7 @@ class Cell:
 def matrix_cells(folder: StudyFolder, results: Results) -> Iterator[Cell]:
     """On the metric and level that the study chose. Fits that have not ended leave their cells undefined."""
     record, shared = folder.record, _shared_images(folder)
-    metric, level = record.settings.compare.metric, record.settings.compare.level
+    metric, level = record.settings.compare.metric, results.planned_level
 
     def tested(arm: str, *sets: str) -> ArmPredictions:
         return results.arms[sets][arm].at(level) if sets in results.arms else ArmPredictions([])

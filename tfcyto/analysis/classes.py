@@ -69,6 +69,6 @@ def ask_for_grades(classes: Sequence[str]) -> str:
     names = some_of(classes, 8)
     return (
         f"If the classes are grades, add the line `grades: [{names}]` under `data:` in the study file, with the "
-        "mildest first, and run the study's command again: nothing is trained twice. `compare` and `report` also "
+        "mildest first, and run the study's command again. It will not train again. `compare` and `report` also "
         "take the order as --grades FIRST,SECOND,THIRD. A new study also takes the order of data.classes."
     )

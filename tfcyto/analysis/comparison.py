@@ -2,29 +2,32 @@
 
 import functools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.classes import ClassScheme, ask_for_grades
-from tfcyto.analysis.cross_fitting import GROUP, IMAGE, CrossFitted
+from tfcyto.analysis.cross_fitting import BAG, GROUP, IMAGE, CrossFitted
 from tfcyto.analysis.foreign import ScoreTable
 from tfcyto.analysis.intervals import Estimate, estimate
 from tfcyto.analysis.pairs import Pair, arm_pairs, compare_pair, holm, match
 from tfcyto.analysis.predictions import ArmPredictions, Predictions, Sets, by_sets
 from tfcyto.analysis.scoring import mean_score, score
-from tfcyto.analysis.sources import Results, arm_factors, arm_names
+from tfcyto.analysis.sources import Results, arm_factors, arm_names, choose
 from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
 from tfcyto.config.schema import CompareSettings
 from tfcyto.errors import UserError
 from tfcyto.spelling import column_key
-from tfcyto.wording import did_you_mean, some_of
+from tfcyto.wording import some_of
 
-SCORES_ALONE = "scores alone do not say which patients were tested; give `tfcyto compare` the predictions"
+SCORES_ALONE = (
+    "a table of scores does not say which patients were tested, so `tfcyto compare` needs the predictions"
+)
 NO_ORDER = "patients have images of several classes, and the classes have no known order"
+NO_PATIENTS = "the images only took the labels of their {}s, and the study names no patients to score instead"
+LEVEL_NAMES = {"patient": GROUP, GROUP: GROUP, IMAGE: IMAGE, "slide": BAG, "scan": BAG, BAG: BAG}
 
 
 def lower_is_better(metric: str) -> bool:
@@ -50,7 +53,11 @@ class Evaluation:
         return self.results.arms.get(self.sets, {})
 
     def at(self, level: str) -> dict[str, ArmPredictions]:
-        return {name: arm.at(level) for name, arm in self.cross_fitted.items()}
+        arms = {name: arm.at(level) for name, arm in self.cross_fitted.items()}
+        if level == GROUP and self.results.has_unlike_cases(self.sets):
+            # `gather` has checked that they have one cohort of patients.
+            return {name: replace(arm.map(Predictions.as_patients), cohort=b"") for name, arm in arms.items()}
+        return arms
 
     @functools.cached_property
     def arms(self) -> dict[str, ArmPredictions]:
@@ -59,9 +66,24 @@ class Evaluation:
 
     @property
     def levels(self) -> list[str]:
-        """By patient first, where some patient has several images."""
-        by_patient = any(arm.by_patient for arm in self.cross_fitted.values())
-        return [GROUP, IMAGE] if by_patient and self.results.scheme.decides_patients else [IMAGE]
+        """Those that have results: by patient first, where some patient has several images or bags."""
+        if self.results.has_unlike_cases(self.sets):
+            return [GROUP]
+        arms = self.cross_fitted.values()
+        by_patient = any(arm.by_patient for arm in arms) and self.results.scheme.decides_patients
+        return [GROUP] * by_patient + [IMAGE] * all(arm.by_row for arm in arms)
+
+    @property
+    def _tested(self) -> CrossFitted | None:
+        return next((arm for arm in self.cross_fitted.values() if arm.predictions.fits), None)
+
+    def noun(self, level: str) -> str:
+        """What one case of this level is: an image, a slide, a scan, a bag or a patient."""
+        return self._tested.noun(level) if self._tested else "patient"
+
+    def level_name(self, level: str) -> str:
+        """What files call it."""
+        return self._tested.level_name(level) if self._tested else level
 
     @property
     def grouped(self) -> bool:
@@ -72,10 +94,17 @@ class Evaluation:
         if self.scores is not None:
             return {arm: Estimate(runs.mean(), reason=SCORES_ALONE) for arm, runs in self.by_repeat().items()}
         found = {name: estimate(arm, self.metric) for name, arm in self.arms.items()}
-        for name, arm in self.cross_fitted.items():
-            if arm.predictions.fits and not self.arms[name].fits:
-                found[name] = Estimate(reason=NO_ORDER)
-        return found
+        return found | self._unscorable
+
+    @property
+    def _unscorable(self) -> dict[str, Estimate]:
+        """The arms that were tested, but have no case with a label at this level."""
+        tested = {name: arm.predictions for name, arm in self.cross_fitted.items()}
+        return {
+            name: Estimate(reason=NO_ORDER if arm.grouped else NO_PATIENTS.format(arm.unit.inherited_from))
+            for name, arm in tested.items()
+            if arm.fits and not self.arms[name].fits
+        }
 
     @functools.cached_property
     def ranked(self) -> list[str]:
@@ -107,7 +136,7 @@ class Evaluation:
             fits = fits[fits["train_set"] == self.sets[0]]
         tested = [
             (name, fit.repeat, fit.fold, score(fit, "accuracy"))
-            for name, arm in self.at(IMAGE).items()
+            for name, arm in self.at(self.levels[-1]).items()
             for fit in arm.fits
         ]
         fits = pd.DataFrame(tested, columns=["arm", "repeat", "fold", "test_accuracy"]).merge(fits)
@@ -145,6 +174,8 @@ class Evaluation:
         return [self._pair(a, b) for a, b in arm_pairs(list(self.estimates), self.baseline)]
 
     def _pair(self, a: str, b: str) -> Pair:
+        if unscorable := self._unscorable.get(a) or self._unscorable.get(b):
+            return Pair(a, b, self.metric, unscorable, grouped=self.grouped)
         if self.scores is None:
             return compare_pair(self.arms, a, b, self.metric)
         runs = self.by_repeat()
@@ -194,6 +225,12 @@ class Comparison:
         return [found for each in self.evaluations for found in each.estimates.values()]
 
     @property
+    def level_name(self) -> str:
+        """What files call the headline's level."""
+        has_bags = any(unit.is_bag for unit in self.results.units)
+        return BAG if has_bags and self.level == IMAGE else self.level
+
+    @property
     def has_scores(self) -> bool:
         return any(each.ranked for each in self.evaluations)
 
@@ -202,11 +239,11 @@ def compare_results(
     results: Results, metric: str | None = None, level: str | None = None, baseline: str | None = None
 ) -> Comparison:
     chosen, scheme = results.settings or CompareSettings(), results.scheme
-    metric, level = choose("--metric", metric or chosen.metric, list(METRICS)), level or chosen.level
+    metric, level = choose("--metric", metric or chosen.metric, list(METRICS)), _level(results, level)
     needs_positive = level == GROUP or metric in ("sensitivity", "specificity", "ppv", "npv", "pr_auc")
     if needs_positive and not scheme.decides_patients:
         raise UserError(
-            f"Which of {' and '.join(map(repr, scheme.names))} is the finding? Add --positive CLASS."
+            f"Which of {' and '.join(map(repr, scheme.names))} is the positive class? Add --positive CLASS."
         )
     if metric == "kappa" and scheme.multiclass and not scheme.grades:
         raise UserError(f"Weighted kappa needs an order of the classes. {ask_for_grades(scheme.names)}")
@@ -218,30 +255,56 @@ def compare_results(
     return Comparison(results, metric, level, baseline, evaluations)
 
 
-def choose(option: str, given: str, choices: Sequence[str]) -> str:
-    """The choice that the user meant, whatever its case and spacing."""
-    near = [choice for choice in choices if column_key(choice) == column_key(given)]
-    if given in choices or len(near) == 1:
-        return given if given in choices else near[0]
-    raise UserError(f"{option}: there is no '{given}'. {did_you_mean(given, choices)}")
+def _level(results: Results, asked: str | None) -> str:
+    if asked is None:
+        return results.planned_level
+    if (name := _level_name(asked)) == GROUP:
+        return GROUP
+    for unit in results.units:
+        if name == BAG and not unit.is_bag:
+            raise UserError(
+                f"--level {asked} needs every source to be a study of bags, such as one run with slide_labels.yaml. "
+                "Use --level patient."
+            )
+        if name == IMAGE and not unit.is_labelled_image:
+            other = f" or --level {unit.noun}" * (unit.is_bag and unit.noun != "patient")
+            raise UserError(
+                f"--level {asked} cannot be used, because the labels belong to {unit.inherited_from or unit.noun}s "
+                f"and not to single images. Use --level patient{other}."
+            )
+    if any(map(results.has_unlike_cases, results.arms)):
+        raise UserError("These studies have different kinds of bag, so they need --level patient.")
+    return IMAGE
+
+
+def _level_name(asked: str) -> str:
+    return LEVEL_NAMES[choose("--level", asked, list(LEVEL_NAMES))]
+
+
+def _level_of_scores(table: pd.DataFrame, asked: str | None) -> str:
+    """One of the table's own levels. Where a study has no scores by image, the patient's is the default."""
+    levels = list(table["level"].unique())
+    wanted = asked or next((name for name in (IMAGE, GROUP) if name in map(column_key, levels)), levels[0])
+    return choose("--level", wanted if wanted in levels else LEVEL_NAMES.get(wanted.lower(), wanted), levels)
 
 
 def compare_scores(
     sources: dict[Path, ScoreTable], metric: str | None, level: str | None, baseline: str | None
 ) -> Comparison:
-    results, level, tables = Results(ClassScheme([])), level or IMAGE, []
+    results, tables = Results(ClassScheme([])), []
     spelling: dict[str, str] = {}
     names = arm_names({path: list(source.table["arm"].unique()) for path, source in sources.items()})
     for path, source in sources.items():
         table = source.table.assign(arm=source.table["arm"].map(names[path]))
         results.factors |= arm_factors(table["arm"], source.others)
         if "level" in table:
-            table = table[table["level"] == choose("--level", level, list(table["level"].unique()))]
+            level = _level_of_scores(table, level)
+            table = table[table["level"] == level]
         spelt = {name: spelling.setdefault(column_key(name), name) for name in source.metrics}
         tables.append(table.rename(columns=spelt))
     if len({"test_set" in table for table in tables}) > 1:
         raise UserError(f"Only some of {some_of(sources)} have the columns train_set and test_set.")
-    columns, table = list(spelling.values()), pd.concat(tables)
+    columns, table, level = list(spelling.values()), pd.concat(tables), level or IMAGE
     if metric is None and "auc" not in spelling and len(columns) > 1:
         raise UserError(
             f"{some_of(sources)}: say which scores to compare, with --metric. There are: {some_of(columns, 30)}."

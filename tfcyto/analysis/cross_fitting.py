@@ -13,7 +13,8 @@ from tfcyto.analysis.rule import Rule, Scored
 from tfcyto.config.aggregates import AUTO, MEAN
 from tfcyto.iterables import positions
 
-IMAGE, GROUP = "image", "group"
+# The levels. In a bag study the level IMAGE is that of the bags, which files and JSON call BAG.
+IMAGE, GROUP, BAG = "image", "group", "bag"
 # Patients with no worst label are not a random few. Past this share, the rest do not stand for the cohort.
 MOST_UNLABELLED = 0.1
 
@@ -81,6 +82,22 @@ class CrossFitted:
         """Whether there are results by patient that differ from those by image."""
         return self.several_images and self.unlabelled[0] <= MOST_UNLABELLED * self.unlabelled[1]
 
+    @property
+    def by_row(self) -> bool:
+        """Whether there are results at the level IMAGE. An inherited label counts only as its patient's."""
+        return not self.predictions.unit.inherited_from or (
+            self.predictions.grouped and not self.several_images
+        )
+
+    def noun(self, level: str) -> str:
+        """What one case of this level is."""
+        unit = self.predictions.unit
+        is_whole_patient = not (self.several_images or unit.is_labelled_image)
+        return self.predictions.independent_noun if level == GROUP or is_whole_patient else unit.noun
+
+    def level_name(self, level: str) -> str:
+        return {"image": IMAGE, "patient": GROUP}.get(self.noun(level), BAG)
+
     def rule(self, level: str, fit: Predictions | None = None) -> Rule:
         """For a fit's own test part. With no fit, for new patients."""
         start = self._start(level)
@@ -102,6 +119,8 @@ class CrossFitted:
         """With the decisions that are in force."""
         if level == GROUP and self.several_images:
             return self.decided(GROUP, self.target) if self.by_patient else self.predictions.with_fits([])
+        if not self.by_row:
+            return self.predictions.with_fits([])
         return self.predictions if self.target is None else self.decided(IMAGE, self.target)
 
     def _judged(self, level: str) -> list[Judged]:

@@ -11,9 +11,9 @@ def held_out_evidence(
 ) -> pd.DataFrame:
     """`evidence_<class>` (log-odds) as the mean over the `fits` that were tested on the image.
 
-    The index gives the rows of `folder.images`. An image that no finished fit was tested on is left out.
+    The index gives positions in `folder.image_rows`. An image that no finished fit was tested on is left out.
     """
-    classes, images = folder.record.classes, len(folder.images)
+    classes, images = folder.record.classes, len(folder.image_rows)
     total, fits = np.zeros((images, len(classes))), np.zeros(images, int)
     for result in folder.results():
         wanted = (result.arm, result.train_set) == (arm, train_set) and repeat in (None, result.repeat)

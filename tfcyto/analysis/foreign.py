@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.predictions import SETS
+from tfcyto.arguments import is_dataframe
 from tfcyto.data.labels import natural_order
 from tfcyto.data.patient_ids import find_patient_column, read_patients
+from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.spelling import spelling_key, unify_spellings
 from tfcyto.tables import find_column, read_table, require_column
@@ -44,6 +46,10 @@ def read_results(path: Path) -> PredictionTable | ScoreTable:
     return _predictions(table, path) if per_image else _scores(table, path)
 
 
+def short_name(source: Path) -> str:
+    return name_dataframes(str(source)) if is_dataframe(source) else source.resolve().stem
+
+
 def _refuse_rows(wrong: pd.Series, values: pd.Series, path: Path, problem: str) -> None:
     if wrong.any():
         found = values[wrong].iloc[0]
@@ -66,7 +72,7 @@ def _numbers(cells: pd.Series) -> pd.Series:
 
 def _keys(table: pd.DataFrame, path: Path, optional: list[str]) -> pd.DataFrame:
     """arm, repeat and fold, and those of `optional` that the table has. Their columns are taken out of it."""
-    keys = pd.DataFrame({"arm": path.stem, "repeat": 1, "fold": 1}, table.index)
+    keys = pd.DataFrame({"arm": short_name(path), "repeat": 1, "fold": 1}, table.index)
     for name in ("arm", "repeat", "fold", *optional):
         if heading := find_column(table, name):
             keys[name] = _names(table, heading, path)
@@ -86,7 +92,7 @@ def _refuse_repeated(keys: pd.DataFrame, path: Path) -> None:
     if repeated.any():
         raise UserError(
             f"{path}, row {some_of(keys.index[repeated])}: an earlier row has the same {', '.join(keys)} "
-            f"({some_of(keys[repeated].iloc[0], 9)}). Remove copies, or tell runs apart by arm, repeat and fold."
+            f"({some_of(keys[repeated].iloc[0], 9)}). Remove the copies, or give each run its own arm, repeat and fold."
         )
 
 
@@ -104,8 +110,8 @@ def _predictions(table: pd.DataFrame, path: Path) -> PredictionTable:
     # A `group` beside a patient column may be the slide, or the arm of a trial.
     if not (group := find_patient_column(table) or find_column(table, "group")):
         raise UserError(
-            f"{path} has no column 'group'. Add one with each image's patient, or, if every image is from a "
-            "patient of its own, with a copy of its path."
+            f"{path} has no column 'group' or 'patient'. Add one with each image's patient. If every image is "
+            "from a different patient, put a copy of its path there."
         )
     image, label = (require_column(table, name, path) for name in ("path", "label"))
     _refuse_rows(table[image] == "", table[image], path, "which is empty. Name the image.")

@@ -150,7 +150,7 @@ def _spread(tested: ArmPredictions, minus: ArmPredictions | None, metric: str, c
         scores = scores - [score(fit, metric) for fit in minus.fits]
     defined = np.flatnonzero(~np.isnan(scores))
     if not len(defined):
-        lack = f"{METRICS[metric]} is undefined in every test part: a class or an answer that it needs is missing"
+        lack = f"{METRICS[metric]} is undefined in every test part, because a class or an answer is missing"
         return Estimate(reason=lack if len(scores) else "no fit has finished", skipped=len(scores))
     fits, scores = [tested.fits[index] for index in defined], scores[defined]
     part_of = pd.factorize(np.array([fit.part for fit in fits], object))[0]
@@ -160,11 +160,12 @@ def _spread(tested: ArmPredictions, minus: ArmPredictions | None, metric: str, c
     found = Estimate(
         float(scores.mean()), fits=len(fits), skipped=skipped, groups=len(blocks), support=support
     )
+    noun = tested.independent_noun
     if split := max(tested.split_groups, minus.split_groups if minus else 0):
-        leak = f"{count(split, 'group')} had some images in a test part and others outside it"
+        leak = f"{count(split, noun)} had some images in a test part and others outside it"
         return replace(found, reason=f"{leak}, so the models were not tested on new patients")
     if support < LEAST_GROUPS - NOISE:
-        few, need = count(len(blocks), "group"), f"{METRICS[metric]} needs at least {LEAST_GROUPS} patients"
+        few, need = count(len(blocks), noun), f"{METRICS[metric]} needs at least {LEAST_GROUPS} {noun}s"
         if len(blocks) < LEAST_GROUPS:
             return replace(found, reason=f"{need}, and only {few} could be scored")
         return replace(found, reason=f"too few of the {few} have the class that {METRICS[metric]} depends on")
@@ -176,7 +177,7 @@ def _spread(tested: ArmPredictions, minus: ArmPredictions | None, metric: str, c
     if resampled:
         scores, influence = _by_part(scores, influence, part_of, sample)
     elif np.isnan(influence).any():
-        return replace(found, reason=f"{METRICS[metric]} is undefined without one of the groups")
+        return replace(found, reason=f"{METRICS[metric]} is undefined if one of the {noun}s is left out")
     patients = Jackknife(influence)
     training, degrees = 0.0, _degrees(size, patients)
     if not tested.fixed:

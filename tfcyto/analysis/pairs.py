@@ -68,9 +68,8 @@ def compare_pair(arms: dict[str, ArmPredictions], a: str, b: str, metric: str) -
     elif first.cohort == second.cohort:
         pair.difference = unpaired_difference(first, second, metric)
     else:
-        reason = (
-            "they were not tested on the same images in the same groups, so the test sets may explain any gap"
-        )
+        cases = " and ".join(dict.fromkeys([f"{first.unit.noun}s", "patients"]))
+        reason = f"they were not tested on the same {cases}, so the test sets may explain any difference"
         pair.difference = Estimate(reason=reason)
     return pair
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN
+from tfcyto.analysis.units import Unit, study_unit
 from tfcyto.folder.study_folder import StudyFolder
 
 FIXED_FROM_SHARE = 0.8
@@ -80,6 +81,13 @@ class Predictions:
     def labelled(self) -> Self:
         return self.take(self.labels != UNKNOWN)
 
+    def as_patients(self) -> Self:
+        """Cases that are one for each patient, known by the patient and no longer by an image or a bag."""
+        ordered = self.take(np.argsort(self.groups))
+        return replace(
+            ordered, images=ordered.groups, validation=self.validation and self.validation.as_patients()
+        )
+
     def as_binary(self, labels: np.ndarray, chance: np.ndarray, predicted: np.ndarray) -> Self:
         """The same cases with a yes-or-no question, where `chance` is the probability of yes."""
         return replace(
@@ -106,6 +114,7 @@ class ArmPredictions:
     cohort: bytes = b""  # equal for arms whose test parts were drawn from the same images and groups
     grouped: bool = True
     split_groups: int = 0  # groups that a test part holds only some images of
+    unit: Unit = field(default_factory=Unit)
 
     @classmethod
     def from_fits(cls, fits: list[Predictions], grouped: bool, external: bool) -> Self:
@@ -127,6 +136,11 @@ class ArmPredictions:
     def fixed(self) -> bool:
         """Whether every fit was tested on one test set, give or take a few images."""
         return self.test_share >= FIXED_FROM_SHARE
+
+    @property
+    def independent_noun(self) -> str:
+        """What the intervals are over."""
+        return "patient" if self.grouped else self.unit.noun
 
     def with_fits(self, fits: list[Predictions]) -> Self:
         return replace(self, fits=fits)
@@ -204,6 +218,7 @@ class StudyFits:
     ) -> None:
         self.folder, self.scheme = folder, scheme or ClassScheme.of_study(folder.record)
         self._numbering = numbering or Numbering()
+        self._unit = functools.cache(functools.partial(study_unit, folder))
         paths = self._numbering(folder.examples["path"])
         self._block_of = np.zeros(paths.max() + 1, np.int32)
         self._block_of[paths] = pd.factorize(folder.examples["block"])[0]
@@ -226,5 +241,6 @@ class StudyFits:
             size = (images["dataset"] == test_set).sum() if sets else len(images)
             fixed = not fits or record.design == "given" or dataset.given_split or train_set != test_set
             share = 1.0 if fixed else mean_size(fits) / size
-            found[sets] = ArmPredictions(fits, share, record.folds, grouped=dataset.grouped_by is not None)
+            grouped, unit = dataset.grouped_by is not None, self._unit(test_set)
+            found[sets] = ArmPredictions(fits, share, record.folds, grouped=grouped, unit=unit)
         return found

@@ -1,15 +1,17 @@
 """Study folders and tables of predictions, gathered into one set of results."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.classes import ClassScheme
-from tfcyto.analysis.cross_fitting import CrossFitted
-from tfcyto.analysis.foreign import PredictionTable
+from tfcyto.analysis.cross_fitting import GROUP, CrossFitted
+from tfcyto.analysis.foreign import PredictionTable, short_name
 from tfcyto.analysis.predictions import (
     ArmPredictions,
     Numbering,
@@ -20,17 +22,52 @@ from tfcyto.analysis.predictions import (
     predictions_by_fit,
 )
 from tfcyto.analysis.thresholds import check_target
+from tfcyto.analysis.units import Unit, study_unit, unit_of_images
+from tfcyto.arguments import PathLike, as_path, is_dataframe
 from tfcyto.config.aggregates import AUTO, aggregate_option
 from tfcyto.config.schema import CompareSettings
 from tfcyto.data.grades import grades_of
+from tfcyto.data.inherited_labels import inherited_from
 from tfcyto.data.labels import guess_positive
 from tfcyto.errors import UserError
 from tfcyto.folder.record import StudyRecord
-from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.spelling import spelling_key
+from tfcyto.folder.study_folder import PREDICTIONS, StudyFolder, is_study
+from tfcyto.spelling import column_key, spelling_key
 from tfcyto.wording import count, did_you_mean, some_of
 
 OWN_COLUMNS = ["path", "label", "group", "block", "pixel_hash", "dataset"]
+
+
+StudyLike: TypeAlias = PathLike | StudyFolder  # what `kfold` returns is a PathLike
+SourceLike: TypeAlias = StudyLike | pd.DataFrame
+
+
+def source_path(given: SourceLike, name: str = "the DataFrame") -> Path:
+    return given.path if isinstance(given, StudyFolder) else as_path(given, name)
+
+
+def source_paths(given: SourceLike | Iterable[SourceLike]) -> list[Path]:
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | os.PathLike | pd.DataFrame)
+    sources: list = list(given) if is_several else [given]  # type: ignore[arg-type]
+    if not sources:
+        raise UserError("There is nothing to compare. Give a study's folder, or a table of predictions.")
+    if len(sources) == 1:
+        return [source_path(sources[0])]
+    return [source_path(each, f"DataFrame {number}") for number, each in enumerate(sources, 1)]
+
+
+def as_names(given: str | Iterable[object]) -> list[str]:
+    """From a list, or from one text with commas between the names."""
+    names = given.split(",") if isinstance(given, str) else map(str, given)
+    return [name.strip() for name in names if name.strip()]
+
+
+def choose(option: str, given: str, choices: Sequence[str]) -> str:
+    """The choice that the user meant, whatever its case and spacing."""
+    near = [choice for choice in choices if column_key(choice) == column_key(given)]
+    if given in choices or len(near) == 1:
+        return given if given in choices else near[0]
+    raise UserError(f"{option}: there is no '{given}'. {did_you_mean(given, choices)}")
 
 
 @dataclass
@@ -51,6 +88,7 @@ class Results:
     unscored_rows: int = 0  # of those, left out for having no value of the metric
     numbering: Numbering = field(default_factory=Numbering)
     labels: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))  # by image number
+    patients: dict[Path, pd.Series] = field(default_factory=dict)  # each source's worst labels, by patient
 
     @property
     def tested_arms(self) -> list[CrossFitted]:
@@ -59,6 +97,29 @@ class Results:
     @property
     def grouped(self) -> bool:
         return all(arm.predictions.grouped for arms in self.arms.values() for arm in arms.values())
+
+    @property
+    def units(self) -> list[Unit]:
+        return list(dict.fromkeys(arm.predictions.unit for arm in self.tested_arms))
+
+    @property
+    def planned_level(self) -> str:
+        """Where images have no labels of their own it is the patient's, whatever the study file says."""
+        labelled = all(unit.is_labelled_image for unit in self.units)
+        return (self.settings or CompareSettings()).level if labelled else GROUP
+
+    def has_unlike_cases(self, sets: Sets) -> bool:
+        """Whether some arms answered for images and others for bags, or for other kinds of bag."""
+        arms = [arm.predictions for arm in self.arms.get(sets, {}).values()]
+        return len({arm.unit.noun for arm in arms if arm.fits}) > 1
+
+    def groupings(self, asked: Sequence[str]) -> list[str]:
+        """The settings and manifest columns that `--by` names."""
+        settings = (key for own in self.factors.values() for key in own)
+        choices = list(dict.fromkeys([*settings, *self.columns]))
+        if asked and not choices:
+            raise UserError(f"--by: there is no '{asked[0]}'. The table has no other column to group by.")
+        return list(dict.fromkeys(choose("--by", name, choices) for name in asked))
 
     @property
     def training(self) -> pd.DataFrame:
@@ -77,10 +138,12 @@ class Results:
         self.labels = self.labels.combine_first(labels)
         if len(differing := images["path"][(self.labels[numbers] != labels).to_numpy()]):
             raise UserError(
-                f"{source} labels {count(len(differing), 'image')} otherwise than an earlier source does "
+                f"{source} and an earlier source give different labels to {count(len(differing), 'image')} "
                 f"({some_of(differing, 3)}). Arms can only be compared on the same labels."
             )
         self.columns = self.columns.combine_first(others.set_axis(numbers))
+        patient_of, patients = pd.factorize(images["group"], sort=True)
+        self.patients[source] = pd.Series(self.scheme.worst_labels(images["label"], patient_of), patients)
         return digest(np.sort(numbers), groups[np.argsort(numbers)])
 
 
@@ -99,7 +162,8 @@ def gather(
     for path, own in about.items():
         if {*own.classes} != {*classes}:
             raise UserError(
-                f"{path} has the classes {some_of(own.classes, 20)}, and another source {some_of(classes, 20)}."
+                f"{path} has the classes {some_of(own.classes, 20)}, but another source has {some_of(classes, 20)}. "
+                "Arms can only be compared on the same classes."
             )
     positive = _positive(classes, positive or (first.positive if first else None))
     aggregate = aggregate_option(aggregate) or (first.settings.data.aggregate if first else AUTO)
@@ -122,15 +186,35 @@ def gather(
         if sets and (internal := results.arms.get((sets[0], sets[0]))):
             for name in arms.keys() & internal.keys():
                 arms[name].take_rules_from(internal[name])
+    if any(map(results.has_unlike_cases, results.arms)):
+        _require_same_patients(results)
     return results
+
+
+def _require_same_patients(results: Results) -> None:
+    """Answers for images and answers for bags can be compared only once both are answers for patients."""
+    (first, expected), *others = results.patients.items()
+    kinds = " and others for ".join(dict.fromkeys(f"{unit.noun}s" for unit in results.units))
+    why = f"Some of these arms give answers for {kinds}, so they can only be compared by patient."
+    if not results.grouped:
+        raise UserError(f"{why} One of {some_of(results.patients)} names no patients.")
+    for path, own in others:
+        if len(unshared := own.index.symmetric_difference(expected.index)):
+            raise UserError(
+                f"{why} That needs the same patients, but only one of {first} and {path} has {some_of(unshared, 3)}."
+            )
+        if len(differing := own.index[own != expected]):
+            raise UserError(
+                f"{why} That needs the same diagnoses, but {first} and {path} differ on {some_of(differing, 3)}."
+            )
 
 
 def arm_names(arms: Mapping[Path, Sequence[str]]) -> dict[Path, dict[str, str]]:
     """What each source's arms are called. A name that two sources share gets its source's in front."""
     every = pd.Series([arm for own in arms.values() for arm in own])
     shared = set(every[every.duplicated()])
-    short = len({path.resolve().stem for path in arms}) == len(arms)
-    prefix = {path: path.resolve().stem if short else path for path in arms}
+    short = len(set(map(short_name, arms))) == len(arms)
+    prefix = {path: short_name(path) if short or is_dataframe(path) else path for path in arms}
     return {
         path: {arm: f"{prefix[path]}: {arm}" if arm in shared else arm for arm in arms[path]} for path in arms
     }
@@ -184,10 +268,16 @@ def _add_table(results: Results, source: PredictionTable, names: dict[str, str],
         name for name in source.others if (source.others[name].groupby(table["path"]).nunique() == 1).all()
     ]
     results.add_images(images, source.others.loc[first, of_images], path)
-    grouped = not images["group"].equals(images["path"])
+    with_others = images.join(source.others[of_images].drop(columns=list(images), errors="ignore"))
+    owners = inherited_from(with_others, "label", results.scheme.names, results.scheme.positive)
+    unit, grouped = unit_of_images(owners), not images["group"].equals(images["path"])
+    study = StudyFolder(path.parent) if path.name == PREDICTIONS and is_study(path.parent) else None
     for arm, rows in table.groupby("arm", sort=False):
         results.factors[names[arm]] = factors.get(arm, {})
         for sets, part in by_sets(rows):
             fits = predictions_by_fit(part, results.scheme, results.numbering)
+            # A study's own table does not say what its rows are, but the folder around it does.
+            if study and (dataset := sets[1] if sets else "") in study.record.datasets:
+                unit, grouped = study_unit(study, dataset), bool(study.record.datasets[dataset].grouped_by)
             tested = ArmPredictions.from_fits(fits, grouped, external=len(set(sets)) > 1)
-            results.add_arm(sets, names[arm], tested)
+            results.add_arm(sets, names[arm], replace(tested, unit=unit))

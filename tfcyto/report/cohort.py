@@ -7,43 +7,70 @@ from matplotlib.axes import Axes
 
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN
+from tfcyto.analysis.units import study_unit
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.plots import LINE, PAGE_WIDTH, Plot, finish, new_figure, text_height, wrap
 from tfcyto.report.table import Table
+from tfcyto.report.wording import heading
 from tfcyto.wording import count, some_of
 
 MOST_ROWS = 200
 PARTS_ACROSS, MOST_PARTS, GAP = 4, 12, 0.28
 LEAK_CAUTIONS = {
     "also occur in": "Some patient ids occur in more than one data set, and are taken to be different people. If "
-    "they are the same people, the results on another data set are too good.",
+    "they are the same people, the results on another data set are too optimistic.",
     "differ only in zeros": "Some patient ids differ only in zeros, and count as different patients. If they are "
-    "the same people, the results are too good.",
+    "the same people, the results are too optimistic.",
     "each field is from a different patient": "Cells are grouped by the field that they were cut from. The "
     "results hold for new patients only if each field is from a different patient.",
-    "of copies could be found": "Some images are copies of one another that this study's earlier splits both "
-    "train and test on, so its results may be slightly too good.",
-    "began with other groups": "The groups that this study counts as patients are not the table's patients.",
+    "of copies could be found": "Some images have a copy in both the training part and the test part of this "
+    "study's earlier splits, so its results may be slightly too optimistic.",
+    "began with other groups": "This study was split by other groups than the patients in its table.",
 }
 ROLES = {"train": "Training", "validation": "Validation", "test": "Test", "shared": "Shared, not tested"}
 
 
 def cohort_line(study: StudyFolder) -> str:
-    record, images, done = study.record, study.images, study.fits().query("status == 'done'")
-    classes = some_of((f"{(images['label'] == name).sum():,} {name}" for name in _classes(study)), 8)
-    whose = f" from {count(images['group'].nunique(), 'patient')}" if record.grouped else ""
-    if record.grouped and (patients := _patients_by_label(study)):
-        whose += f" ({patients})"
+    record, examples, done = study.record, study.examples, study.fits().query("status == 'done'")
+    noun = example_noun(study)
+    classes = some_of((f"{(examples['label'] == name).sum():,} {name}" for name in _classes(study)), 8)
+    whose = ""
+    if _has_patients_apart(study):
+        patients = _patients_by_label(study)
+        whose = f" from {count(examples['group'].nunique(), 'patient')}" + f" ({patients})" * bool(patients)
+    if record.has_bags:
+        whose += f", with {count(len(study.image_rows), part_noun(study))}"
     sets = f", in {len(record.datasets)} data sets" if record.design == "external" else ""
     repeats = count(done["repeat"].nunique(), "repeat")
     design = {
-        "kfold": f"Tested by {record.folds}-fold cross-validation, with {repeats}.",
-        "holdout": f"Tested on a held-out part, with {repeats}.",
-        "given": f"Tested on the split given with the data, with {repeats}.",
-        "external": f"Tested on a held-out part and on the other data sets, with {repeats}.",
+        "kfold": f"The models were tested by {record.folds}-fold cross-validation, with {repeats}.",
+        "holdout": f"The models were tested on a held-out part, with {repeats}.",
+        "given": f"The models were tested on the split given with the data, with {repeats}.",
+        "external": f"The models were tested on a held-out part and on the other data sets, with {repeats}.",
         "final": "All were used to train a final model.",
     }[record.design]
-    return f"{count(len(images), 'image')} ({classes}){whose}{sets}. {design}"
+    return f"The study had {count(len(examples), noun)} ({classes}){whose}{sets}. {design}"
+
+
+def example_noun(study: StudyFolder) -> str:
+    """What has one label: an image, or a slide, scan, patient or bag."""
+    nouns = {study_unit(study, name).noun for name in study.record.datasets}
+    return nouns.pop() if len(nouns) == 1 else "bag"
+
+
+def part_noun(study: StudyFolder) -> str:
+    """What a bag holds."""
+    return "tile" if study.record.feature_width else "image"
+
+
+def _row_noun(study: StudyFolder) -> str:
+    """What a row of the study's manifest names."""
+    return "feature file" if study.record.feature_width else "image"
+
+
+def _has_patients_apart(study: StudyFolder) -> bool:
+    """Whether there are patients to count, other than the bags themselves."""
+    return study.record.grouped and example_noun(study) != "patient"
 
 
 def leak_cautions(study: StudyFolder) -> list[str]:
@@ -57,29 +84,36 @@ def cohort_blocks(study: StudyFolder, images: bool) -> Iterator[object]:
     # A reason stored in format 1 may quote a cell of the user's table.
     reasons = excluded["reason"] if images else excluded["reason"].str.replace(r"(?s) '.*'", "", regex=True)
     yield _flow_diagram(study, reasons.value_counts())
-    rows = []
-    for name, dataset in study.record.datasets.items():
-        own = study.images_of(name)
-        by_class = [(label, own[own["label"] == label]) for label in _classes(study)]
-        for label, part in [*by_class, ("All", own)]:
-            groups = part["group"].nunique() if dataset.grouped_by else "not given"
-            rows.append([name, label, len(part), f"{len(part) / len(own):.1%}", groups])
-    table = pd.DataFrame(rows, columns=["Data set", "Class", "Images", "Share", "Patients or groups"])
-    caption = (
-        "The cohort. Each group is taken to be one patient, who counts under every class that they have."
-    )
-    yield Table(
-        "cohort", caption, table if study.record.design == "external" else table.drop(columns="Data set")
-    )
+    yield _cohort_table(study)
+    rows = f"{heading(_row_noun(study))}s"
     if len(excluded):
-        counts = reasons.value_counts().rename_axis("Reason").reset_index(name="Images")
-        yield Table("exclusions", "Images that were left out, by reason.", counts, folded=True)
+        counts = reasons.value_counts().rename_axis("Reason").reset_index(name=rows)
+        yield Table("exclusions", f"{rows} that were left out, by reason.", counts, folded=True)
     if images and len(excluded):
-        caption = "Each image that was left out" + f" (the first {MOST_ROWS})" * (len(excluded) > MOST_ROWS)
-        yield Table("excluded_images", f"{caption}.", excluded.head(MOST_ROWS), excluded, folded=True)
+        first = f" (the first {MOST_ROWS})" * (len(excluded) > MOST_ROWS)
+        caption = f"Each {_row_noun(study)} that was left out{first}."
+        yield Table("excluded_images", caption, excluded.head(MOST_ROWS), excluded, folded=True)
     # The notes can name files and patients.
     if images and study.record.notes:
         yield " ".join(study.record.notes)
+
+
+def _cohort_table(study: StudyFolder) -> Table:
+    record, noun, apart, rows = study.record, example_noun(study), _has_patients_apart(study), []
+    parts = pd.Series(study.image_rows).value_counts()
+    for name, dataset in record.datasets.items():
+        examples, images = study.examples_of(name), study.images_of(name)
+        for label, labels in [*((each, [each]) for each in _classes(study)), ("All", record.classes)]:
+            own = examples[examples["label"].isin(labels)]
+            row = {"Data set": name} if name else {}
+            row |= {"Class": label, f"{heading(noun)}s": len(own), "Share": f"{len(own) / len(examples):.1%}"}
+            if noun != "patient":
+                row["Patients"] = own["group"].nunique() if dataset.grouped_by else "not given"
+            if record.has_bags:
+                row[f"{heading(part_noun(study))}s"] = parts[images.index[images["label"].isin(labels)]].sum()
+            rows.append(row)
+    several = f" A patient who has {noun}s of several classes is counted under each of them." * apart
+    return Table("cohort", f"The cohort.{several}", pd.DataFrame(rows))
 
 
 def _classes(study: StudyFolder) -> list[str]:
@@ -89,30 +123,32 @@ def _classes(study: StudyFolder) -> list[str]:
 def _patients_by_label(study: StudyFolder) -> str:
     """Each under their worst label. Nothing, if some patient has none."""
     scheme = ClassScheme.of_study(study.record)
-    worst = scheme.worst_labels(study.images["label"], pd.factorize(study.images["group"])[0])
+    worst = scheme.worst_labels(study.examples["label"], pd.factorize(study.examples["group"])[0])
     counts = (f"{(worst == scheme.names.index(name)).sum():,} {name}" for name in scheme.in_order)
     return "" if (worst == UNKNOWN).any() else some_of(counts, 8)
 
 
-def _size(rows: pd.DataFrame, grouped: bool) -> str:
-    return count(len(rows), "image") + f", {count(rows['group'].nunique(), 'patient')}" * grouped
+def _size(rows: pd.DataFrame, noun: str, with_patients: bool) -> str:
+    return count(len(rows), noun) + f", {count(rows['group'].nunique(), 'patient')}" * with_patients
 
 
 def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
-    record, images, excluded = study.record, study.images, int(reasons.sum())
-    listed = f"Listed in the data\n{count(len(images) + excluded, 'image')}"
-    left_out = [f"Left out: {count(excluded, 'image')}" if excluded else "No image was left out"]
+    record, examples, excluded = study.record, study.examples, int(reasons.sum())
+    noun, row_noun, apart = example_noun(study), _row_noun(study), _has_patients_apart(study)
+    listed = f"Listed in the data\n{count(len(study.images) + excluded, row_noun)}"
+    left_out = [f"Left out: {count(excluded, row_noun)}" if excluded else f"No {row_noun} was left out"]
     left_out += [wrap(f"{number:,}: {why}", 42, 2) for why, number in reasons.head(5).items()]
     left_out += [f"{reasons.iloc[5:].sum():,}: other reasons"] * (len(reasons) > 5)
     column = "dataset" if record.design == "external" else "label"
     names = list(record.datasets) if record.design == "external" else _classes(study)
-    included = [f"Included: {_size(images, record.grouped)}"]
+    parts_in_bags = f" ({count(len(study.image_rows), part_noun(study))})" * record.has_bags
+    included = [f"Included: {_size(examples, noun, apart)}{parts_in_bags}"]
     included += [
-        f"{wrap(name, 40, 1)}: {_size(images[images[column] == name], record.grouped and column == 'dataset')}"
+        f"{wrap(name, 40, 1)}: {_size(examples[examples[column] == name], noun, apart and column == 'dataset')}"
         for name in names[:8]
     ]
     included += [f"and {len(names) - 8} more"] * (len(names) > 8)
-    if record.grouped and (patients := _patients_by_label(study)):
+    if apart and (patients := _patients_by_label(study)):
         included.append(wrap(f"Patients, by their worst label: {patients}", 80))
     parts = list(_parts(study))
     rows = [parts[at : at + PARTS_ACROSS] for at in range(0, min(len(parts), MOST_PARTS), PARTS_ACROSS)]
@@ -139,9 +175,9 @@ def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
         for centre, text in zip(centres, row, strict=True):
             _box(axes, text, centre, step - 0.08, top, height)
             _arrow(axes, (centre, top - GAP * 0.6), (centre, top))
-    caption = "The flow of images and patients through the study."
+    caption = f"The flow of {noun}s{' and patients' * apart} through the study."
     if record.settings.split.repeats > 1 and parts:
-        caption += " The parts are those of the first repeat."
+        caption += " The split of the first repeat is shown."
     caption += f" The first {MOST_PARTS} of {len(parts)} are shown." * (len(parts) > MOST_PARTS)
     return finish(figure, "flow", caption)
 
@@ -149,7 +185,7 @@ def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
 def _parts(study: StudyFolder) -> Iterator[str]:
     if not (study.path / "splits.csv").is_file():
         return
-    splits = study.splits().query("repeat == 1")
+    splits, noun, apart = study.splits().query("repeat == 1"), example_noun(study), _has_patients_apart(study)
     splits = splits.assign(train_set=splits.get("train_set", ""))
     for (train_set, fold), rows in splits.groupby(["train_set", "fold"], sort=False):
         title = f"Fold {fold}" if study.record.folds > 1 else "Split"
@@ -159,7 +195,7 @@ def _parts(study: StudyFolder) -> Iterator[str]:
             elsewhere = ~rows["path"].str.startswith(f"{train_set}/")
             roles = roles.mask((roles == "Test") & elsewhere, "Test, other sets")
         sizes = (
-            f"{role}:\n{_size(rows[roles == role], study.record.grouped)}"
+            f"{role}:\n{_size(rows[roles == role], noun, apart)}"
             for role in [*ROLES.values(), "Test, other sets"]
             if (roles == role).any()
         )

@@ -18,7 +18,7 @@ from tfcyto.config.metrics import LOWER_IS_BETTER
 from tfcyto.iterables import batched
 from tfcyto.report.matrix import Matrix
 from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, hide_frame, new_figure, wrap
-from tfcyto.report.wording import p_text
+from tfcyto.report.wording import heading, p_text
 
 LETTER = 0.066  # inches, of an average letter
 LABEL_LETTERS = 44
@@ -60,8 +60,8 @@ def forest(pairs: Sequence[Pair], measure: str, unit: str) -> Plot:
         axes.text(1.03, row, f"p {p_text(pair.p, '= ')}", transform=axes.get_yaxis_transform(), va="center")
     axes.set_xlabel(f"difference in {measure}")
     caption = (
-        f"Differences in {measure}{f' from {common[0]}' if common else ''}, with 95% intervals over {unit}. "
-        f"A filled point has a Holm-adjusted p under {ALPHA}."
+        f"Differences in {measure}{f' from {common[0]}' if common else ''}, with 95% confidence intervals over {unit}. "
+        f"A filled point has a Holm-adjusted p-value under {ALPHA}."
     )
     return finish(figure, "forest", caption)
 
@@ -76,7 +76,9 @@ def box_plots(scores: pd.DataFrame, measure: str) -> Plot:
     rows = np.concatenate([row + np.linspace(-0.15, 0.15, len(own)) for row, own in enumerate(runs)])
     axes.plot(np.concatenate(runs), rows, ".", color=COLOURS[0], markersize=4.5, alpha=0.8, zorder=3)
     axes.set_xlabel(measure)
-    caption = "Variation over training seeds on these images. A dot is one repeat's mean over its folds."
+    caption = (
+        "Variation over training seeds on the same data. Each dot is one repeat, as the mean over its folds."
+    )
     return finish(figure, "box_plots", caption)
 
 
@@ -100,7 +102,7 @@ def nemenyi_map(ranking: Ranking) -> Plot:
     bar = figure.colorbar(mesh, cax=axes.inset_axes((1.03, 0.03, 0.03, min(0.94, 8 / len(arms)))))
     bar.set_ticks(bounds, labels=["0", "0.001", "0.01", f"{ALPHA}", "1"])
     bar.set_label("p")
-    caption = "Nemenyi's p for each pair, over training seeds on these images, best arm first."
+    caption = "Nemenyi's p-value for each pair of arms, over training seeds on the same data. The best arm is first."
     return finish(figure, "nemenyi_map", caption)
 
 
@@ -128,8 +130,8 @@ def critical_difference(ranking: Ranking) -> Plot:
     axes.set(xlim=(left, len(ranks)), xticks=range(1, len(ranks) + 1, -(-len(ranks) // 12)))
     axes.set_xlabel(f"mean rank (critical difference {gap:.2f})")
     caption = (
-        f"Critical-difference diagram of {ranking.repeats} repeats on these images. Rank 1 is the best. "
-        "Nemenyi's test does not tell apart the arms that a bar joins."
+        f"Critical-difference diagram of {ranking.repeats} repeats on the same data. Rank 1 is the best. "
+        "A bar joins arms between which Nemenyi's test shows no difference."
     )
     return finish(figure, "critical_difference", caption)
 
@@ -140,7 +142,8 @@ def matrix_maps(matrix: Matrix, every_arm: Iterable[str], classes: int) -> Itera
     width, height = CELL_WIDTH * len(matrix.test_sets), CELL_HEIGHT * len(matrix.train_sets) + 0.45
     across, down = max(1, int((PAGE_WIDTH - 2 * MARGIN) // width)), max(1, int(MOST_HEIGHT // height))
     caption = (
-        "The same matrix, with 95% intervals and the drop. An outlined cell is a model's own held-out part."
+        f"{heading(matrix.measure)} by training set and test set, with 95% confidence intervals and the drop. In an "
+        "outlined cell, the models were tested on the held-out part of their own data set."
     )
     for number, arms in enumerate(batched(iter(every_arm), across * down), 1):
         columns = min(across, len(arms))

@@ -1,6 +1,5 @@
 """The report's pictures: the answers that models were surest of, wrong and right, with Grad-CAM overlays."""
 
-from collections.abc import Mapping
 from string import ascii_uppercase
 
 import cv2
@@ -8,6 +7,10 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.classes import ClassScheme
+from tfcyto.analysis.cross_fitting import GROUP
+from tfcyto.analysis.pooling import UNKNOWN
+from tfcyto.analysis.sources import Results, gather
+from tfcyto.analysis.units import study_unit
 from tfcyto.data.images import read_picture
 from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import StudyFolder
@@ -15,6 +18,7 @@ from tfcyto.report.overlay import colour_bar, is_empty, overlay
 from tfcyto.report.page import Section
 from tfcyto.report.plots import COLOURS, Plot, finish, panel_grid, wrap
 from tfcyto.report.table import Table
+from tfcyto.report.wording import named
 from tfcyto.wording import count
 
 MOST_ARMS = 2
@@ -22,26 +26,68 @@ WRONG, RIGHT = 8, 4
 PICTURE_PIXELS = 256
 
 
-def choose_examples(folder: StudyFolder) -> pd.DataFrame:
+def choose_examples(folder: StudyFolder, results: Results | None = None) -> pd.DataFrame:
     """Rows of predictions.csv from repeat 1, with `confidence` and `right`. No arm has a path twice.
 
-    The arms are the baseline and the best on validation, so the choice owes nothing to test scores.
+    The arms are the baseline and the best on validation, so the choice owes nothing to test scores. If images
+    only inherited their labels, it is patients who are right or wrong. A bag study has a gallery of its own.
     """
-    tables = []
-    for arm in _shown_arms(folder):
+    tables, columns = [], [*folder.prediction_columns, "confidence", "right"]
+    if by_patient := _has_inherited_labels(folder):
+        results = results or gather({folder.path: folder})
+    for arm in [] if folder.record.has_bags else shown_arms(folder):
         table = folder.predictions(arm=arm, repeat=1)
-        chances = table[[f"p_{name}" for name in folder.record.classes]].to_numpy(float)
+        if by_patient and results:
+            patients = choose_patients(results, arm, WRONG, RIGHT)[
+                ["group", "label", "prediction", "train_set"]
+            ]
+            table = patients.merge(table.drop(columns=["label", "prediction"]))
+        chances = table[folder.record.probability_columns].to_numpy(float)
         called = ClassScheme(folder.record.classes).indices(table["prediction"])
         table = table.assign(
             confidence=chances[np.arange(len(table)), called], right=table["label"] == table["prediction"]
         )
-        table = table.sort_values(["confidence", "path"], ascending=[False, True]).drop_duplicates("path")
-        tables += [_varied(table[~table["right"]], WRONG), _varied(table[table["right"]], RIGHT)]
-    columns = [*folder.prediction_columns, "confidence", "right"]
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+        table = table.sort_values(["confidence", "path"], ascending=[False, True])
+        tables.append(
+            _wrong_and_right(table.drop_duplicates("group" if by_patient else "path"), WRONG, RIGHT)
+        )
+    return pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
 
 
-def _shown_arms(folder: StudyFolder) -> list[str]:
+def choose_patients(results: Results, arm: str, wrong: int, right: int) -> pd.DataFrame:
+    """The wrong and right answers of repeat 1 that were surest: group, label, prediction, right and train_set."""
+    names, rows = results.scheme.names, []
+    for sets, arms in results.arms.items():
+        for fit in (each for each in arms[results.names[arm]].at(GROUP).fits if each.repeat == 1):
+            fit = fit.take(fit.predicted != UNKNOWN)
+            cases = zip(
+                results.numbering.texts(fit.groups), fit.labels, fit.predicted, fit.probabilities, strict=True
+            )
+            rows += [
+                (
+                    group,
+                    names[label],
+                    names[called],
+                    label == called,
+                    sets[0] if sets else "",
+                    chances[called],
+                )
+                for group, label, called, chances in cases
+            ]
+    table = pd.DataFrame(rows, columns=["group", "label", "prediction", "right", "train_set", "confidence"])
+    table = table.astype({"right": bool}).sort_values(["confidence", "group"], ascending=[False, True])
+    return _wrong_and_right(table.drop_duplicates("group"), wrong, right)
+
+
+def _has_inherited_labels(folder: StudyFolder) -> bool:
+    return any(study_unit(folder, name).inherited_from for name in folder.record.datasets)
+
+
+def _wrong_and_right(ranked: pd.DataFrame, wrong: int, right: int) -> pd.DataFrame:
+    return pd.concat([_varied(ranked[~ranked["right"]], wrong), _varied(ranked[ranked["right"]], right)])
+
+
+def shown_arms(folder: StudyFolder) -> list[str]:
     fits = folder.fits().query("repeat == 1 and status == 'done'")
     scores = fits["validation_accuracy"].astype(float).groupby(fits["arm"], sort=False).mean()
     ranked = list(scores.sort_values(ascending=False, kind="stable").index)
@@ -55,9 +101,9 @@ def _varied(ranked: pd.DataFrame, most: int) -> pd.DataFrame:
     return ranked.iloc[np.argsort(ranked.groupby("label").cumcount().to_numpy(), kind="stable")[:most]]
 
 
-def gallery_section(folder: StudyFolder, titles: Mapping[str, str]) -> Section | None:
+def gallery_section(folder: StudyFolder, results: Results) -> Section | None:
     """Call it inside `plot_style`."""
-    examples, maps = choose_examples(folder), folder.gallery_maps()
+    examples, maps, titles = choose_examples(folder, results), folder.gallery_maps(), results.names
     if examples.empty:
         return None
     examples["picture"] = [ascii_uppercase[at] for at in examples.groupby("arm").cumcount()]
@@ -72,34 +118,51 @@ def gallery_section(folder: StudyFolder, titles: Mapping[str, str]) -> Section |
             except UserError:
                 lost += 1
         wrong = sum(not row["right"] for row, _, _ in shown)
-        caption = (
-            f"{titles[arm]}: the {count(wrong, 'error')} and the {count(len(shown) - wrong, 'right answer')} that it "
-            "was surest of in repeat 1, with the probability of the predicted class."
-        )
+        caption = surest_answers(titles[arm], wrong, len(shown) - wrong)
+        if _has_inherited_labels(folder):
+            caption += (
+                " Each answer is for a patient. The picture is that patient's image with the highest probability of "
+                "the predicted class, which is in brackets."
+            )
+        else:
+            caption += " The probability of the predicted class is in brackets."
         if any(heat is not None for _, _, heat in shown):
             caption += (
                 " Beside each image is its Grad-CAM map for the predicted class, from the model that was tested on "
-                "it. A map shows where a model looked, and not why."
+                "it. A map shows where the model looked, but not why."
             )
         if shown:
             blocks.append(_figure(shown, "gallery" + f"_{number}" * (number > 1), caption))
-    if lost:
-        blocks.append(f"{count(lost, 'picture')} could not be read where the study last found them.")
+    blocks += lost_pictures(lost)
     listed = examples[["arm", "picture", "fold", "path", "group", "label", "prediction", "confidence"]]
     titled = listed.assign(arm=listed["arm"].map(titles))
     table = Table("examples", "These examples as a table.", titled, listed, folded=True)
     return Section("Errors and right answers", [*blocks, table])
 
 
+def surest_answers(arm: str, wrong: int, right: int) -> str:
+    kinds = [count(wrong, "error")] * bool(wrong) + [count(right, "right answer")] * bool(right)
+    return f"The {' and the '.join(kinds)} that {named(arm)} was most confident of, in the first repeat."
+
+
+def lost_pictures(lost: int) -> list[str]:
+    return [
+        f"{count(lost, 'picture')} could not be read. The files may have moved since the study ran."
+    ] * bool(lost)
+
+
+def fitted(pixels: np.ndarray) -> np.ndarray:
+    """Resized so that its longer side has PICTURE_PIXELS."""
+    scale = PICTURE_PIXELS / max(pixels.shape[:2])
+    size = np.multiply(pixels.shape[1::-1], scale).round().clip(1).astype(int)
+    return cv2.resize(pixels, size.tolist(), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+
+
 def _figure(shown: list[tuple[dict, np.ndarray, np.ndarray | None]], name: str, caption: str) -> Plot:
     has_maps = any(heat is not None for _, _, heat in shown)
     figure, panels = panel_grid(len(shown), 4, (1.7, 0.85), (0.08, 0.4), (0.08, 0.55 if has_maps else 0.08))
     for axes, (row, pixels, heat) in zip(panels, shown, strict=True):
-        scale = PICTURE_PIXELS / max(pixels.shape[:2])
-        size = np.multiply(pixels.shape[1::-1], scale).round().clip(1).astype(int)
-        pixels = cv2.resize(
-            pixels, size.tolist(), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
-        )
+        pixels = fitted(pixels)
         gap = np.full((len(pixels), 4, 3), 255, np.uint8)
         axes.imshow(
             pixels if heat is None else np.hstack([pixels, gap, overlay(pixels, heat)]), interpolation="none"

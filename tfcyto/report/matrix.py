@@ -3,27 +3,31 @@
 import pandas as pd
 
 from tfcyto.analysis.breakdowns import Cell, matrix_cells
-from tfcyto.analysis.cross_fitting import GROUP
 from tfcyto.analysis.intervals import Estimate
 from tfcyto.analysis.sources import Results
-from tfcyto.config.metrics import METRICS
+from tfcyto.analysis.units import study_unit
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.notebook import Displayable, Overview
 from tfcyto.report.table import Table
-from tfcyto.report.verdict import progress_notes
-from tfcyto.report.wording import NOUNS, heading
+from tfcyto.report.verdict import inherited_label_notes, progress_notes
+from tfcyto.report.wording import case_noun, heading, metric_by
 from tfcyto.wording import count
 
 KEY_HEADINGS = ["arm", "trained on", "tested on"]
 
 
-class Matrix:
+class Matrix(Displayable):
     def __init__(self, folder: StudyFolder, results: Results) -> None:
         record = folder.record
-        self.metric, self.level = record.settings.compare.metric, record.settings.compare.level
-        self.measure = METRICS[self.metric] + " by patient" * (self.level == GROUP)
+        self.metric, self.level = record.settings.compare.metric, results.planned_level
+        self.measure, self.noun = metric_by(self.metric, results, self.level), case_noun(results, self.level)
         self.train_sets, self.test_sets = record.train_sets, list(record.datasets)
         self.cells = list(matrix_cells(folder, results))
-        self.notes = [*progress_notes(results), *_notes(folder, self.cells)]
+        self.notes = [*progress_notes(results), *inherited_label_notes(results), *_notes(folder, self.cells)]
+
+    def overview(self) -> Overview:
+        headline = f"{heading(self.measure)} (95% CI) across {count(len(self.test_sets), 'data set')}."
+        return Overview(headline=headline, table=self.scores().shown, notes=self.notes)
 
     def scores(self) -> Table:
         """A row for each arm and training set, and a column for each test set."""
@@ -32,8 +36,8 @@ class Matrix:
             rows.setdefault((cell.arm, cell.train_set), [cell.arm, cell.train_set]).append(str(cell.score))
         header = ["arm", "trained on", *(f"on {name}" for name in self.test_sets)]
         caption = (
-            f"{heading(self.measure)} (95% CI) by training and test set. A model's own set is "
-            "tested on its held-out part, and any other set as a whole."
+            f"{heading(self.measure)} (95% CI) by training set and test set. Each model was tested on the "
+            "held-out part of its own data set, and on the whole of every other set."
         )
         return Table("external_matrix", caption, pd.DataFrame(rows.values(), columns=header), self.exact())
 
@@ -44,11 +48,11 @@ class Matrix:
             if cell.drop:
                 figures = own[cell.arm, cell.train_set].value, cell.score.value, str(cell.drop)
                 rows.append([*_keys(cell).values(), *figures, cell.tested, cell.shared])
-        counts = f"{NOUNS[self.level]}s tested", "shared images left out"
+        counts = f"{self.noun}s tested", "left out as shared"
         shown = pd.DataFrame(rows, columns=[*KEY_HEADINGS, "internal", "external", "drop (95% CI)", *counts])
         caption = (
-            f"The drop in {self.measure}: how much worse a model does on another set than on its own "
-            "held-out part."
+            f"The drop in {self.measure}: how much worse a model does on another data set (external) than on "
+            "the held-out part of its own (internal)."
         )
         return Table("external_drop", caption, shown, self.exact().query("train_set != test_set"))
 
@@ -85,13 +89,13 @@ def _numbers(name: str, found: Estimate) -> dict[str, object]:
 def _notes(folder: StudyFolder, cells: list[Cell]) -> list[str]:
     shared = {(cell.train_set, cell.test_set): cell.shared for cell in cells if cell.shared}
     notes = [
-        f"{count(number, 'image')} of {test_set} left out of the test of models trained on {train_set}: "
-        "copies of its images, and the other images of the same patients."
+        f"{count(number, study_unit(folder, test_set).noun)} of {test_set} left out of the test of models trained "
+        f"on {train_set}: those patients are in both sets, or have a copy of an image in both."
         for (train_set, test_set), number in sorted(shared.items())
     ] or ["No image is shared between a training set and another set."]
     notes += [
-        f"{name} names no patients. If a patient gave several of its images, its internal score is too high, "
-        "and every interval on it too narrow."
+        f"{name} names no patients. If any patient gave several of its {study_unit(folder, name).noun}s, its "
+        "internal score is too high, and its confidence intervals are too narrow."
         for name, dataset in folder.record.datasets.items()
         if dataset.grouped_by is None
     ]

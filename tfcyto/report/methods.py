@@ -1,15 +1,19 @@
 """A methods paragraph, written from what a study really ran."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tfcyto.analysis.comparison import Comparison
 from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE, MORE_AT_CHANCE, TRAINING_ALLOWANCE
 from tfcyto.analysis.sources import Results
+from tfcyto.analysis.units import label_owners, study_unit
+from tfcyto.config.metrics import METRICS
 from tfcyto.config.schema import Arm, TrainSettings
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.report.bag_methods import bag_batches, bag_labels, bag_pooling
+from tfcyto.report.cohort import example_noun
 from tfcyto.report.rule_words import describe_decisions
-from tfcyto.report.wording import measure_of, network_title
+from tfcyto.report.wording import case_noun, listed, network_title, unit_of
 from tfcyto.wording import count
 
 SCALED = "16-bit values from {:,} to {:,} scaled linearly to 8 bits"
@@ -24,10 +28,11 @@ BALANCED = {
     "sampler": "cross-entropy on batches sampled to balance the classes",
 }
 INTERVALS = {
-    CORRECTED_T: "a jackknife over groups of the mean over test parts, with the remaining variation between parts "
-    f"added, and an allowance for training of {TRAINING_ALLOWANCE:.0%} (for perfect models) to "
-    f"{TRAINING_ALLOWANCE + MORE_AT_CHANCE:.0%} (for models at chance) of the cohort's variance",
-    JACKKNIFE: "a jackknife over the test set's groups, with the variation between runs added",
+    CORRECTED_T: "a jackknife over {unit} of the mean over test parts. Its variance was increased by the remaining "
+    "variation between test parts, and by an allowance for training, which ranged from "
+    f"{TRAINING_ALLOWANCE:.0%} (for perfect models) to {TRAINING_ALLOWANCE + MORE_AT_CHANCE:.0%} (for models at "
+    "chance) of the cohort's variance",
+    JACKKNIFE: "a jackknife over the test set's {unit}, with the variation between runs added",
 }
 MOST_DESCRIBED_ARMS = 6
 
@@ -39,23 +44,31 @@ def methods_paragraph(folder: StudyFolder, comparison: Comparison) -> str:
     return " ".join([*training, *testing, *_software(folder)])
 
 
-def _listed(items: Sequence[str], last: str = "and") -> str:
-    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
-
-
 def _cohort(folder: StudyFolder) -> Iterator[str]:
-    for name, dataset in folder.record.datasets.items():
-        images = folder.images_of(name)
-        classes = _listed(
-            [f"{(images['label'] == label).sum():,} {label}" for label in folder.record.classes]
-        )
-        yield f"The data{f' set {name}' if name else ''} had {count(len(images), 'image')} ({classes})" + (
-            f" in {count(images['group'].nunique(), 'group')}, each taken to be one patient."
-            if dataset.grouped_by
-            else ", which were treated as independent: they were split without regard to patients."
-        )
+    record = folder.record
+    for name, dataset in record.datasets.items():
+        examples, noun = folder.examples_of(name), study_unit(folder, name).noun
+        classes = listed([f"{(examples['label'] == label).sum():,} {label}" for label in record.classes])
+        sentence = f"The data{f' set {name}' if name else ''} had {count(len(examples), noun)} ({classes})"
+        if noun != "patient" and not dataset.grouped_by:
+            sentence += ", which were treated as independent and split without regard to patients"
+        elif noun != "patient":
+            sentence += f" from {count(examples['group'].nunique(), 'patient')}"
+        yield f"{sentence}."
+        yield from (bag_labels if dataset.bag_column else _inherited_labels)(folder, name)
     if excluded := len(folder.excluded()):
-        yield f"A further {count(excluded, 'image')} {'was' if excluded == 1 else 'were'} excluded."
+        what = count(excluded, "feature file" if record.feature_width else "image")
+        yield f"A further {what} {'was' if excluded == 1 else 'were'} excluded."
+
+
+def _inherited_labels(folder: StudyFolder, dataset: str) -> Iterator[str]:
+    owners = label_owners(folder, dataset)
+    if owner := owners.max():
+        yield (
+            f"Labels were given to whole {owner}s, and copied to their images for training. Because the label of a "
+            f"finding may not be true of each image, the {count(int((owners != '').sum()), 'image')} with such a "
+            "label were not scored one by one, and results are given by patient."
+        )
 
 
 def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
@@ -69,15 +82,19 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
         return
     times = count(done["repeat"].nunique(), "repeat")
     tested = [arm for each in comparison.evaluations for arm in each.arms.values() if arm.fits]
-    share = f" of {tested[0].test_share:.0%} of the images" if tested and record.design == "holdout" else ""
+    is_drawn = tested and record.design == "holdout"
+    share = f" of {tested[0].test_share:.0%} of the {example_noun(folder)}s" if is_drawn else ""
     yield {
         "kfold": f"We ran {times} of stratified {record.folds}-fold cross-validation.",
         "holdout": f"We ran {times} of a stratified hold-out, with a test part{share}.",
         "given": f"We ran {times} on the split given with the data, each with its own training seed.",
-        "external": f"In {times}, models were trained on each of {_listed(record.train_sets)}, and tested on that "
-        "set's held-out part and on every other set, less any images shared with the training set.",
+        "external": f"In {times}, models were trained on each of {listed(record.train_sets)}, and tested on that "
+        "set's held-out part and on every other set. Anything that another set shared with the training set "
+        "was left out of its test.",
     }[record.design]
-    yield f"No {'group and no ' if record.grouped else ''}set of duplicate images was split between parts" + (
+    whole = "patient" if record.grouped else example_noun(folder)
+    kept = [f"each {whole}'s data"] * (whole != "image") + ["duplicate images"] * (not record.feature_width)
+    yield f"The splits kept {listed([f'{each} together' for each in kept])}" + (
         ", and all arms shared the same splits and seeds." if len(record.arms) > 1 else "."
     )
     held = int(done["validation_loss"].notna().sum())
@@ -103,11 +120,7 @@ def _calibration(folder: StudyFolder, results: Results) -> Iterator[str]:
 def _arms(folder: StudyFolder, results: Results) -> Iterator[str]:
     """What the arms share is said once, and then what each has of its own."""
     ran = {result.arm for final in (False, True) for result in folder.results(final)}
-    recipes = {
-        results.names[name]: _recipe(arm, name in folder.record.weights)
-        for name, arm in folder.record.arms.items()
-        if name in ran
-    }
+    recipes = {results.names[name]: _recipe(folder, name) for name in folder.record.arms if name in ran}
     if not recipes:
         return
     aspects = list(zip(*recipes.values(), strict=True))
@@ -115,7 +128,7 @@ def _arms(folder: StudyFolder, results: Results) -> Iterator[str]:
     if shared := [aspect[0] for index, aspect in enumerate(aspects) if index not in varied]:
         yield f"{'All arms' if len(recipes) > 1 else 'Training'} used {'; '.join(shared)}."
     if len(recipes) > MOST_DESCRIBED_ARMS and varied:
-        choices = [_listed(list(dict.fromkeys(aspects[index])), "or") for index in varied]
+        choices = [listed(list(dict.fromkeys(aspects[index])), "or") for index in varied]
         yield f"The {len(recipes)} arms differed in using {'; '.join(choices)}."
     elif varied:
         for name, recipe in recipes.items():
@@ -126,13 +139,36 @@ def _chosen(*options: tuple[object, str]) -> list[str]:
     return [words for applies, words in options if applies]
 
 
-def _recipe(arm: Arm, pretrained: bool) -> list[str]:
+def _recipe(folder: StudyFolder, name: str) -> list[str]:
+    """Every arm of a study has the same aspects, in the same order."""
+    record = folder.record
+    arm = record.arms[name]
+    train, width = arm.train, record.feature_width
+    stopping = (
+        f"up to {count(train.epochs, 'epoch')}, stopping after {train.patience} without a lower validation "
+        "loss and keeping the best weights"
+        if train.patience
+        else f"{count(train.epochs, 'epoch')}, keeping the last weights"
+    )
+    features = [f"features that were computed beforehand ({width or 0:,} for each tile)"]
+    return [
+        *(features if width else _network_and_images(arm, name in record.weights, record.has_bags)),
+        *(bag_pooling(folder, arm) if record.has_bags else []),
+        BALANCED[train.balance],
+        _optimizer(train),
+        _schedule(train),
+        bag_batches(folder, arm) if record.has_bags else f"batches of {train.batch_size}",
+        stopping,
+    ]
+
+
+def _network_and_images(arm: Arm, pretrained: bool, has_bags: bool) -> list[str]:
     model, train = arm.model, arm.train
     source = "pretrained weights" if model.weights == "pretrained" else "weights in a local file"
     start = source if pretrained else "random weights"
     extras = _chosen(
         (model.gabor, "a learnable Gabor first layer"),
-        (model.head == "classic", "three dense layers as its head"),
+        (model.head == "classic" and not has_bags, "three dense layers as its head"),
         (model.dropout, f"dropout {model.dropout:g}"),
         (model.freeze == "backbone", "its backbone frozen"),
         (model.freeze not in ("none", "backbone"), f"the stages up to {model.freeze} frozen"),
@@ -144,23 +180,12 @@ def _recipe(arm: Arm, pretrained: bool) -> list[str]:
         (augment.shift, f"shifts (up to {augment.shift:.0%})"),
         (augment.zoom, f"zooms (by a factor of up to {1 + augment.zoom:g} along each axis)"),
     )
-    stopping = (
-        f"up to {count(train.epochs, 'epoch')}, stopping after {train.patience} without a lower validation "
-        "loss and keeping the best"
-        if train.patience
-        else f"{count(train.epochs, 'epoch')}, keeping the last"
-    )
     return [
-        f"the network {network_title(model.name)}, from {start}"
-        + (f", with {_listed(extras)}" if extras else ""),
+        f"the network {network_title(model.name)}{' as the encoder of each image' * has_bags}, starting from {start}"
+        + (f", with {listed(extras)}" if extras else ""),
         *([SCALED.format(*arm.data.value_range)] if arm.data.value_range else []),
         f"images resized to {arm.data.image_size}×{arm.data.image_size} pixels{EQUALIZED[arm.data.equalize]}",
-        f"random {_listed(moves)} of training images" if moves else "no augmentation",
-        BALANCED[train.balance],
-        _optimizer(train),
-        _schedule(train),
-        f"batches of {train.batch_size}",
-        stopping,
+        f"random {listed(moves)} of training images" if moves else "no augmentation",
     ]
 
 
@@ -170,7 +195,9 @@ def _optimizer(train: TrainSettings) -> str:
         name += f" ({'weight decay' if train.optimizer == 'adamw' else 'L2 penalty'} {train.decay:g})"
     if not train.sam_rho:
         return name
-    often = f", its full step once in {train.sam_every}, as in LookSAM" if train.sam_every > 1 else ""
+    often = (
+        f", with its full step once in every {train.sam_every}, as in LookSAM" if train.sam_every > 1 else ""
+    )
     return f"sharpness-aware minimisation (ρ = {train.sam_rho:g}{often}) over {name}"
 
 
@@ -178,7 +205,7 @@ def _schedule(train: TrainSettings) -> str:
     schedule = train.schedule
     if schedule.name == "constant":
         return f"a constant learning rate of {train.learning_rate:g}"
-    steps = _listed([f"{step:.0%}" for step in schedule.steps])
+    steps = listed([f"{step:.0%}" for step in schedule.steps])
     stepped = f"multiplied by {schedule.factor:g} at {steps} of the run"
     then = "cosine decay" if schedule.name == "warmup_cosine" else stepped
     warm = f" after a warm-up over {schedule.warmup:.0%} of the run" if schedule.warmup else ""
@@ -188,18 +215,18 @@ def _schedule(train: TrainSettings) -> str:
 def _statistics(comparison: Comparison) -> Iterator[str]:
     if not comparison.has_scores:
         return
-    level = " by image" * (comparison.level == "image")
-    yield f"The main measure was {measure_of(comparison)}{level}, averaged over test parts."
+    noun, unit = case_noun(comparison.results, comparison.level), unit_of(*comparison.evaluations)
+    yield f"The main measure was {METRICS[comparison.metric]} by {noun}, averaged over the test parts."
     if any(found.skipped for found in comparison.estimates):
         yield "Test parts in which it was undefined were skipped."
     ran = {found.method for found in comparison.estimates}
-    used = [words for method, words in INTERVALS.items() if method in ran]
+    used = [words.format(unit=unit) for method, words in INTERVALS.items() if method in ran]
     if not used:
-        yield "No interval over patients could be given."
+        yield "No confidence interval could be calculated."
         return
     tests = sum(not pair.difference.reason for pair in comparison.pairs)
-    methods = "; on a fixed test set, from ".join(used)
-    yield f"95% intervals{' and two-sided tests' if tests else ''} came from {methods}."
+    methods = ". On a fixed test set, they came from ".join(used)
+    yield f"The 95% confidence intervals{' and two-sided tests' if tests else ''} came from {methods}."
     if tests > 1:
         against = f" against {comparison.baseline}" if comparison.baseline else ""
         yield f"The p-values of the {tests} comparisons{against} were adjusted by Holm's method."
@@ -212,4 +239,4 @@ def _software(folder: StudyFolder) -> Iterator[str]:
             f"{title} {'/'.join(dict.fromkeys(run.versions.get(name, '?') for run in runs))}"
             for name, title in names.items()
         ]
-        yield f"Training used {_listed(versions)}, on {_listed(list(dict.fromkeys(run.device for run in runs)))}."
+        yield f"Training used {listed(versions)}, on {listed(list(dict.fromkeys(run.device for run in runs)))}."

@@ -145,7 +145,8 @@ def learning_curves(history: pd.DataFrame, measure: str) -> Plot:
     if panels[0].lines:
         panels[0].legend(handlelength=1.2, loc="upper right" if measure == "loss" else "lower right")
     caption = (
-        f"Training and validation {measure}: median and middle half of the fits that reached each epoch."
+        f"Training and validation {measure}. The line is the median over the fits that reached each epoch, and the "
+        "band is the interquartile range."
     )
     return finish(figure, f"learning_curves_{measure}", caption)
 
@@ -204,7 +205,7 @@ def gabor_filters(filters: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Plot:
         axes.set_title(f"{title}: the kernels changed by {moved:.1%}", loc="left", pad=3)
         hide_frame(axes)
     caption = (
-        f"Gabor filters of the first fit, before and after training: up to {MOST_FILTERS}, for the first input "
-        "channel. Red is positive and blue negative. Each change is magnified to the full scale."
+        f"Gabor filters of the first fit, before and after training. Up to {MOST_FILTERS} are shown, for the first "
+        "input channel. Red is positive and blue is negative. Each change is magnified to fill the colour scale."
     )
     return finish(figure, "gabor_filters", caption)

@@ -9,47 +9,45 @@ import pandas as pd
 
 from tfcyto.analysis import seeds
 from tfcyto.analysis.breakdowns import subgroups
-from tfcyto.analysis.comparison import Comparison, Evaluation, choose
-from tfcyto.analysis.cross_fitting import GROUP, IMAGE
+from tfcyto.analysis.comparison import Comparison, Evaluation
+from tfcyto.analysis.cross_fitting import IMAGE
 from tfcyto.analysis.curves import calibration_bins, operating_targets, specificity_on_curve
 from tfcyto.analysis.intervals import Estimate, estimate
 from tfcyto.analysis.pairs import Pair
 from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.config.metrics import METRICS
-from tfcyto.errors import UserError
 from tfcyto.files import safe_name
 from tfcyto.report import seed_tables
 from tfcyto.report.rule_words import point_name, value_range
 from tfcyto.report.table import Table
 from tfcyto.report.verdict import MOST_SENTENCES
-from tfcyto.report.wording import NOUNS, heading, interval_note, measure_of, p_text, rounded, span, unit_of
+from tfcyto.report.wording import heading, interval_note, measure_of, p_text, rounded, span, unit_of
 from tfcyto.wording import count
 
 PICKED = "the arm that validation picked"
 CLINICAL = ["auc", "accuracy", "sensitivity", "specificity", "ppv", "npv", "pr_auc", "brier"]
 MAIN_METRICS = ["auc", "sensitivity", "specificity", "accuracy"]
 SHORT = METRICS | {"ppv": "PPV", "npv": "NPV"}
-CALIBRATION = {IMAGE: "calibration", GROUP: "calibration_by_group"}
 MOST_LEADING_ARMS = 4
 
 
 def main_results(comparison: Comparison) -> Table | None:
-    """What a reader looks for first: the leading arms by patient and by image."""
+    """What a reader looks for first: the leading arms by patient, and by image or slide."""
     rows: dict[tuple, ArmPredictions] = {}
     for evaluation in comparison.evaluations:
         # An external study has a row for each pair of data sets already.
         most = 1 if evaluation.sets else MOST_LEADING_ARMS
         for level, name in itertools.product(evaluation.levels, leading_arms(evaluation, most)):
-            rows[*evaluation.sets, NOUNS[level], name] = evaluation.cross_fitted[name].at(level)
+            rows[*evaluation.sets, evaluation.noun(level), name] = evaluation.at(level)[name]
     if not rows:
         return None
     first = comparison.evaluations[0]
     caption = (
         f"The main results. Sensitivity and specificity {_refer_to(comparison.results.scheme.positive)}. "
-        f"Each figure is the mean over the test parts. {interval_note(first)}"
+        f"Each value is the mean over the test parts. {interval_note(first)}"
     )
     if len(first.ranked) > most:
-        caption += " Only the baseline or the best arms are shown."
+        caption += " Only the best arms are shown, with the baseline if there is one."
     keys = ["trained on", "tested on"] * bool(first.sets) + ["by", "arm"]
     return metric_table("main_results", caption, keys, rows, MAIN_METRICS)
 
@@ -58,14 +56,15 @@ def arm_scores(evaluation: Evaluation) -> Table:
     measure, unit = measure_of(evaluation), unit_of(evaluation)
     runs, estimates = evaluation.by_repeat(), dict(evaluation.estimates)
     caption = (
-        f"{heading(measure)}, as the mean over test parts. The interval allows for other "
-        f"{unit}; seed variation is the SD between repeats on these same images."
+        f"{heading(measure)}, as the mean over the test parts. The 95% confidence interval shows how much the "
+        f"result could differ with other {unit}. Seed variation is the standard deviation (SD) between repeats on "
+        "the same data."
     )
     if evaluation.picked:
         estimates[PICKED] = evaluation.picked_estimate
         caption += (
-            " The best of several arms is optimistic, because it was chosen on the test data. The last row is the "
-            "fair score of choosing among these arms: in each fold, the one that did best on the validation part."
+            " The best of several arms is optimistic, because it was chosen on the test data. The last row "
+            "is a fair estimate: in each fold, it uses the arm that did best on the validation part."
         )
     exact, shown = [], []
     for arm, found in estimates.items():
@@ -107,7 +106,7 @@ def differences(evaluation: Evaluation, pairs: list[Pair]) -> Table:
     return Table(
         "differences",
         f"Differences in {measure_of(evaluation)} on new {unit_of(evaluation)}. The p-values are adjusted "
-        "for the number of comparisons; the intervals are not.",
+        "for the number of comparisons by Holm's method. The confidence intervals are not adjusted.",
         pd.DataFrame(shown, columns=["A", "B", "B − A", "95% CI", "Holm p", "Verdict"]),
         pd.DataFrame(
             exact, columns=["a", "b", "difference", "low", "high", "p_unadjusted", "p", "method", "verdict"]
@@ -129,15 +128,11 @@ def details(evaluation: Evaluation, by: Sequence[str] = ()) -> Details:
     """`by` names settings to pool the arms by, and manifest columns to divide the images by."""
     if not evaluation.ranked:
         return Details()
-    factors = list(dict.fromkeys(key for own in evaluation.results.factors.values() for key in own))
-    columns = list(evaluation.results.columns)
-    if by and not factors + columns:
-        raise UserError(f"--by: there is no '{by[0]}'. The table has no other column to group by.")
     figures = list(_clinical(evaluation)) if evaluation.scores is None else []
     tests, ranking = seed_tables.seed_tests(evaluation)
     papers = [seed_tables.every_metric(evaluation), *tests] if tests else []
-    for name in dict.fromkeys(choose("--by", each, list(dict.fromkeys(factors + columns))) for each in by):
-        if name in columns:
+    for name in evaluation.results.groupings(by):
+        if name in evaluation.results.columns:
             figures.append(_by(by_subgroup(evaluation, name), name))
         else:
             papers += [_by(table, name) for table in seed_tables.seed_tests(evaluation, name)[0]]
@@ -153,8 +148,20 @@ def _clinical(evaluation: Evaluation) -> Iterator[Table]:
         yield by_class(evaluation)
     if scheme.positive is not None:
         yield from (by_operating_point(evaluation, level) for level in evaluation.levels)
-    for level in [IMAGE] if scheme.multiclass else evaluation.levels:
-        yield calibration(evaluation, level)
+    yield from (calibration(evaluation, level) for level in calibrated_levels(evaluation))
+
+
+def calibrated_levels(evaluation: Evaluation) -> list[str]:
+    """With more than two classes, a score that joins a patient's images is not a calibrated probability."""
+    return [
+        level for level in evaluation.levels if level == IMAGE or not evaluation.results.scheme.multiclass
+    ]
+
+
+def name_at(name: str, evaluation: Evaluation, level: str) -> str:
+    """The name of a table or figure, which is plain at the level of images."""
+    level_name = evaluation.level_name(level)
+    return name + f"_by_{level_name}" * (level_name != IMAGE)
 
 
 def _by(table: Table, name: str) -> Table:
@@ -201,16 +208,15 @@ def by_arm(evaluation: Evaluation) -> Iterator[Table]:
     metrics = CLINICAL + ["kappa"] * (scheme.multiclass and bool(scheme.grades))
     about = (
         f"Sensitivity, specificity and the predictive values (PPV, NPV) {_refer_to(scheme.positive)}. "
-        "Predictive values hold only where the classes are as common as here."
+        "Predictive values apply only to populations in which each class is as common as in this study."
     )
     if "kappa" in metrics:
         about += f" Kappa has quadratic weights, for grades in this order: {', '.join(scheme.grades or [])}."
     for level in evaluation.levels:
         rows = {(name,): arm for name, arm in evaluation.at(level).items()}
-        # With more than two classes a patient's scores are not calibrated, so a Brier score would mislead.
-        shown = [name for name in metrics if not (name == "brier" and scheme.multiclass and level == GROUP)]
-        caption = f"Results by {NOUNS[level]}. {interval_note(evaluation)} {about}"
-        yield metric_table(f"clinical_by_{level}", caption, ["arm"], rows, shown)
+        shown = [name for name in metrics if name != "brier" or level in calibrated_levels(evaluation)]
+        caption = f"Results by {evaluation.noun(level)}. {interval_note(evaluation)} {about}"
+        yield metric_table(f"clinical_by_{evaluation.level_name(level)}", caption, ["arm"], rows, shown)
 
 
 def by_class(evaluation: Evaluation) -> Table:
@@ -220,7 +226,8 @@ def by_class(evaluation: Evaluation) -> Table:
         for name, arm in evaluation.arms.items()
         for label in scheme.in_order
     }
-    caption = f"Each class against the rest, by {NOUNS[evaluation.level]}. {interval_note(evaluation)}"
+    noun = evaluation.noun(evaluation.level)
+    caption = f"Results for each class against all the others, by {noun}. {interval_note(evaluation)}"
     return metric_table(
         "by_class", caption, ["arm", "class"], rows, ["auc", "sensitivity", "specificity", "ppv", "npv"]
     )
@@ -228,22 +235,23 @@ def by_class(evaluation: Evaluation) -> Table:
 
 def by_subgroup(evaluation: Evaluation, column: str) -> Table:
     caption = (
-        f"Results by {column}, for {NOUNS[evaluation.level]}s. {interval_note(evaluation)} A figure is undefined "
-        "where a subgroup lacks a class that it needs. Gaps between subgroups are not tested."
+        f"Results by {column}, for {evaluation.noun(evaluation.level)}s. {interval_note(evaluation)} A value is "
+        "undefined if the subgroup lacks a class that it needs. Differences between subgroups were not tested."
     )
     metrics = list(dict.fromkeys([evaluation.metric, "accuracy", "sensitivity", "specificity"]))
-    return metric_table(
-        "subgroups", caption, ["subgroup", "arm", "images"], subgroups(evaluation, column), metrics
-    )
+    has_bags = any(unit.is_bag for unit in evaluation.results.units)
+    keys = ["subgroup", "arm", f"{evaluation.noun(evaluation.level)}s" if has_bags else "images"]
+    return metric_table("subgroups", caption, keys, subgroups(evaluation, column), metrics)
 
 
 def by_operating_point(evaluation: Evaluation, level: str) -> Table:
     exact, shown = [], []
     for name in leading_arms(evaluation):
         arm = evaluation.cross_fitted[name]
-        for target in operating_targets(arm.target) if level == IMAGE or arm.by_patient else ():
-            decided, point = arm.decided(level, target), point_name(target)
-            thresholds = pd.Series([rule.threshold(target) for rule in arm.rules(level)], dtype=float)
+        own = level if arm.several_images else IMAGE
+        for target in operating_targets(arm.target) if own == IMAGE or arm.by_patient else ():
+            decided, point = arm.decided(own, target), point_name(target)
+            thresholds = pd.Series([rule.threshold(target) for rule in arm.rules(own)], dtype=float)
             found = {metric: estimate(decided, metric) for metric in ("sensitivity", "specificity")}
             about = {"arm": name, "point": point, "target": target}
             about |= {"lowest_threshold": thresholds.min(), "highest_threshold": thresholds.max()}
@@ -253,14 +261,17 @@ def by_operating_point(evaluation: Evaluation, level: str) -> Table:
                 exact.append(about | {"metric": "specificity_on_curve", "mean": on_curve})
             shown.append([name, point, value_range(thresholds), *map(str, found.values()), rounded(on_curve)])
     caption = (
-        f"Operating points by {NOUNS[level]}. Each threshold was set on other patients, so the sensitivity and "
-        "specificity beside it are what to expect when it is used. Youden's point is where their sum is highest. "
-        "The last column is read from the test patients' own ROC curve: it describes them, and no "
-        "threshold chosen beforehand is sure to reach it. " + interval_note(evaluation)
+        f"Operating points by {evaluation.noun(level)}. Each threshold was set on other patients, so its "
+        "sensitivity and specificity are what you can expect in use. Youden's point is the threshold at which their "
+        "sum is highest. The last column is read from the ROC curve of the test patients themselves, so a threshold "
+        "that is chosen in advance may not reach it. " + interval_note(evaluation)
     )
     header = ["Arm", "Operating point", "Threshold", "Sensitivity", "Specificity", "Specificity on the curve"]
     return Table(
-        f"operating_points_by_{level}", caption, pd.DataFrame(shown, columns=header), pd.DataFrame(exact)
+        f"operating_points_by_{evaluation.level_name(level)}",
+        caption,
+        pd.DataFrame(shown, columns=header),
+        pd.DataFrame(exact),
     )
 
 
@@ -274,9 +285,9 @@ def calibration(evaluation: Evaluation, level: str) -> Table:
     positive = evaluation.results.scheme.positive
     event = f"'{positive}'" if positive else "the likeliest class"
     return Table(
-        CALIBRATION[level],
-        f"Calibration by {NOUNS[level]}: the predicted probability of {event}, and how often it came true. "
-        f"{interval_note(evaluation)}",
+        name_at("calibration", evaluation, level),
+        f"Calibration by {evaluation.noun(level)}: the predicted probability of {event}, and how often that class "
+        f"was the true one. {interval_note(evaluation)}",
         pd.DataFrame(shown, columns=["Arm", "Probability", "Share of cases", "Mean predicted", "Observed"]),
         pd.DataFrame(exact),
     )

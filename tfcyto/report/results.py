@@ -6,37 +6,36 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.comparison import Comparison, Evaluation
-from tfcyto.analysis.cross_fitting import GROUP
 from tfcyto.analysis.curves import confusion_counts
 from tfcyto.analysis.predictions import ArmPredictions
 from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.study_rules import StudyRules
-from tfcyto.files import safe_name
+from tfcyto.analysis.units import study_unit
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report import comparison_plots, performance_plots, result_tables
 from tfcyto.report.matrix import Matrix
 from tfcyto.report.page import Section
 from tfcyto.report.plots import COLOURS, Plot
 from tfcyto.report.result_tables import (
-    CALIBRATION,
     MAIN_METRICS,
     Details,
+    calibrated_levels,
     details,
     leading_arms,
     metric_table,
+    name_at,
 )
 from tfcyto.report.rule_words import aggregate_words, point_name, value_range
 from tfcyto.report.seed_tables import NO_SEEDS, SEEDS_CAUTION
 from tfcyto.report.table import Table
-from tfcyto.report.wording import NOUNS, measure_of, named, title_of, unit_of
+from tfcyto.report.wording import measure_of, named, sets_suffix, title_of, unit_of
 from tfcyto.wording import count, some_of
 
 LEAST_OPEN_REPEATS = 5
 MOST_OPEN_ROWS = 12
-ALWAYS_OPEN = ("results", "clinical_by_image", "clinical_by_group", "seeds")
+ALWAYS_OPEN = ("results", "clinical_by_image", "clinical_by_bag", "clinical_by_group", "seeds")
 ALWAYS_FOLDED = ("calibration", "nemenyi")
 
 
@@ -54,7 +53,7 @@ def result_sections(comparison: Comparison, by: Sequence[str]) -> list[Section]:
         own = [Section("Results", list(_headline(evaluation)))]
         if evaluation.ranked:
             further = details(evaluation, by)
-            own.append(Section("Clinical figures", list(_clinical(evaluation, further))))
+            own.append(Section("Clinical results", list(_clinical(evaluation, further))))
             over_seeds = _folded_if_few(evaluation, _seeds(evaluation, further))
             own.append(Section("Over training seeds", over_seeds))
         sections += [_as_one(evaluation, own)] if evaluation.sets else own
@@ -62,7 +61,7 @@ def result_sections(comparison: Comparison, by: Sequence[str]) -> list[Section]:
 
 
 def _as_one(evaluation: Evaluation, sections: list[Section]) -> Section:
-    suffix = "_from_{}_to_{}".format(*map(safe_name, evaluation.sets))
+    suffix = sets_suffix(evaluation)
 
     def renamed(block: object) -> object:
         if isinstance(block, Section):
@@ -76,7 +75,7 @@ def _as_one(evaluation: Evaluation, sections: list[Section]) -> Section:
 
 def _folded_if_few(evaluation: Evaluation, blocks: Iterator[object]) -> list[object]:
     repeats = int(evaluation.by_repeat().count().max())
-    summary = f"With {count(repeats, 'repeat')}, statistics over seeds say little. Click to see them."
+    summary = f"With only {count(repeats, 'repeat')}, statistics over seeds say little. Click to see them."
     return list(blocks) if repeats >= LEAST_OPEN_REPEATS else [Section(summary, list(blocks))]
 
 
@@ -89,7 +88,7 @@ def _headline(evaluation: Evaluation) -> Iterator[object]:
     yield _folded_if_long(result_tables.arm_scores(evaluation))
     if evaluation.picked:
         times = some_of([f"{named(arm)} in {folds}" for arm, folds in evaluation.times_picked.items()], 3)
-        yield f"In {sum(evaluation.times_picked.values())} folds, validation picked {times}."
+        yield f"Of {count(len(evaluation.picked), 'fold')}, the best arm on the validation part was {times}."
     if evaluation.pairs:
         yield _folded_if_long(result_tables.differences(evaluation, evaluation.pairs))
     if answered := [pair for pair in result_tables.leading_pairs(evaluation) if not pair.difference.reason]:
@@ -105,52 +104,58 @@ def _clinical(evaluation: Evaluation, further: Details) -> Iterator[object]:
     }
     leading = "the baseline and the best arms" if evaluation.baseline else "the best arms"
     which = leading if len(coloured) < len(evaluation.ranked) else ""
-    yield from (_folded_if_long(tables.pop(f"clinical_by_{level}")) for level in levels)
+    yield from (
+        _folded_if_long(tables.pop(f"clinical_by_{evaluation.level_name(level)}")) for level in levels
+    )
     how = (
-        f"The legend gives the area with its 95% confidence interval. A band is the 95% interval over "
-        f"{unit_of(evaluation)} at each point, for the models as they were trained."
+        "The legend gives the area under each curve, with its 95% confidence interval. The shaded bands are "
+        f"pointwise 95% confidence intervals over {unit_of(evaluation)}, for the models as they were trained."
     )
     dot = (
-        " A dot is the operating point that the tables report. It can lie off the curve, because its thresholds "
+        " A dot marks the operating point in the tables. It can lie off the curve, because its thresholds "
         "were set on other patients, and the curve is a mean over test parts."
     )
     over = " and classes" * (len(classes) > 2)
     caption = f"ROC and precision–recall curves, averaged over test parts{over}. {how}{'' if over else dot}"
-    by_title = {f"by {NOUNS[level]}": arms for level, arms in levels.items()}
+    by_title = {f"by {evaluation.noun(level)}": arms for level, arms in levels.items()}
     yield performance_plots.curves(
-        by_title, coloured, "roc_pr", caption + f" In colour: {which}." * bool(which)
+        by_title, coloured, "roc_pr", caption + f" The coloured lines are {which}." * bool(which)
     )
     if 2 < len(classes) <= len(COLOURS):
         best = evaluation.ranked[0]
         alone = {name: evaluation.arms[best].one_against_rest(scheme.names.index(name)) for name in classes}
-        caption = f"Each class against the rest, for {best}. {how}{dot}"
+        caption = f"The curves of each class against all the others, for {best}. {how}{dot}"
         yield performance_plots.curves(
-            {f"by {NOUNS[evaluation.level]}": alone}, classes, "roc_pr_by_class", caption
+            {f"by {evaluation.noun(evaluation.level)}": alone}, classes, "roc_pr_by_class", caption
         )
     for level, arms in levels.items():
-        yield from _confusion(arms, coloured, which, level, scheme)
-    bands = {
-        f"by {NOUNS[level]}": tables[name].exact for level in levels if (name := CALIBRATION[level]) in tables
+        yield from _confusion(evaluation, level, arms, coloured, which)
+    calibrations = {
+        f"by {evaluation.noun(level)}": tables.pop(name_at("calibration", evaluation, level))
+        for level in calibrated_levels(evaluation)
     }
     about = repr(scheme.positive) if scheme.positive else "the likeliest class"
     caption = (
-        f"Calibration: how often a predicted probability of {about} came true, with 95% confidence intervals over "
-        f"{unit_of(evaluation)}. Well calibrated points lie on the dotted line."
+        f"Calibration: the predicted probability of {about}, against how often that class was the true one. Bars "
+        f"are 95% confidence intervals over {unit_of(evaluation)}. Well-calibrated points lie on the dotted line."
     )
-    yield from (_folded_if_long(each) for name, each in tables.items() if name not in CALIBRATION.values())
-    yield performance_plots.calibration(bands, coloured, caption)
-    yield from (_folded_if_long(each) for name, each in tables.items() if name in CALIBRATION.values())
+    yield from map(_folded_if_long, tables.values())
+    if calibrations:
+        bands = {title: table.numbers for title, table in calibrations.items()}
+        yield performance_plots.calibration(bands, coloured, caption)
+    yield from map(_folded_if_long, calibrations.values())
 
 
 def _confusion(
-    arms: dict[str, ArmPredictions], shown: list[str], which: str, level: str, scheme: ClassScheme
+    evaluation: Evaluation, level: str, arms: dict[str, ArmPredictions], shown: list[str], which: str
 ) -> Iterator[object]:
+    scheme = evaluation.results.scheme
     classes = scheme.in_order
     counts = {name: confusion_counts(arm, scheme.indices(classes)) for name, arm in arms.items()}
     repeats = {name: len({fit.repeat for fit in arm.fits}) for name, arm in arms.items()}
-    name, cases = "confusion" + "_by_group" * (level == GROUP), f"{NOUNS[level]}s"
+    name, cases = name_at("confusion", evaluation, level), f"{evaluation.noun(level)}s"
     caption = (
-        f"Confusion matrices{f' of {which}' * bool(which)}: the number of {cases}"
+        f"Confusion matrices{f' of {which}' * bool(which)}. Each cell gives the number of {cases}"
         f"{', as the mean over repeats' * (max(repeats.values()) > 1)}, and their share of the true class."
     )
     means = {arm: counts[arm] / repeats[arm] for arm in shown if arm in counts}
@@ -159,7 +164,7 @@ def _confusion(
     table = pd.DataFrame(
         np.concatenate(list(counts.values())), rows, [f"Predicted {each}" for each in classes]
     )
-    caption = f"Confusion counts of {cases}. Each counts once for every time it was tested."
+    caption = f"The numbers of {cases} by true and predicted class, added up over all repeats."
     yield Table(name, caption, table.reset_index(), folded=True)
 
 
@@ -174,7 +179,7 @@ def _seeds(evaluation: Evaluation, further: Details) -> Iterator[object]:
             yield comparison_plots.critical_difference(further.ranking)
             yield comparison_plots.nemenyi_map(further.ranking)
     if further.varied and len(evaluation.ranked) > 1 and not further.ranking:
-        yield "Friedman's and Nemenyi's tests need three arms or more, and three repeats that all of them finished."
+        yield "Friedman's and Nemenyi's tests need at least three arms, and three repeats that every arm has finished."
 
 
 def threshold_blocks(study: StudyFolder, results: Results, images: bool) -> Iterator[object]:
@@ -187,10 +192,14 @@ def threshold_blocks(study: StudyFolder, results: Results, images: bool) -> Iter
         name = results.names[arm] + f", on {train_set}" * bool(train_set)
         rules = own.with_slides()
         target = results.target or rules.target
-        by_noun = {"image": target and rules.image, "patient": rules.patient, "slide": rules.slide}
-        for noun, rule in by_noun.items():
+        unit = study_unit(study, train_set)
+        # Where each patient has one bag, the rule for bags is the rule for patients.
+        is_patient = unit.is_bag and record.datasets[train_set].grouped_by and not rules.patient
+        row_noun = "patient" if is_patient else unit.noun
+        row_rule = rules.image if target and not unit.inherited_from else None
+        for noun, rule in [(row_noun, row_rule), ("patient", rules.patient), ("slide", rules.slide)]:
             if rule and (limit := rule.worst_threshold):
-                score = "its probability" if noun == "image" else rule.aggregate
+                score = "its probability" if rule is row_rule else rule.aggregate
                 patients = limit.positives, limit.negatives
                 rows.append([name, noun, score, point_name(target), limit.at(target), *patients])
         if rules.slide:
@@ -201,23 +210,26 @@ def threshold_blocks(study: StudyFolder, results: Results, images: bool) -> Iter
         header = ["Arm", "For each", "Score", "Set for", "Threshold"]
         exact = pd.DataFrame(rows, columns=[*header, "Positive patients", "Negative patients"])
         caption = (
-            "The thresholds that tfcyto predict uses for new patients. They are set on all the study's held-out "
-            "patients, whose numbers are shown."
+            "The thresholds that tfcyto predict uses for new patients. They were set on all the study's held-out "
+            "patients. The last two columns give the numbers of those patients."
         )
         if results.target or results.aggregate != record.settings.data.aggregate:
-            caption += " Give it the same --aggregate and --target-sensitivity as this report."
+            caption += " To use them, give tfcyto predict the same --aggregate and --target-sensitivity as this report."
         shown = exact.assign(Threshold=[value_range([value]) for value in exact["Threshold"]])
         yield Table("thresholds", caption, shown, exact, folded=len(rows) > 12)
     if slides:
         table = pd.concat(slides, ignore_index=True)
         caption = (
             f"Screening of the study's {len(slides[0]):,} held-out slides with a known diagnosis. Every usable "
-            "tile was scored, labelled or not. "
+            "tile was scored, whether it had a label or not. "
             f"A slide's score was {aggregate_words(table['aggregate'], 'tile')}, and its "
-            "threshold was set on other patients' slides. With 95% confidence intervals."
+            "threshold was set on other patients' slides. 95% confidence intervals are in brackets."
         )
         yield metric_table("clinical_by_slide", caption, ["arm"], figures, MAIN_METRICS)
         if images:
             yield Table(
-                "slides", "Each of those slides.", table[["arm", *table.columns.drop("arm")]], folded=True
+                "slides",
+                "The result for each of those slides.",
+                table[["arm", *table.columns.drop("arm")]],
+                folded=True,
             )

@@ -11,6 +11,8 @@ from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.thresholds import positives_needed
 from tfcyto.config.aggregates import parse_aggregate
+from tfcyto.iterables import grouped
+from tfcyto.report.wording import one
 from tfcyto.wording import count
 
 
@@ -47,7 +49,7 @@ def _too_few_for_target(rules: Iterable[Rule], target: float | None) -> Iterator
         return
     yield (
         f"A threshold for a sensitivity of {100 * target:g}% needs at least {positives_needed(target)} positive "
-        f"patients to be set on, and there were {min(found)}. Expect about {min(found) / (min(found) + 1):.0%}."
+        f"patients, but there were only {min(found)}. Expect about {min(found) / (min(found) + 1):.0%}."
     )
 
 
@@ -61,8 +63,8 @@ def rule_cautions(results: Results) -> Iterator[str]:
     if unlabelled and scheme.decides_patients:
         shown = any(arm.by_patient for arm in arms)
         yield (
-            f"{unlabelled:,} of the {count(patients, 'patient')} have images of several classes. The classes have "
-            "no known order, so such a patient has no worst class, and "
+            f"{unlabelled:,} of the {count(patients, 'patient')} have {arms[0].predictions.unit.noun}s of several "
+            "classes. The classes have no known order, so such a patient has no worst class, and "
             + ("is left out of the results by patient. " if shown else "there are no results by patient. ")
             + ask_for_grades(scheme.names)
         )
@@ -78,8 +80,13 @@ def describe_decisions(results: Results) -> list[str]:
     if not arms:
         return []
     by_patient = [arm for arm in arms if arm.by_patient and scheme.decides_patients]
-    aimed = [arm for arm in arms if arm.target]
-    sentences = [*_patients(scheme, by_patient), _images(results, arms, aimed)]
+    by_row, sentences = [arm for arm in arms if arm.by_row], []
+    for parts, own in grouped(by_patient, lambda arm: arm.predictions.unit.noun).items():
+        sentences += _patients(scheme, own, parts)
+    sentences += [
+        _rows(results, own, noun) for noun, own in grouped(by_row, lambda arm: arm.noun(IMAGE)).items()
+    ]
+    aimed = [arm for arm in by_row if arm.target]
     rules = [*_rules(by_patient, GROUP), *_rules(aimed, IMAGE)]
     if any(rule.has_threshold for rule in rules):
         chose = any(rule.automatic for rule in rules)
@@ -96,21 +103,20 @@ def _thresholds(arms: list[CrossFitted], level: str) -> str:
     return f"a threshold set for {points} ({values}{' over the fits' * (' to ' in values)})"
 
 
-def _patients(scheme: ClassScheme, arms: list[CrossFitted]) -> Iterator[str]:
-    if not (rules := _rules(arms, GROUP)):
-        return
-    yield f"A patient's score was {aggregate_words(rule.aggregate for rule in rules)}."
+def _patients(scheme: ClassScheme, arms: list[CrossFitted], parts: str) -> Iterator[str]:
+    rules = _rules(arms, GROUP)
+    yield f"A patient's score was {aggregate_words((rule.aggregate for rule in rules), parts)}."
     if any(rule.mixed for rule in rules):
         graded = scheme.grades and scheme.multiclass
         order = f" (in the order {', '.join(scheme.grades or [])})" if graded else ""
         yield (
-            f"A patient with any image labelled '{scheme.positive}' counted as '{scheme.positive}'."
+            f"A patient with any {parts} labelled '{scheme.positive}' counted as '{scheme.positive}'."
             if scheme.positive
-            else f"A patient's label was the worst of their images' labels{order}."
+            else f"A patient's label was the worst of their {parts}s' labels{order}."
         )
     has_threshold = any(rule.has_threshold for rule in rules)
     if not has_threshold and rules[0].mixed:
-        yield "Too few patients had each label to set a threshold."
+        yield "No threshold could be set, because a class had too few patients."
     elif not has_threshold:
         yield "A patient was given the likeliest class."
     elif scheme.positive:
@@ -118,21 +124,27 @@ def _patients(scheme: ClassScheme, arms: list[CrossFitted]) -> Iterator[str]:
     else:
         yield (
             "Each grade had its own threshold, at Youden's point, on the score for that grade or a worse one. A "
-            "patient was given the worst grade up to which every threshold was reached."
+            "patient was given the worst grade whose threshold was reached, if all the milder ones were reached too."
         )
 
 
-def _images(results: Results, arms: list[CrossFitted], aimed: list[CrossFitted]) -> str:
-    balanced = any(own.get("train.balance", "none") != "none" for own in results.factors.values())
-    plain = "the likeliest class" + " (with train.balance, as if all classes were equally common)" * balanced
+def _rows(results: Results, arms: list[CrossFitted], noun: str) -> str:
+    """How each image or bag was decided."""
+    aimed = [arm for arm in arms if arm.target]
+    balancing = [own.get("train.balance", "none") != "none" for own in results.factors.values()]
+    plain, balanced = "the likeliest class", any(balancing)
+    if balanced:
+        where = "" if all(balancing) else " in the arms that were trained with balanced classes"
+        plain += f", as if all classes were equally common{where}"
     if results.settings is None:
         plain = "the class in the column `prediction`, or else the likeliest class"
     elif not results.scheme.multiclass and not balanced:
         plain += ", which is a threshold of 0.5"
     if not aimed:
-        return f"An image was given {plain}."
-    called = f"An image was called '{results.scheme.positive}' if its probability reached {_thresholds(aimed, IMAGE)}"
-    return called + (f"; arms with no target gave it {plain}." if len(aimed) < len(arms) else ".")
+        return f"{one(noun)} was given {plain}."
+    threshold = _thresholds(aimed, IMAGE)
+    called = f"{one(noun)} was called '{results.scheme.positive}' if the probability reached {threshold}"
+    return called + (f"; arms with no target gave {plain}." if len(aimed) < len(arms) else ".")
 
 
 def _whose(results: Results, by_patient: list[CrossFitted], aimed: list[CrossFitted]) -> str:
@@ -171,13 +183,13 @@ def describe(decisions: Decisions, noun: str, parts: str, option: str) -> list[s
     where = f"the labelled {noun}s given here" if decisions.from_labels else f"the study's held-out {noun}s"
     lines.append(
         f"The threshold ({shown}) was set for {point_name(target)} on {where}: {limit.positives:,} "
-        f"positive and {count(limit.negatives, 'negative patient')}. No patient is judged by a threshold that "
-        "rests on their own label."
+        f"positive and {count(limit.negatives, 'negative patient')}. No patient's own label was used to "
+        "set the threshold that judges them."
     )
     if decisions.from_labels and (value := rule.threshold(target)) is not None:
         lines.append(f"To use it again, give --aggregate {rule.aggregate} {option} {value:.6g}.")
     if not rule.is_well_founded:
         lines.append(
-            "With so few patients the threshold is uncertain. Check it on more before you rely on it."
+            "With so few patients the threshold is uncertain. Check it on more patients before you rely on it."
         )
     return [*lines, *_too_few_for_target([rule], target)]

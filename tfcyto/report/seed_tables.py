@@ -1,4 +1,4 @@
-"""The papers' tables: what varies over training seeds, on these images."""
+"""The tables of what varies over training seeds, on the same data."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,6 +6,7 @@ import pandas as pd
 
 from tfcyto.analysis import seeds
 from tfcyto.analysis.comparison import Evaluation, lower_is_better
+from tfcyto.analysis.cross_fitting import IMAGE
 from tfcyto.analysis.intervals import ALPHA
 from tfcyto.analysis.pairs import arm_pairs
 from tfcyto.config.metrics import METRICS
@@ -26,10 +27,10 @@ PAPERS_METRICS = [
     "auc",
 ]
 SEEDS_CAUTION = (
-    "Repeats reuse the same patients. What follows asks whether an arm wins across training seeds on these "
-    "images, as the papers do. It does not say which would win on new patients."
+    "Every repeat uses the same patients. These statistics show whether one arm is better on these patients, "
+    "whatever the training seed. They do not show which arm would be better on new patients."
 )
-NO_SEEDS = "No arm has two whole repeats that differ, so nothing can be said about variation over seeds."
+NO_SEEDS = "No arm has two complete repeats that differ, so nothing can be said about variation over seeds."
 
 
 def _heading(what: str) -> str:
@@ -53,8 +54,8 @@ def seed_summary(scores: pd.DataFrame, measure: str, lower: bool, what: str = "a
     }
     return Table(
         "seeds",
-        f"{heading(measure)} over training seeds on these images, by {what}. The last three columns are of "
-        f"{seeds.BOOTSTRAPS:,} bootstrap means of the repeats; rank 1 is the {'lowest' if lower else 'highest'}.",
+        f"{heading(measure)} over training seeds on the same data, by {what}. The last three columns come from "
+        f"{seeds.BOOTSTRAPS:,} bootstrap samples of the repeats. Rank 1 is the {'lowest' if lower else 'highest'}.",
         pd.DataFrame(shown),
         exact.rename_axis(what).reset_index(),
     )
@@ -65,16 +66,16 @@ def seed_pairs(
 ) -> Table:
     exact = seeds.pairwise_tests(scores, pairs, paired)
     caption = (
-        f"Wilcoxon's tests over training seeds on these images, by {what}, Holm-adjusted. Hedges' g is B − A in "
-        "pooled SDs of the repeats, with Sawilowsky's label."
+        f"Wilcoxon's tests over training seeds on the same data, by {what}, with Holm-adjusted p-values. "
+        "Hedges' g is B − A, divided by the pooled SD of the repeats. Its size is named as in Sawilowsky (2009)."
     )
     repeats, tests = int(scores.count().max()), int(exact["signed_rank_p"].count())
     if not paired:
         caption += " The arms do not share their splits, so the signed-rank test does not apply."
     elif (floor := min(1, 2.0 ** (1 - repeats) * tests)) >= ALPHA:
         caption += (
-            f" With {count(repeats, 'repeat')} and {count(tests, 'pair')}, the signed-rank test cannot give a p "
-            f"under {floor:.4g} whatever the scores, so it can show nothing here."
+            f" With {count(repeats, 'repeat')} and {count(tests, 'pair')}, the signed-rank test cannot give a p-value "
+            f"under {floor:.4g} for any scores, so it cannot show a difference here."
         )
     shown = {
         "A": exact["a"],
@@ -90,14 +91,14 @@ def seed_pairs(
 def ranks(ranking: seeds.Ranking, what: str = "arm") -> Iterator[Table]:
     exact = ranking.mean_ranks.sort_values().rename_axis(what).reset_index(name="mean_rank")
     caption = (
-        f"Friedman's test on the {ranking.repeats} repeats themselves, by {what}: χ² = {ranking.statistic:.2f}, "
+        f"Friedman's test on the {ranking.repeats} repeats, by {what}: χ² = {ranking.statistic:.2f}, "
         f"p {p_text(ranking.p, '= ')}. Nemenyi's critical difference in mean rank is {ranking.critical_difference:.2f}."
     )
     shown = pd.DataFrame({_heading(what): exact[what], "Mean rank": exact["mean_rank"].map("{:.2f}".format)})
     yield Table("friedman", caption, shown, exact.assign(statistic=ranking.statistic, p=ranking.p))
     pairs = [(a, b, ranking.nemenyi.loc[a, b]) for a, b in arm_pairs(list(ranking.nemenyi), None)]
     exact = pd.DataFrame(pairs, columns=["a", "b", "p"])
-    caption = f"Nemenyi's test over training seeds on these images, by {what}."
+    caption = f"Nemenyi's test over training seeds on the same data, by {what}."
     shown = pd.DataFrame({"A": exact["a"], "B": exact["b"], "p": exact["p"].map(p_text)})
     yield Table("nemenyi", caption, shown, exact)
 
@@ -123,7 +124,7 @@ def every_metric(evaluation: Evaluation) -> Table:
     metrics = evaluation.results.score_columns or PAPERS_METRICS
     runs = {metric: evaluation.by_repeat(metric) for metric in metrics}
     columns = {metric: (heading(METRICS.get(metric, metric)), 3) for metric in metrics}
-    return _over_seeds("metrics_over_seeds", "Mean ± SD over training seeds on these images.", runs, columns)
+    return _over_seeds("metrics_over_seeds", "Mean ± SD over training seeds on the same data.", runs, columns)
 
 
 def _over_seeds(
@@ -150,9 +151,14 @@ def training(evaluation: Evaluation) -> Table | None:
         "best_validation_epoch": ("At epoch", 1),
         "seconds_per_epoch": ("Seconds per epoch", 2),
     }
+    if not evaluation.levels:
+        return None
+    noun = evaluation.noun(evaluation.levels[-1])
+    caption = f"Accuracy by {noun} at the epoch that was kept, as the mean ± SD over repeats."
+    if IMAGE in evaluation.levels and not any(unit.inherited_from for unit in evaluation.results.units):
+        caption += " Training accuracy was measured during training, while the weights were still changing."
+    else:
+        # The other columns would score images against labels that they only inherited.
+        columns = {name: columns[name] for name in ("test_accuracy", "seconds_per_epoch")}
     runs = evaluation.training_by_repeat(list(columns))
-    caption = (
-        "Accuracy by image at the epoch that was kept, as mean ± SD over repeats. Training accuracy is as it "
-        "ran: on augmented batches, while the weights changed."
-    )
     return _over_seeds("training", caption, runs, columns) if runs else None

@@ -7,17 +7,22 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfcyto.analysis.comparison import Comparison, choose, compare_results
+from tfcyto.analysis.comparison import Comparison, compare_results
 from tfcyto.analysis.intervals import LEAST_GROUPS
-from tfcyto.analysis.sources import OWN_COLUMNS, Results, gather
+from tfcyto.analysis.sources import OWN_COLUMNS, Results, StudyLike, as_names, gather, source_path
+from tfcyto.arguments import PathLike, as_path
+from tfcyto.data.bags import IMAGE_LABEL
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
-from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.folder.study_folder import TILES, StudyFolder
+from tfcyto.progress import Progress, reporting
 from tfcyto.report import performance_plots
 from tfcyto.report.audit import audit_section, flagged
+from tfcyto.report.bag_gallery import bag_gallery_section
 from tfcyto.report.cohort import cohort_blocks, cohort_line, leak_cautions
 from tfcyto.report.gallery import gallery_section
 from tfcyto.report.methods import methods_paragraph
+from tfcyto.report.own_labels import own_label_blocks
 from tfcyto.report.page import Section, write_page
 from tfcyto.report.plots import Plot, plot_style
 from tfcyto.report.result_tables import main_results
@@ -31,41 +36,69 @@ PAGE, METHODS = "report.html", "methods.txt"
 LISTING = ".files"  # what a report wrote, so that the next replaces these and nothing else
 OUR_MARK = b'<meta name="generator" content="tfcyto'
 MOST_COLUMNS, MOST_VALUES, MOST_GABOR_ARMS = 4, 8, 8
+BAG_COLUMNS = ("images", TILES, IMAGE_LABEL, "label_note")  # they describe a bag's contents, and no subgroup
 
 
 def write_report(
-    folder: Path,
+    folder: StudyLike,
     images: bool = True,
-    out: Path | None = None,
-    by: Sequence[str] = (),
+    out: PathLike | None = None,
+    by: str | Sequence[str] = (),
     aggregate: str | None = None,
     target_sensitivity: float | None = None,
-    grades: Sequence[str] = (),
+    grades: str | Sequence[str] = (),
+    *,
+    progress: Progress = False,
 ) -> Path:
-    """Write the report of a finished or running study, and give the page's path.
+    """Writes the report of a finished or running study, like the command `tfcyto report`.
 
-    Without `images` it holds no picture, path or id of a patient. `by` adds tables by a setting or a manifest
-    column. `aggregate`, `target_sensitivity` and `grades` change this report only, and not the study.
+    It trains nothing. The arguments change only this report, and not the study.
+
+    Args:
+        folder: The study's folder, or what `kfold`, `train` or `external` returned.
+        images: `False` leaves out patients' pictures, paths and ids, so that you can share the report.
+        out: The HTML file to write. The default is `report.html` in the study's folder.
+        by: Add tables by a column of the manifest, such as `"site"`, or by a setting, such as `"model.name"`.
+        aggregate: How a patient's images become one score, such as `"mean"` or `"top10%"`.
+        target_sensitivity: Set the thresholds for this sensitivity, such as 0.95.
+        grades: The classes, mildest first, if their names do not give their order.
+        progress: `True` prints what is happening. A function is called with each `Event`.
+
+    Returns:
+        The path of the page. Its tables, figures and methods paragraph are in a folder with the same name.
+
+    Example:
+        >>> import tfcyto
+        >>> tfcyto.write_report("runs/tiny", images=False, out="shared.html").name
+        'shared.html'
     """
-    study, page = StudyFolder(Path(folder)), _page(Path(folder), out and Path(out))
-    files = page.with_suffix("")
+    with reporting(progress):
+        study = StudyFolder(source_path(folder))
+        page = _page(study.path, as_path(out) if out else None)
+        titles = arm_titles(study.record)
+        results = gather({study.path: study}, None, aggregate, target_sensitivity, as_names(grades), titles)
+        return _write(page, study, results, images, as_names(by))
+
+
+def _write(page: Path, study: StudyFolder, results: Results, images: bool, by: Sequence[str]) -> Path:
+    files, titles = page.with_suffix(""), results.names
     earlier = _earlier_files(page, files)
-    titles = arm_titles(study.record)
-    results = gather({study.path: study}, None, aggregate, target_sensitivity, grades, titles)
     if not images:
         results.columns = _without_rare_values(results.columns, study)
     comparison = compare_results(results)
     methods = methods_paragraph(study, comparison)
     main = main_results(comparison)
     external = study.record.design == "external" and comparison.evaluations
+    gallery = bag_gallery_section if study.record.has_bags else gallery_section
     with plot_style():
         candidates = [
             Section("Cohort", list(cohort_blocks(study, images))),
             Section("Across data sets", matrix_blocks(study, results)) if external else None,
             *result_sections(comparison, _groupings(study, comparison, by, images)),
+            Section("Images with labels of their own", list(own_label_blocks(study, comparison, images))),
             Section("Thresholds for new patients", list(threshold_blocks(study, results, images))),
             Section("Training", list(_training(study, results, images))),
-            gallery_section(study, titles) if images else None,
+            gallery(study, results) if images else None,
             audit_section(study, images),
             Section("Methods", [methods]),
             Section("Provenance", list(_provenance(study, results, images))),
@@ -106,7 +139,7 @@ def _saved(blocks: Iterable[object], titles: Mapping[str, str]) -> Iterator[Tabl
 
 def _without_rare_values(columns: pd.DataFrame, study: StudyFolder) -> pd.DataFrame:
     """A value that few patients have may be a remark about one of them."""
-    patients = pd.Series(study.images["group"].to_numpy(), columns.index)
+    patients = pd.Series(study.examples["group"].to_numpy(), columns.index)
     sharing = columns.apply(lambda values: patients.groupby(values).transform("nunique"))
     return columns.mask(sharing < LEAST_GROUPS, "(other)")
 
@@ -127,22 +160,24 @@ def _earlier_files(page: Path, files: Path) -> set[str]:
 
 def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str], images: bool) -> list[str]:
     """What was asked for, the settings that divide the arms evenly, and columns such as site or sex."""
-    cohort, factors = study.images, pd.DataFrame(comparison.results.factors).T
+    cohort, factors = study.examples, pd.DataFrame(comparison.results.factors).T
     broad = []
     for column in cohort.columns.difference(OWN_COLUMNS, sort=False):
         patients = cohort["group"].groupby(cohort[column]).nunique()
         if patients.median() >= LEAST_GROUPS and (study.record.grouped or images):
             broad.append(column)
-    asked = [choose("--by", name, [*factors, *comparison.results.columns]) for name in asked]
+    asked = comparison.results.groupings(asked)
     if not images and (narrow := [name for name in asked if name not in (*factors, *broad)]):
-        raise UserError(f"--by {narrow[0]} could single out patients, so it cannot go with --no-images.")
+        raise UserError(
+            f"--by {narrow[0]} could identify single patients, so it cannot be used with --no-images."
+        )
     if study.record.design == "external":
         return asked
     telling = [
         column
         for column in broad
         if 1 < cohort[column].nunique() <= MOST_VALUES
-        and column.casefold() != "split"
+        and column.casefold() not in ("split", *BAG_COLUMNS * study.record.has_bags)
         and len(cohort[[column, "label"]].drop_duplicates()) > len(study.record.classes)
     ]
     even = factors.apply(lambda values: values.value_counts().nunique() == 1)
@@ -157,7 +192,9 @@ def _training(study: StudyFolder, results: Results, images: bool) -> Iterator[ob
     fits, titles = results.training, results.names
     if len(history := study.history()):
         history["arm"] = history["arm"].map(titles)
-        yield from (performance_plots.learning_curves(history, measure) for measure in ("loss", "accuracy"))
+        # Where images only inherited their labels, their accuracy would be a score against those labels.
+        measures = ["loss"] + ["accuracy"] * (not any(unit.inherited_from for unit in results.units))
+        yield from (performance_plots.learning_curves(history, measure) for measure in measures)
     filters = {
         titles[name]: found
         for name, arm in study.record.arms.items()
@@ -167,7 +204,7 @@ def _training(study: StudyFolder, results: Results, images: bool) -> Iterator[ob
         yield performance_plots.gabor_filters(dict(list(filters.items())[:MOST_GABOR_ARMS]))
     if len(failed := fits[fits["status"] == "failed"]):
         shown = failed.filter(["arm", "train_set", "repeat", "fold", *["error"] * images])
-        yield Table("failed_fits", "Fits that failed.", shown, folded=len(failed) > 10)
+        yield Table("failed_fits", "The fits that failed.", shown, folded=len(failed) > 10)
 
 
 def _provenance(study: StudyFolder, results: Results, images: bool) -> Iterator[object]:
@@ -190,7 +227,7 @@ def _provenance(study: StudyFolder, results: Results, images: bool) -> Iterator[
         "provenance", "Where these results came from.", pd.DataFrame(facts, columns=["What", "Value"])
     )
     settings = pd.DataFrame(results.factors).T
-    if not images:
+    if not images and "model.weights" in settings:
         settings["model.weights"] = settings["model.weights"].where(
             settings["model.weights"].isin(["pretrained", "none"]), "a local file"
         )

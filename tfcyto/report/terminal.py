@@ -34,7 +34,7 @@ def study_summary(folder: StudyFolder) -> Iterator[str | Table]:
 
 
 def full_comparison(comparison: Comparison, by: Sequence[str] = ()) -> Iterator[str | Table]:
-    # First, so that a wrong `by` is refused before anything is shown.
+    # First, so that a column with too many values is refused before anything is shown.
     further = [(evaluation, details(evaluation, by)) for evaluation in comparison.evaluations]
     yield f"ON NEW {unit_of(*comparison.evaluations).upper()}\n"
     yield from _verdict(comparison)
@@ -43,11 +43,11 @@ def full_comparison(comparison: Comparison, by: Sequence[str] = ()) -> Iterator[
     for evaluation, tables in further:
         where = f" ({title_of(evaluation)})" if evaluation.sets else ""
         if tables.clinical:
-            yield f"CLINICAL FIGURES{where}\n"
+            yield f"CLINICAL RESULTS{where}\n"
             yield " ".join(describe_decisions(comparison.results)) + "\n"
             yield from tables.clinical
         if evaluation.ranked:
-            yield f"OVER TRAINING SEEDS, ON THESE IMAGES{where}\n"
+            yield f"OVER TRAINING SEEDS, ON THE SAME DATA{where}\n"
             yield f"{SEEDS_CAUTION if tables.varied else NO_SEEDS}\n"
             yield from tables.papers
 
@@ -71,7 +71,11 @@ def _matrix(matrix: Matrix) -> Iterator[str | Table]:
     drops = (
         matrix.drops().shown.iloc[:, :-2].map(lambda cell: f"{cell:.3f}" if isinstance(cell, float) else cell)
     )
-    yield Table("external_drop", "The drop from internal to external:", drops.replace("nan", "undefined"))
+    yield Table(
+        "external_drop",
+        "The drop from a model's own data set (internal) to another (external):",
+        drops.replace("nan", "undefined"),
+    )
     yield from matrix.notes
 
 
@@ -102,7 +106,7 @@ def comparison_as_json(comparison: Comparison, by: Sequence[str] = ()) -> dict[s
         for table in (*further.clinical, *further.papers):
             tables.setdefault(table.name, []).extend(table.numbers.assign(**sets).to_dict("records"))
     whole = {
-        "metric": comparison.metric, "level": comparison.level, "baseline": comparison.baseline,
+        "metric": comparison.metric, "level": comparison.level_name, "baseline": comparison.baseline,
         "verdict": verdict_sentences(comparison), "notes": comparison_notes(comparison),
         "rule": describe_decisions(comparison.results), "pairs": pairs, "arms": arms,
         "picked_by_validation": picked, "tables": tables,

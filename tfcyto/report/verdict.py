@@ -5,18 +5,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfcyto.analysis.comparison import Comparison, Evaluation
+from tfcyto.analysis.cross_fitting import IMAGE
 from tfcyto.analysis.intervals import ALPHA, JACKKNIFE, number
 from tfcyto.analysis.pairs import Pair
 from tfcyto.analysis.sources import Results
 from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
 from tfcyto.report.rule_words import rule_cautions
-from tfcyto.report.wording import measure_of, named, p_text, title_of, unit_of
+from tfcyto.report.wording import case_noun, measure_of, metric_by, named, p_text, title_of, unit_of
 from tfcyto.wording import count, some_of
 
 MOST_SENTENCES = 6
 UNGROUPED = (
-    "Images were declared independent (group: none). If any patient gave more than one, the same patients "
-    "were trained and tested on, and these results overstate how the models would do on new patients."
+    "The {noun}s were treated as independent (group: none). If any patient gave more than one {noun}, that patient "
+    "may have been in both the training part and the test part. The results are then too optimistic for new patients."
+)
+INHERITED = (
+    "Images took the label of their {owner}, although an image from a {owner} with a finding may itself be normal. "
+    "So the results are by patient, and no image is scored against such a label. To learn directly from a diagnosis "
+    "for each {owner}, use `tfcyto kfold --config slide_labels.yaml`."
 )
 
 
@@ -40,7 +46,7 @@ def verdict_sentences(comparison: Comparison) -> list[str]:
     if len(answered) < len(every):
         lead += f", and {len(every) - len(answered)} cannot be answered"
     leaders = (_leader(each) for each in comparison.evaluations if len(each.ranked) > 1)
-    return [f"{lead}. The table of differences has them all.", *(leaders if answered else every[:1])]
+    return [f"{lead}. The table of differences lists them all.", *(leaders if answered else every[:1])]
 
 
 def _leader(evaluation: Evaluation) -> str:
@@ -66,7 +72,7 @@ def _alone(evaluation: Evaluation) -> str:
         return f"{where}{name} has no score: {found.reason}."
     if found.reason:
         return (
-            f"{where}{name} scored {found.value:.3f} ({measure}) on these images. What it would score on "
+            f"{where}{name} scored {found.value:.3f} ({measure}) on this data. What it would score on "
             f"new {unit_of(evaluation)} cannot be answered: {found.reason}."
         )
     return (
@@ -83,15 +89,22 @@ def pair_sentence(pair: Pair, evaluation: Evaluation) -> str:
     where = "Trained on {} and tested on {}: ".format(*evaluation.sets) if evaluation.sets else ""
     caveat = ""
     if not pair.difference.reason and not pair.paired:
-        caveat = " The two were tested on different splits, so the test is unpaired and less sensitive."
+        caveat = " They have different splits, so the test is unpaired and less likely to find a difference."
     elif not pair.difference.reason and pair.left_out:
-        caveat = f" This rests on the {count(pair.difference.fits, 'test part')} that both arms finished."
-    return where + _claim(pair, measure_of(evaluation)) + caveat
+        caveat = (
+            f" This comparison uses the {count(pair.difference.fits, 'test part')} that both arms finished."
+        )
+    return where + _claim(pair, evaluation) + caveat
 
 
-def _claim(pair: Pair, measure: str) -> str:
-    a, b, found = named(pair.a), named(pair.b), pair.difference
-    on = "on new patients" if pair.grouped else "on new images, with no regard to patients"
+def _claim(pair: Pair, evaluation: Evaluation) -> str:
+    a, b, found, measure = named(pair.a), named(pair.b), pair.difference, measure_of(evaluation)
+    noun = evaluation.noun(IMAGE)
+    on = (
+        "on new patients"
+        if pair.grouped or noun == "patient"
+        else f"on new {noun}s, with no regard to patients"
+    )
     if pair.identical:
         return f"{a} and {b} gave identical predictions, so there is no difference to test."
     if found.reason:
@@ -108,7 +121,7 @@ def _claim(pair: Pair, measure: str) -> str:
     allowed = f"the {measure} of {b} could be anywhere from {_gap(found.low)} to {_gap(found.high)}"
     if found.p < ALPHA:
         return (
-            f"No difference shown between {a} and {b} {on}, once the number of comparisons is allowed for "
+            f"No difference shown between {a} and {b} {on}, after adjusting for the number of comparisons "
             f"{figures}. For this pair alone, {allowed}."
         )
     return f"No difference shown between {a} and {b} {on}: {allowed} {figures}."
@@ -121,33 +134,44 @@ def _gap(difference: float) -> str:
 def comparison_notes(comparison: Comparison) -> list[str]:
     """What a reader must know beside the verdict."""
     results = comparison.results
-    notes = [] if comparison.results.grouped else [UNGROUPED]
+    nouns = dict.fromkeys(arm.predictions.independent_noun for arm in results.tested_arms)
+    notes = [UNGROUPED.format(noun=noun) for noun in nouns if noun != "patient"]
+    notes += inherited_label_notes(results)
     if comparison.results.score_columns:
         notes += _score_table_notes(comparison)
     else:
         notes += progress_notes(results)
         if not results.scheme.decides_patients:
-            notes.append("No class is known as the positive one. Add --positive CLASS for its sensitivity.")
+            notes.append("The positive class is not known. Add --positive CLASS to get its sensitivity.")
         notes += rule_cautions(results)
     chosen = results.settings
-    if chosen and (chosen.metric, chosen.level) != (comparison.metric, comparison.level):
+    if chosen and metric_by(chosen.metric, results, results.planned_level) != measure_of(comparison):
         notes.append(
-            f"The study chose {METRICS[chosen.metric]} by {chosen.level} before it ran. A verdict on a measure "
-            "picked afterwards is exploratory."
+            f"The study chose {METRICS[chosen.metric]} by {case_noun(results, results.planned_level)} before it ran. "
+            "A verdict on a measure that is chosen afterwards is exploratory."
+        )
+    if any(map(results.has_unlike_cases, results.arms)):
+        notes.append(
+            f"Some arms gave answers for {' and others for '.join(f'{unit.noun}s' for unit in results.units)}. "
+            "They are compared by patient, and have the same patients with the same diagnoses."
         )
     for evaluation in comparison.evaluations:
         notes += [_prefix(evaluation) + note for note in _checks(evaluation)]
     if any(found.method == JACKKNIFE for found in comparison.estimates):
         notes.append(
-            "On a single test set, intervals allow for other test patients and for the seeds that were run. "
-            "They are about models trained on this training set, and do not allow for another."
+            "On a single test set, the confidence intervals account for the choice of test patients and for the seeds "
+            "that were run. They apply to models trained on this training set, and not to those trained on another."
         )
     if any(pair.difference.method == JACKKNIFE and pair.difference.fits == 1 for pair in comparison.pairs):
         notes.append(
-            "Each arm was trained once, so the verdict does not allow for luck with the training seed. Run at "
-            "least three repeats."
+            "Each arm was trained once, so a lucky training seed could explain the verdict. Run at least "
+            "three repeats."
         )
     return notes
+
+
+def inherited_label_notes(results: Results) -> list[str]:
+    return [INHERITED.format(owner=unit.inherited_from) for unit in results.units if unit.inherited_from]
 
 
 def progress_notes(results: Results) -> Iterator[str]:
@@ -158,22 +182,22 @@ def progress_notes(results: Results) -> Iterator[str]:
         if len(fits) < record.planned_fits:
             yield (
                 f"{where}The study is not finished: {len(fits):,} of {count(record.planned_fits, 'fit')} "
-                "have ended. Stopping it because of what these results show would make the p-values too small."
+                "have ended. Do not stop it because of these results: that would make the p-values too small."
             )
         for arm, failed in fits[fits["status"] == "failed"].groupby("arm", sort=False):
             yield (
-                f"{where}{count(len(failed), 'fit')} of {arm} failed. Its scores are those of the fits that did not, "
-                "which may flatter it."
+                f"{where}{count(len(failed), 'fit')} of {arm} failed. Its scores come only from the other fits, so "
+                "they may be too optimistic."
             )
 
 
 def _score_table_notes(comparison: Comparison) -> Iterator[str]:
     if comparison.results.unscored_rows:
-        yield f"Left out for having no {comparison.metric}: {count(comparison.results.unscored_rows, 'row')}."
-    yield "Runs with the same repeat number are taken to share a split. Scores cannot show that they do."
+        yield f"Rows with no value of {comparison.metric} were left out ({comparison.results.unscored_rows:,} in all)."
+    yield "Runs with the same repeat number are assumed to have the same split. A table of scores cannot confirm this."
     for evaluation in comparison.evaluations:
         if evaluation.partial_repeats:
-            yield f"Left out for lacking a fold: {count(evaluation.partial_repeats, 'repeat')}."
+            yield f"Repeats that lack a fold were left out ({evaluation.partial_repeats:,} in all)."
 
 
 def _checks(evaluation: Evaluation) -> Iterator[str]:
@@ -185,12 +209,12 @@ def _checks(evaluation: Evaluation) -> Iterator[str]:
     if skipped:
         yield f"Test parts that lack a class needed for {measure_of(evaluation)} were skipped: {some_of(skipped, 4)}."
     if copied := list(filter(evaluation.has_copied_repeats, evaluation.arms)):
-        yield f"Some repeats of {some_of(copied)} have the very same predictions, and count as one."
+        yield f"Some repeats of {some_of(copied)} have identical predictions, and count as one."
     if arm := next(filter(evaluation.reused_divisions, evaluation.arms), None):
         repeats, divisions = len(evaluation.whole_repeats[arm]), evaluation.reused_divisions(arm)
         yield (
             f"The {repeats} repeats use only {count(divisions, 'division')} "
-            "of the patients. A test part that comes up again counts once in the intervals."
+            "of the patients. A test part that is used again counts only once in the confidence intervals."
         )
     if evaluation.scores is not None:
         runs = evaluation.by_repeat()

@@ -1,22 +1,24 @@
 """The names, words and number formats that sentences, tables and figures share."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.comparison import Comparison, Evaluation
-from tfcyto.analysis.cross_fitting import GROUP, IMAGE
 from tfcyto.analysis.intervals import ALPHA, LEAST_GROUPS, number
+from tfcyto.analysis.sources import Results
 from tfcyto.config.metrics import METRICS
+from tfcyto.files import safe_name
 from tfcyto.folder.record import StudyRecord
 
-NOUNS = {IMAGE: "image", GROUP: "patient"}
 NETWORKS = {
     "cait_xxs24": "CaiT-XXS-24",
     "convnext_tiny": "ConvNeXt-Tiny",
     "densenet121": "DenseNet-121",
     "efficientnet_b0": "EfficientNet-B0",
+    "features": "Precomputed features",
     "keras": "Custom Keras model",
     "mobilenetv3_large": "MobileNetV3-Large",
     "mobilenetv3_small": "MobileNetV3-Small",
@@ -47,6 +49,9 @@ SETTINGS = {
     r"schedule=constant": "constant rate",
     r"schedule=warmup_(step|cosine)": r"warm-up and \1 decay",
     r"augment=none": "no augmentation",
+    r"pooling=auto": "combined pooling",
+    r"pooling=topk": "top-k pooling",
+    r"pooling=(.*)": r"\1 pooling",
     r"image_size=(.*)": r"\1 px",
     r"epochs=(.*)": r"\1 epochs",
 }
@@ -56,17 +61,42 @@ def measure_of(subject: Comparison | Evaluation) -> str:
     """The headline's metric in words."""
     if subject.results.score_columns:
         return subject.metric
-    return METRICS[subject.metric] + " by patient" * (subject.level == GROUP and subject.results.grouped)
+    return metric_by(subject.metric, subject.results, subject.level)
+
+
+def metric_by(metric: str, results: Results, level: str) -> str:
+    """Such as 'AUC by patient'. A metric by image has its plain name."""
+    noun = case_noun(results, level)
+    return METRICS[metric] + f" by {noun}" * (noun != "image")
+
+
+def case_noun(results: Results, level: str) -> str:
+    """What is scored at this level. Data sets may differ in that."""
+    return " or ".join(dict.fromkeys(arm.noun(level) for arm in results.tested_arms)) or "image"
 
 
 def unit_of(*evaluations: Evaluation) -> str:
     """What the intervals are over."""
-    units = dict.fromkeys("patients" if each.grouped else "images" for each in evaluations)
-    return " or ".join(units) or "patients"
+    arms = (arm for each in evaluations for arm in each.cross_fitted.values() if arm.predictions.fits)
+    return " or ".join(dict.fromkeys(f"{arm.predictions.independent_noun}s" for arm in arms)) or "patients"
+
+
+def one(noun: str) -> str:
+    """To begin a sentence: 'An image', 'A slide'."""
+    return f"{'An' if noun[0] in 'aeiou' else 'A'} {noun}"
+
+
+def listed(items: Sequence[str], last: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def title_of(evaluation: Evaluation) -> str:
     return "Trained on {}, tested on {}".format(*evaluation.sets) if evaluation.sets else ""
+
+
+def sets_suffix(evaluation: Evaluation) -> str:
+    """For the names of an external study's files."""
+    return "_from_{}_to_{}".format(*map(safe_name, evaluation.sets)) if evaluation.sets else ""
 
 
 def interval_note(evaluation: Evaluation) -> str:
