@@ -2,7 +2,7 @@ import cv2
 import keras
 import numpy as np
 import pytest
-from keras import layers
+from keras import layers, ops
 
 from tfcyto.errors import UserError
 from tfcyto.keras import SAMModel, gradcam
@@ -67,6 +67,32 @@ def test_one_sigmoid_has_two_classes_and_a_layer_can_be_named(backbone):
         gradcam(model, IMAGES, "lats")
     with pytest.raises(UserError, match="from 0 to 1"):
         gradcam(model, IMAGES, class_index=2)
+
+
+@pytest.mark.parametrize(("outputs", "function"), [(3, ops.softmax), (3, ops.sigmoid), (1, ops.sigmoid)])
+@pytest.mark.parametrize("wrap", [lambda function: function, layers.Lambda])
+def test_a_last_function_of_keras_ops_is_left_out_as_an_activation_is(backbone, outputs, function, wrap):
+    pooled = layers.GlobalAveragePooling2D()(backbone.output)
+    plain, activated = layers.Dense(outputs), layers.Dense(outputs, function.__name__)
+    model = keras.Model(backbone.input, wrap(function)(plain(pooled)))
+    usual = keras.Model(backbone.input, activated(pooled))
+    plain.bias.assign(plain.bias - 1)
+    activated.set_weights(plain.get_weights())
+    expected = gradcam(usual, IMAGES)
+    assert expected.any()
+    np.testing.assert_allclose(gradcam(model, IMAGES), expected, atol=1e-4)
+
+
+def test_a_batch_of_bytes_with_labels_under_mixed_precision(backbone):
+    images = (np.abs(IMAGES) * 60).astype(np.uint8)
+    head = [layers.GlobalAveragePooling2D(), layers.Dense(2, "softmax", dtype="float32")]
+    x = head[1](head[0](backbone(backbone.input, training=False)))
+    model = keras.Model(backbone.input, x)
+    expected = gradcam(model, images.astype(np.float32))
+    for layer in backbone.layers:
+        layer.dtype_policy = "mixed_float16"
+    assert expected.any()
+    np.testing.assert_allclose(gradcam(model, (images, np.zeros(3))), expected, atol=0.02)
 
 
 def test_a_transformer_is_explained_at_the_tokens_that_enter_its_last_attention():

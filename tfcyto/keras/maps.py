@@ -29,6 +29,7 @@ def gradcam(
         model: Any Keras image classifier, also a `SAMModel` or one with a nested backbone. It may end in
             logits, a softmax or a sigmoid.
         images: An array of N × height × width × channels, exactly as you would give it to `model.predict`.
+            A batch `(images, labels)` from a `tf.data` pipeline also works.
         layer: The layer to look at, or its name. By default this is the last convolutional map with at
             least 4 × 4 cells. In a transformer it is the tokens that enter the last attention layer.
         class_index: The class to explain, for all images or for each. By default, the predicted class.
@@ -51,14 +52,9 @@ def gradcam(
         >>> gradcam(model, np.random.rand(5, 32, 32, 3)).shape
         (5, 32, 32)
     """
-    images = np.asarray(images)
-    if images.ndim != 4 or not len(images):
-        raise UserError(
-            f"gradcam needs images as N × height × width × channels, but their shape is {images.shape}. "
-            "For one image, pass image[None]."
-        )
+    images = _as_array(images)
     explainer = GradCam(model, images.shape[1:])
-    found = explainer.find_layer(layer.name if isinstance(layer, keras.Layer) else layer)
+    found = explainer.find_layer(layer)
     classes = _classes(class_index, len(images), explainer.classes)
 
     def explain(batch: tuple[Any, Any]) -> Any:
@@ -67,6 +63,22 @@ def gradcam(
     batches = zip(in_batches(images, BATCH_SIZE), in_batches(classes, BATCH_SIZE), strict=True)
     raw_maps = call_padded(backend.compiled_for_few_calls(explain), batches, SMALLEST_BATCH)
     return np.stack([scaled_to_image(raw, images.shape[1:3]) for batch in raw_maps for raw in batch])
+
+
+def _as_array(images: Any) -> np.ndarray:
+    if hasattr(images, "as_numpy_iterator"):
+        # A data set may shuffle, so its maps could not be matched to its images.
+        raise UserError(
+            "gradcam takes one batch of images, not a whole data set. Use `for batch in dataset:`."
+        )
+    is_batch = isinstance(images, tuple) and images and np.ndim(images[0]) == 4
+    images = np.asarray(images[0] if is_batch else images)
+    if images.ndim != 4 or not len(images):
+        raise UserError(
+            f"gradcam needs images as N × height × width × channels, but their shape is {images.shape}. "
+            "For one image, pass image[None]."
+        )
+    return images
 
 
 def _classes(class_index: Any, images: int, classes: int) -> np.ndarray:

@@ -16,8 +16,10 @@ from tfcyto.runtime import backend
 from tfcyto.wording import did_you_mean
 
 LEAST_MAP_SIDE = 4  # cells
+HALF_PRECISION_ERROR = 0.02  # in a probability
 # These only move or thin out a map, so the layer before them says the same more sharply.
 _PASSIVE = (layers.MaxPooling2D, layers.AveragePooling2D, layers.ZeroPadding2D, layers.Dropout, keras.Model)
+_AFTER_THE_SCORES = (keras.Model, layers.Identity, layers.Flatten, layers.Reshape, layers.Lambda)
 _PLUMBING = (".pad", ".repeat", ".resample")
 
 
@@ -45,15 +47,17 @@ class GradCam:
             if min(grid) > 1 and not layer.name.endswith(_PLUMBING)
         ]
 
-    def find_layer(self, name: str | None) -> keras.Layer:
+    def find_layer(self, wanted: str | keras.Layer | None) -> keras.Layer:
         by_name = {layer.name: layer for layer in self._grids}
-        if name is not None:
+        if wanted is not None:
+            name = wanted if isinstance(wanted, str) else wanted.name
             if name not in (choices := self.layer_names()):
                 raise UserError(
                     f"The network has no layer '{name}' with a map to show. {did_you_mean(name, choices)} "
-                    "For a study's model, `tfcyto gradcam --list-layers` lists them all."
+                    "For a model from a study, `tfcyto gradcam --list-layers` lists the layers that have one."
                 )
-            return by_name[name]
+            # Two nested backbones may each have a layer of this name.
+            return wanted if wanted in self._grids else by_name[name]
         if GRADCAM_LAYER in by_name:
             marked = list(self._grids)[: list(self._grids).index(by_name[GRADCAM_LAYER]) + 1]
             candidates = [layer for layer in marked if isinstance(layer, layers.Identity)]
@@ -73,13 +77,7 @@ class GradCam:
         shape, grid = (len(images), *self._shapes[layer][1:]), self._grids[layer]
 
         def evidence(nudge: Any) -> tuple[Any, Any]:
-            seen = []
-
-            def tap(output: Any) -> Any:
-                seen.append(output)
-                return output + ops.cast(nudge, output.dtype)
-
-            with _hooked(layer, tap):
+            with _watched(layer, nudge) as seen:
                 logits = self._logits(images)
             wanted = ops.cast(ops.where(classes < 0, ops.argmax(logits, axis=1), classes), "int32")
             return ops.sum(logits * ops.one_hot(wanted, logits.shape[1], dtype="float32")), seen[0]
@@ -111,17 +109,28 @@ class GradCam:
                 stack.enter_context(_replaced(last, "call", lambda inputs, **_: inputs))
             elif activation in (keras.activations.softmax, keras.activations.sigmoid):
                 stack.enter_context(_replaced(last, "activation", keras.activations.linear))
-            logits = ops.reshape(ops.cast(self.model(images, training=False), "float32"), (len(images), -1))
-        if logits.shape[1] == 1:
-            return ops.concatenate([-logits, logits], axis=1)
-        # What a softmax's logits share has no effect on any probability, and training leaves it random.
-        is_multi_label = activation is keras.activations.sigmoid
-        return logits if is_multi_label else logits - ops.mean(logits, axis=1, keepdims=True)
+            seen = stack.enter_context(_watched(last))
+            seen.append(self.model(images, training=False))
+        scores, outputs = (ops.reshape(ops.cast(each, "float32"), (len(images), -1)) for each in seen)
+        logits = _for_each_class(outputs, activation is keras.activations.sigmoid)
+        # A function of `keras.ops` after the last layer cannot be switched off, but its values give it away.
+        functions = (ops.sigmoid, ops.softmax) if outputs.shape[1] > 1 else (ops.sigmoid,)
+        for function in functions if scores.shape == outputs.shape else ():
+            was_applied = ops.max(ops.abs(function(scores) - outputs)) < HALF_PRECISION_ERROR
+            logits = ops.where(was_applied, _for_each_class(scores, function is ops.sigmoid), logits)
+        return logits
+
+
+def _for_each_class(logits: Any, is_multi_label: bool) -> Any:
+    if logits.shape[1] == 1:
+        return ops.concatenate([-logits, logits], axis=1)
+    # What a softmax's logits share has no effect on any probability, and training leaves it random.
+    return logits if is_multi_label else logits - ops.mean(logits, axis=1, keepdims=True)
 
 
 def _passes_through(layer: keras.Layer) -> bool:
     is_cast = isinstance(layer, layers.Activation) and layer.activation is keras.activations.linear
-    return is_cast or isinstance(layer, keras.Model | layers.Identity | layers.Flatten | layers.Reshape)
+    return is_cast or isinstance(layer, _AFTER_THE_SCORES)
 
 
 def _output_shapes(model: keras.Model, image_shape: tuple[int, ...]) -> dict[keras.Layer, tuple[int, ...]]:
@@ -137,7 +146,7 @@ def _output_shapes(model: keras.Model, image_shape: tuple[int, ...]) -> dict[ker
             stack.enter_context(_hooked(layer, functools.partial(record, layer)))
         backend.trace(lambda images: record(model, model(images, training=False)), (2, *image_shape))
     if calls[-1][1] is None:
-        raise NoMapError("Grad-CAM explains a network with one output, and this one has several.")
+        raise NoMapError("Grad-CAM needs a network with one output, but this network has several.")
     times = Counter(layer for layer, _ in calls)
     return {layer: tuple(shape) for layer, shape in calls if shape is not None and times[layer] == 1}
 
@@ -147,6 +156,19 @@ def _all_layers(model: keras.Model) -> Iterator[keras.Layer]:
         yield layer
         if isinstance(layer, keras.Model):
             yield from _all_layers(layer)
+
+
+@contextmanager
+def _watched(layer: keras.Layer, nudge: Any = None) -> Iterator[list[Any]]:
+    """Yields a list that receives the layer's output. `nudge` is added to what the next layers get."""
+    seen = []
+
+    def tap(output: Any) -> Any:
+        seen.append(output)
+        return output if nudge is None else output + ops.cast(nudge, output.dtype)
+
+    with _hooked(layer, tap):
+        yield seen
 
 
 def _hooked(layer: keras.Layer, hook: Callable[[Any], Any]) -> AbstractContextManager[None]:
