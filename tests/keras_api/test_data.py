@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,6 +55,38 @@ def test_images_come_in_the_tables_order_with_the_positive_class_as_1(manifest):
 def test_a_part_that_lacks_a_class_keeps_the_numbers(manifest):
     test = folds(manifest)[0].test
     assert set(everything(dataset(test[test["label"] == "abnormal"], 16))[1]) == {1}
+
+
+def test_joined_parts_keep_the_class_numbers_and_are_shuffled(manifest):
+    fold = folds(manifest, positive="normal")[0]
+    joined = pd.concat([fold.train, fold.validation])
+    batches = dataset(joined, 16)
+    assert batches.class_names == dataset(fold.test, 16).class_names == ["abnormal", "normal"]
+    assert list(everything(batches)[1]) != list(joined["label"].cat.codes)
+    assert "abnormal" in fold._repr_html_() and f"test: {len(fold.test)}" in repr(fold)
+
+
+def test_folds_of_bags_hold_every_image_of_each_bag(manifest):
+    made = folds(manifest, 3, bag="patient")
+    assert len(set(pd.concat(fold.test for fold in made)["path"])) == 60
+    for fold in made:
+        parts = (fold.train, fold.validation, fold.test)
+        assert sum(map(len, parts)) == 60 and sum(part["group"].nunique() for part in parts) == 20
+
+
+def test_a_dataframe_and_class_folders_with_three_classes(manifest, tmp_path, monkeypatch):
+    table = pd.read_csv(manifest).assign(label=lambda rows: rows["patient"].str[1:].astype(int) % 3 + 5)
+    table = table[table["path"] != "59.png"]
+    for row in table.itertuples():
+        (tmp_path / str(row.label)).mkdir(exist_ok=True)
+        shutil.copy(manifest.parent / row.path, tmp_path / str(row.label))
+    monkeypatch.chdir(manifest.parent)
+    for data, settings in ((table, {}), (tmp_path, {"group": "none"})):
+        batches = dataset(folds(data, 3, **settings)[0].test, 16)
+        given = table.set_index("path")["label"][[Path(path).name for path in batches.file_paths]]
+        assert batches.class_names == ["5", "6", "7"] and list(everything(batches)[1] + 5) == list(given)
+    with pytest.warns(TfcytoWarning, match="^[^/]*DataFrame[^/]*1 row left out"):
+        dataset(table.assign(label=table["label"].where(table["path"] != "0.png")), 16)
 
 
 def test_only_the_training_part_is_shuffled_and_labels_follow_their_images(manifest):

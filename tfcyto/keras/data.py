@@ -8,29 +8,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfcyto.arguments import as_path
+from tfcyto.arguments import TableLike, as_path
 from tfcyto.config.assignments import flatten, settings_from
 from tfcyto.config.schema import Augment, Preprocessing, Settings
+from tfcyto.data.bags import members_of
 from tfcyto.data.cache import CachedImages, ImageCache
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.splits import kfold_splits
 from tfcyto.data.value_range import find_value_range
 from tfcyto.errors import UserError
+from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import Progress, note, reporting, warn
 from tfcyto.study.cohort import load_cohort
 from tfcyto.training.augment import warp_on_host
 from tfcyto.training.epochs import draw_transforms
 from tfcyto.wording import count
 
-# The key in `DataFrame.attrs` under which a fold's part remembers what it shares with the other parts.
-PART = "tfcyto"
+PARTS = ("train", "validation", "test")
+# In a part's `DataFrame.attrs`. It is the same in all parts, because only then does `pd.concat` keep it.
+VALUE_RANGE = "tfcyto_value_range"
 
 
 @dataclass(frozen=True, repr=False)
-class Fold:
+class Fold(Displayable):
     """One division of the images into three parts. No patient is in two parts.
 
-    Each part is a DataFrame with `path`, `label`, `group` (the patient) and the manifest's other columns.
+    Each part is a DataFrame with `path` (the full path), `label`, `group` (the patient), the manifest's other
+    columns, and `part` (the part's name). You may filter a part, or join parts with `pd.concat`.
 
     Attributes:
         repeat: The number of the repeat, from 1.
@@ -46,13 +50,15 @@ class Fold:
     validation: pd.DataFrame
     test: pd.DataFrame
 
-    def __repr__(self) -> str:
-        parts = (f"{name}: {len(getattr(self, name)):,}" for name in ("train", "validation", "test"))
-        return f"<Repeat {self.repeat}, fold {self.fold}. Images in {', '.join(parts)}>"
+    def overview(self) -> Overview:
+        parts = {name: getattr(self, name) for name in PARTS}
+        sizes = ", ".join(f"{name}: {len(part):,}" for name, part in parts.items())
+        counts = pd.DataFrame({name: part["label"].value_counts(sort=False) for name, part in parts.items()})
+        return Overview(headline=f"Repeat {self.repeat}, fold {self.fold}. Images in {sizes}.", table=counts)
 
 
 def folds(
-    manifest: str | Path | pd.DataFrame,
+    manifest: TableLike,
     folds: int = 4,
     *,
     repeats: int = 1,
@@ -92,25 +98,26 @@ def folds(
         cohort = load_cohort({"": listed}, ImageCache(), [], value_range)
         for text in cohort.notes:
             note(text)
-    table = listed.table.assign(**_paths_and_labels(listed))
+    table = listed.table.rename(columns={"part": "source_part"}).assign(**_paths_and_labels(listed))
+    table.attrs[VALUE_RANGE] = value_range
+    bags = members_of(cohort.images) if cohort.has_bags else None
 
-    def part(name: str, rows: np.ndarray) -> pd.DataFrame:
-        chosen = table.iloc[rows].reset_index(drop=True)
-        chosen.attrs[PART] = {"name": name, "value_range": value_range}
-        return chosen
+    def part(name: str, examples: np.ndarray) -> pd.DataFrame:
+        rows = examples if bags is None else [row for bag in examples for row in bags[bag]]
+        return table.iloc[rows].reset_index(drop=True).assign(part=name)
 
     return [
         Fold(
             repeat=each.repeat,
             fold=each.fold,
-            **{name: part(name, getattr(each, name)) for name in ("train", "validation", "test")},
+            **{name: part(name, getattr(each, name)) for name in PARTS},
         )
         for each in kfold_splits(cohort.examples["label"], cohort.examples["block"], **split)  # type: ignore[arg-type]
     ]
 
 
 def dataset(
-    manifest: str | Path | pd.DataFrame,
+    manifest: TableLike,
     image_size: int = 224,
     *,
     batch_size: int = 32,
@@ -130,7 +137,7 @@ def dataset(
         manifest: A part of a `Fold`, or anything that `folds` takes.
         image_size: The height and width of the images, in pixels.
         batch_size: The number of images in a batch. The last batch may be smaller.
-        shuffle: Whether each epoch has a new order. By default only a fold's `train` part is shuffled.
+        shuffle: Whether each epoch has a new order. By default only a table with `train` rows is shuffled.
             Otherwise images come in the order of the table, so that predictions line up with its rows.
         augment: `True` turns, flips and shifts the images as a study does by default. A dict such as
             `{"rotate": 10, "flip": "horizontal"}` is read like `train.augment` in a study file.
@@ -154,11 +161,11 @@ def dataset(
     train = {"batch_size": batch_size} | ({} if augment is True else {"augment": dict(augment or {})})
     settings = _settings("dataset", data=data | {"image_size": image_size}, train=train, split={"seed": seed})
     with reporting(progress):
-        table, part = _part(manifest, settings, set(data))
+        table = _checked_part(manifest, set(data)) if _is_part(manifest) else _whole_table(manifest, settings)
         files = list(map(Path, table["path"]))
-        preprocessing = Preprocessing.from_settings(settings.data).with_range(part["value_range"])
+        preprocessing = Preprocessing.from_settings(settings.data).with_range(table.attrs[VALUE_RANGE])
         pixels = ImageCache().load(files, [preprocessing])[1][preprocessing]
-    shuffle = part["name"] == "train" if shuffle is None else shuffle
+    shuffle = "train" in set(table.get("part", ())) if shuffle is None else shuffle
     labels = table["label"].cat.codes.to_numpy(np.int32)
     batches = _pipeline(pixels, labels, batch_size, shuffle, settings.train.augment, seed)
     batches.class_names, batches.file_paths = list(table["label"].cat.categories), list(table["path"])
@@ -169,7 +176,7 @@ def _settings(origin: str, **sections: dict[str, Any]) -> Settings:
     return settings_from(Settings().model_dump(), flatten((), sections, origin, Path()))
 
 
-def _load(manifest: str | Path | pd.DataFrame, settings: Settings) -> Manifest:
+def _load(manifest: TableLike, settings: Settings) -> Manifest:
     listed = load_manifest(settings.data.model_copy(update={"path": str(as_path(manifest))}))
     for reason, rows in listed.excluded.groupby("reason"):
         warn(f"{listed.source}: {count(len(rows), 'row')} left out ({reason}).")
@@ -185,27 +192,35 @@ def _paths_and_labels(listed: Manifest) -> dict[str, Any]:
     }
 
 
-def _part(
-    manifest: str | Path | pd.DataFrame, settings: Settings, given: set[str]
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    if not (isinstance(manifest, pd.DataFrame) and PART in manifest.attrs):
-        # Nothing is split here, so the patients need not be known.
-        ungrouped = settings.data.model_copy(update={"group": "none", "group_pattern": None})
-        listed = _load(manifest, settings.model_copy(update={"data": ungrouped}))
-        table = pd.DataFrame(_paths_and_labels(listed)).iloc[np.argsort(listed.row_numbers)]
-        return table, {"name": "", "value_range": find_value_range(listed.files)}
+def _is_part(manifest: TableLike) -> bool:
+    return isinstance(manifest, pd.DataFrame) and VALUE_RANGE in manifest.attrs
+
+
+def _whole_table(manifest: TableLike, settings: Settings) -> pd.DataFrame:
+    # Nothing is split here, so the patients need not be known.
+    ungrouped = settings.data.model_copy(update={"group": "none", "group_pattern": None})
+    listed = _load(manifest, settings.model_copy(update={"data": ungrouped}))
+    table = pd.DataFrame(_paths_and_labels(listed)).iloc[np.argsort(listed.row_numbers)]
+    table.attrs[VALUE_RANGE] = find_value_range(listed.files)
+    return table
+
+
+def _checked_part(part: Any, given: set[str]) -> pd.DataFrame:
     if misplaced := sorted(given - set(Preprocessing.model_fields)):
         raise UserError(
-            f"Give {misplaced[0]} to `folds`, and not to `dataset`: the images are already chosen."
+            f"Give {misplaced[0]} to `folds`, and not to `dataset`. `folds` has already chosen the images of "
+            "this part, and their labels."
         )
-    if manifest.empty:
+    if part.empty:
         raise UserError(
-            f"This fold's {manifest.attrs[PART]['name']} part has no images. With few patients there is no "
-            "validation part: train without one, or raise `validation`."
+            "This part of the fold has no images. With few patients there is no validation part. Train without "
+            "one, or give `folds` a larger `validation`."
         )
-    if not isinstance(manifest["label"].dtype, pd.CategoricalDtype) or manifest["label"].isna().any():
-        raise UserError("This part's labels were changed after `folds`. Change them first, and then split.")
-    return manifest, manifest.attrs[PART]
+    if not isinstance(part["label"].dtype, pd.CategoricalDtype) or part["label"].isna().any():
+        raise UserError(
+            "The labels of this part were changed after `folds`. Change them in your table, and then call `folds`."
+        )
+    return part
 
 
 def _pipeline(
