@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import TfcytoWarning
 from tfcyto.events import Event, Listener
 
@@ -23,9 +24,9 @@ _task_numbers = itertools.count(1)
 def reporting(progress: Progress) -> Iterator[None]:
     """Send the block's events to a callback, or with True print them. False leaves the present listener."""
     if progress is True:
-        from tfcyto.console import Printer
+        from tfcyto.console import printer
 
-        progress = Printer()
+        progress = printer()
     token = _listener.set(progress or _listener.get())
     try:
         yield
@@ -34,11 +35,12 @@ def reporting(progress: Progress) -> Iterator[None]:
 
 
 def note(text: str) -> None:
-    _send(Event("note", text))
+    _send(Event("note", name_dataframes(text)))
 
 
 def warn(text: str) -> None:
     """With no listener this is a Python warning, since a row that is left out must never go unsaid."""
+    text = name_dataframes(text)
     if _listener.get() is None:
         warnings.warn(text, TfcytoWarning, stacklevel=2)
     _send(Event("warning", text))
@@ -47,19 +49,17 @@ def warn(text: str) -> None:
 @contextmanager
 def progress_bar(text: str, total: float | None = None) -> Iterator[Callable[..., None]]:
     """Yields `advance(done, text=..., total=...)`, which says how far a long task has come."""
-    number = next(_task_numbers)
+    # A task keeps its listener, since an unfinished generator may go on after that has been removed.
+    number, listener = next(_task_numbers), _listener.get() or (lambda _: None)
 
     def advance(done: float, text: str = text, total: float | None = total) -> None:
-        _send(Event("advance", text, done, total, number))
+        listener(Event("advance", text, done, total, number))
 
-    listener = _listener.get()
     advance(0)
     try:
         yield advance
     finally:
-        # A generator that was left unfinished may be closed after its listener has been removed.
-        if listener:
-            listener(Event("end", text, task=number))
+        listener(Event("end", text, task=number))
 
 
 def track(items: Iterable[T], text: str, total: int | None = None) -> Generator[T, None, None]:
