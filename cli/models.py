@@ -5,14 +5,18 @@ import click
 
 @click.command()
 @click.argument("names", nargs=-1)
-@click.option("--profile", is_flag=True, help="Also measure prediction time and memory on this machine.")
+@click.option("--profile", is_flag=True, help="Also measure prediction time and memory on this computer.")
 @click.option(
-    "--size", type=click.IntRange(16, 2048), default=224, show_default=True, help="The image size to profile."
+    "--size",
+    type=click.IntRange(16, 2048),
+    default=224,
+    show_default=True,
+    help="The image size for --profile, in pixels.",
 )
 def command(names: tuple[str, ...], profile: bool, size: int) -> None:
     """List the networks, with their size and the licence of their weights.
 
-    Give NAMES to see only those, with the stages that model.freeze can name.
+    Give NAMES to see only those networks, and the stages that you can use in model.freeze.
     """
     import pandas as pd
 
@@ -29,7 +33,7 @@ def command(names: tuple[str, ...], profile: bool, size: int) -> None:
         "Weights": ("weights", str),
         "Licence": ("licence", str),
         "Size": ("image_size", "{} px".format),
-        "Time an image": ("seconds_per_image", lambda seconds: f"{1000 * seconds:.1f} ms"),
+        "Time per image": ("seconds_per_image", lambda seconds: f"{1000 * seconds:.1f} ms"),
         "Peak memory": ("peak_bytes", lambda size: f"{size / 1e6:,.0f} MB"),
     }
     shown = {
@@ -39,9 +43,9 @@ def command(names: tuple[str, ...], profile: bool, size: int) -> None:
     }
     show_table(["model.name", *shown], zip(networks.index, *shown.values(), strict=True))
     for device in networks.get("device", pd.Series()).dropna().unique():
-        say(f"Measured on {device}, in float32 batches of {BATCH}. Memory is the process's, not a GPU's.")
+        say(f"Measured on {device}, in float32, with batches of {BATCH} images. GPU memory is not counted.")
     for name, stages in networks["stages"].items() if names else ():
         say(f"Stages of {name}: {stages}")
     if not names:
-        say(f"Also, from keras.applications: {', '.join(keras_applications())}.")
+        say(f"You can also use these networks of keras.applications: {', '.join(keras_applications())}.")
     note("Next: choose one with model.name in the study file, or with --set model.name=NAME.")

@@ -7,7 +7,7 @@ import pandas as pd
 from tfcyto.config.schema import ModelSettings
 from tfcyto.models.profile import profile_model
 from tfcyto.models.registry import APPLICATION_PREFIX, ModelInfo, all_models, describe
-from tfcyto.progress import Progress, reporting, track
+from tfcyto.progress import Progress, reporting
 
 
 def list_networks(
@@ -35,10 +35,9 @@ def list_networks(
         names = [names] if isinstance(names, str) else names
         chosen = [describe(ModelSettings(name=name)) for name in names] or list(all_models().values())
         rows = {info.name: _row(info) for info in chosen}
-        for info in (
-            track([each for each in chosen if not each.from_checkpoint], "Measuring") if profile else ()
-        ):
-            rows[info.name] |= vars(profile_model(info, size))
+        for info in chosen:
+            if profile and not info.from_checkpoint:
+                rows[info.name] |= vars(profile_model(info, size))
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("name").convert_dtypes()
 
 

@@ -1,13 +1,16 @@
 """How fast a network predicts on this machine, and in how much memory."""
 
-import multiprocessing
+import json
+import re
+import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.device import start_keras
+from tfcyto.errors import UserError
 from tfcyto.models.registry import ModelInfo
 from tfcyto.progress import note
 
@@ -26,8 +29,13 @@ class Profile:
 def profile_model(info: ModelInfo, image_size: int) -> Profile:
     """Measured in a process of its own, so that one network's memory does not count towards the next's."""
     note(f"Measuring {info.name}.")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, info.name, info.nearest_size(image_size)).result()
+    # Not with multiprocessing, which would run the user's script again.
+    command = [sys.executable, "-P", "-m", __name__, info.name, str(info.nearest_size(image_size))]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2] or "it may have run out of memory"
+        raise UserError(f"{info.name} could not be measured ({reason}). Try a smaller image size.")
+    return Profile(**json.loads(done.stdout.splitlines()[-1]))
 
 
 def _measure(name: str, image_size: int) -> Profile:
@@ -52,6 +60,12 @@ def _measure(name: str, image_size: int) -> Profile:
 def _peak_bytes() -> int | None:
     if sys.platform == "win32":
         return None
+    if sys.platform == "linux":  # where ru_maxrss would include the process that started this one
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text("utf-8"))[0])
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+if __name__ == "__main__":
+    json.dump(vars(_measure(sys.argv[1], int(sys.argv[2]))), sys.stdout)
