@@ -7,7 +7,7 @@ from scipy.signal import correlate2d
 
 from tfcyto.config.schema import Schedule
 from tfcyto.errors import UserError
-from tfcyto.keras import GaborConv2D, WarmupStepDecay
+from tfcyto.keras import GaborConv2D, GatedAttentionPooling, MeanPooling, TopKPooling, WarmupStepDecay
 from tfcyto.training.schedule import learning_rate
 
 
@@ -60,3 +60,27 @@ def test_gabor_learns_with_its_defaults_and_is_saved(tmp_path):
         assert np.abs(end - start).mean() > 0.01
     model.save(tmp_path / "gabor.keras")
     np.testing.assert_allclose(keras.saving.load_model(tmp_path / "gabor.keras")(images), model(images))
+
+
+@pytest.mark.parametrize(
+    ("pooling", "policy"),
+    [(MeanPooling, "float32"), (TopKPooling, "mixed_bfloat16"), (GatedAttentionPooling, "mixed_float16")],
+)
+def test_pooling_learns_from_padded_bags_and_ignores_the_padding(pooling, policy, request):
+    request.addfinalizer(lambda: keras.config.set_dtype_policy("float32"))
+    keras.config.set_dtype_policy(policy)
+    keras.utils.set_random_seed(0)
+    labels = np.arange(32) % 2
+    bags = np.random.default_rng(0).normal(labels[:, None, None], 0.5, (32, 9, 3)).astype(np.float32)
+    bags[:, 6:] = 0
+    before = [keras.Input((None, 3)), keras.layers.Masking(), keras.layers.Dense(4, bias_initializer="ones")]
+    model = keras.Sequential([*before, pooling(), keras.layers.Dense(2, "softmax", dtype="float32")])
+    model.compile(keras.optimizers.Adam(0.05), "sparse_categorical_crossentropy")
+    losses = model.fit(bags, labels, batch_size=4, epochs=5, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] / 3
+    np.testing.assert_allclose(*(model.predict(each, verbose=0) for each in (bags, bags[:, :6])), atol=1e-3)
+
+
+def test_a_mask_of_another_shape_is_refused():
+    with pytest.raises(UserError, match="must be bags × images"):
+        MeanPooling()(np.ones((3, 3, 2)), mask=np.ones((3, 3, 1)))
