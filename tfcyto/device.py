@@ -1,6 +1,7 @@
 """Starting Keras quietly, and finding the device that it will use."""
 
 import functools
+import logging
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 
 from tfcyto.errors import UserError
 from tfcyto.parallel import usable_cores
+from tfcyto.wording import first_line
 
 BACKENDS = ("tensorflow", "jax")
 
@@ -36,7 +38,9 @@ def backend_name() -> str:
     keras = sys.modules.get("keras")
     name = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND") or "tensorflow"
     if name not in BACKENDS:
-        raise UserError(f"KERAS_BACKEND is '{name}'. Set it to tensorflow or jax, or unset it.")
+        raise UserError(
+            f"tfcyto cannot use Keras's back end '{name}'. Set KERAS_BACKEND to tensorflow or jax."
+        )
     return name
 
 
@@ -48,14 +52,17 @@ def start_keras() -> Device:
     # Take GPU memory as it is needed, so that several workers can share a card.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    was_started = "tensorflow" in sys.modules
     with _native_logs_hidden():
         try:
             import keras
         except ImportError as error:
             extra = '".[jax]"' if backend == "jax" else "."
             raise UserError(
-                f"Keras cannot start ({error}). In tfcyto's folder: pip install {extra}"
+                f"Keras cannot start ({error}). Run this in tfcyto's folder: pip install {extra}"
             ) from None
+        if not was_started:  # otherwise the level is the user's
+            logging.getLogger("tensorflow").setLevel(logging.ERROR)
         return _jax_device() if keras.backend.backend() == "jax" else _tensorflow_device()
 
 
@@ -90,7 +97,6 @@ def _cpu(backend: str) -> Device:
 def _tensorflow_device() -> Device:
     import tensorflow as tf
 
-    tf.get_logger().setLevel("ERROR")
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
         return _cpu("tensorflow")
@@ -102,7 +108,14 @@ def _tensorflow_device() -> Device:
 def _jax_device() -> Device:
     import jax
 
-    first = jax.devices()[0]
+    try:
+        first = jax.devices()[0]
+    except RuntimeError as error:
+        raise UserError(
+            f"JAX cannot start on the GPU ({first_line(error)}). Another program may be using all its memory: "
+            "`nvidia-smi` shows this. Stop that program, choose another GPU with CUDA_VISIBLE_DEVICES, or set "
+            "JAX_PLATFORMS=cpu to use the CPU."
+        ) from None
     if first.platform == "cpu":
         return _cpu("jax")
     recent = float(getattr(first, "compute_capability", 0)) >= 8

@@ -34,3 +34,8 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.1f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def first_line(error: Exception) -> str:
+    """Enough of another library's error to quote in one of ours."""
+    return str(error).strip().partition("\n")[0][:200]

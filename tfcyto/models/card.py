@@ -95,6 +95,8 @@ class ModelCard(BaseModel):
             raise ValueError(f"the positive class '{self.positive}' is not one of the classes")
         if self.grades and sorted(self.grades) != sorted(self.classes):
             raise ValueError("its grades are not its classes")
+        if self.pooling and self.pooling.classes != len(self.classes):
+            raise ValueError("its pooling is for another number of classes")
         if not self.rules.suit(len(self.classes)):
             raise ValueError("its rules are for another number of classes")
         return self

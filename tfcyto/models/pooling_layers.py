@@ -23,7 +23,11 @@ class _Pooling(keras.Layer):
         return input_shape[0], input_shape[2]
 
     def _as_numbers(self, bags: Any, mask: Any) -> Any:
-        return ops.ones_like(bags[..., 0]) if mask is None else ops.cast(mask, bags.dtype)
+        if mask is None:
+            return ops.ones_like(bags[..., 0])
+        if len(mask.shape) != 2:
+            raise UserError(f"The mask must be bags × images, but its shape is {tuple(mask.shape)}.")
+        return ops.cast(mask, bags.dtype)
 
 
 @keras.saving.register_keras_serializable("tfcyto")
@@ -133,7 +137,7 @@ class GatedAttentionPooling(_Pooling):
         return attention_pool(bags, self._scores(bags, mask), mask, ops)
 
     def attention(self, bags: Any, mask: Any = None) -> Any:
-        """Bags × images. Each bag's weights add up to 1."""
+        """Bags × images. Each bag's weights add up to 1. Padded bags need `mask` here, even after `Masking`."""
         bags = ops.cast(bags, self.compute_dtype)
         mask = self._as_numbers(bags, mask)
         return attention_weights(self._scores(bags, mask), mask, ops)

@@ -151,7 +151,7 @@ def check_model(settings: ModelSettings, image_size: int) -> None:
         )
     if settings.head == "classic" and not info.build_classic:
         raise UserError(
-            f"model.head is 'classic', VGG's three dense layers, which {info.name} does not have. "
+            f"model.head is 'classic', which means VGG's three dense layers. {info.name} does not have them. "
             "Set model.head to pooled."
         )
     if settings.freeze == "none":
@@ -175,8 +175,8 @@ def check_model(settings: ModelSettings, image_size: int) -> None:
         )
     if not has_weights:
         raise UserError(
-            f"model.freeze is '{settings.freeze}', but {info.name} starts from random weights here, "
-            "and they would stay random. Set model.freeze to none, or use a pretrained network."
+            f"model.freeze is '{settings.freeze}', but {info.name} starts from random weights in this study, "
+            "so its frozen layers would stay random. Set model.freeze to none, or use a pretrained network."
         )
 
 
@@ -187,8 +187,8 @@ def check_no_leak(settings: ModelSettings, pixel_hashes: Iterable[str]) -> list[
     info = describe(settings)
     if seen := info.training_hashes.intersection(pixel_hashes):
         raise UserError(
-            f"{settings.weights} was trained on {count(len(seen), 'image')} of this study, so testing it here "
-            "would give results that are too good. Start from a model that was trained on other patients, or "
+            f"{settings.weights} was trained on {count(len(seen), 'image')} of this study, so the results would "
+            "be too optimistic. Start from a model that was trained on other patients, or "
             "leave the patients that it has seen out of this study."
         )
     return list(info.notes)

@@ -16,6 +16,7 @@ from tfcyto.models.card import CARD_FILE, ModelCard, read_card
 from tfcyto.models.encoder import GivenFeatures
 from tfcyto.models.network import Network
 from tfcyto.models.safe_loading import load_keras_file, read_config
+from tfcyto.wording import first_line
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,7 @@ def _damage_reported(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Keras, h5py and zipfile each have their own
-        reason = str(error).strip().partition("\n")[0][:200]
         raise UserError(
             f"{path} cannot be loaded safely: it is damaged, or holds layers that tfcyto did not put "
-            f"there ({reason}). Copy it again from where it was made."
+            f"there ({first_line(error)}). Copy it again from where it was made."
         ) from None

@@ -10,6 +10,7 @@ from keras import activations, layers
 
 from tfcyto.errors import UserError
 from tfcyto.models.card import has_card, read_card
+from tfcyto.models.encoder import VECTOR_LAYER
 from tfcyto.models.graph import Call, Graph, augments, named
 from tfcyto.models.layers import Builder, Maps, Vectors
 from tfcyto.models.registry import ModelInfo
@@ -19,7 +20,7 @@ from tfcyto.wording import count, some_of
 LUMA = (0.299, 0.587, 0.114)
 FROM_A_STUDY = (
     "The starting model comes from an earlier study, which used none of these images. tfcyto cannot tell "
-    "whether it used other images of the same patients. If it did, the results will be too good."
+    "whether it used other images of the same patients. If it did, the results will be too optimistic."
 )
 TO_PROBABILITIES = (activations.softmax, activations.sigmoid, activations.log_softmax)
 # What may stand between a classifying layer and the model's output.
@@ -39,7 +40,9 @@ def describe_model(info: ModelInfo, model: keras.Model, path: Path) -> ModelInfo
         info = replace(
             info, training_hashes=frozenset(read_card(path).training_hashes), notes=(FROM_A_STUDY,)
         )
-        graph = graph.ending_at(next(call.result for call in graph.calls if call.operation.name == "vector"))
+        graph = graph.ending_at(
+            next(call.result for call in graph.calls if call.operation.name == VECTOR_LAYER)
+        )
         for layer in graph.layers:
             layer.trainable = True  # what the earlier study froze was a setting of that study
     else:
@@ -128,7 +131,7 @@ def _classifier_of(graph: Graph, path: Path) -> Call | None:
 def _notes(graph: Graph, classifier: Call | None, is_grey: bool) -> list[str]:
     notes = [
         "tfcyto cannot know which images your own model has already been trained on. If they include any of "
-        "this study's patients, the results will be too good."
+        "this study's patients, the results will be too optimistic."
     ]
     if classifier:
         notes.append(

@@ -105,6 +105,6 @@ def to_host(tensors: Any) -> Any:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or "RESOURCEEXHAUSTED" in f"{type(error)}{error}".upper().replace(
-        "_", ""
-    )
+    """TensorFlow says so in the name of its error, and JAX in the message."""
+    is_exhausted = type(error).__name__ == "ResourceExhaustedError" or "RESOURCE_EXHAUSTED" in str(error)
+    return is_exhausted or isinstance(error, MemoryError)

@@ -99,7 +99,7 @@ class Trainer:
         def loss_at(trainable: Any) -> tuple[Any, Any]:
             # Both of SAM's passes start from `others`, and so draw the same dropout masks.
             outputs, moved, penalties = self.model(Weights(trainable, others), inputs, training=True)
-            losses, right = self._judge(outputs, mask, batch.labels)
+            losses, right = self._losses_and_hits(outputs, mask, batch.labels)
             loss = ops.mean(losses * batch.weights) + sum(penalties)
             return loss * scale, (moved, ops.stack([ops.sum(losses), ops.sum(right)]))
 
@@ -116,10 +116,8 @@ class Trainer:
         if settings.sam:
             # Only the first pass's batch-norm statistics are kept.
             gradient, direction = self._sharpness_aware(lambda at: gradient_at(at)[0], state, batch, gradient)
-        updated, loss_scale = (
-            self._update(weights, state.slots, gradient, batch.learning_rate),
-            state.loss_scale,
-        )
+        updated = self._update(weights, state.slots, gradient, batch.learning_rate)
+        loss_scale = state.loss_scale
         if settings.scale_loss:
             finite = ops.all(ops.isfinite(gradient))
             loss_scale = optimizers.next_loss_scale(loss_scale, finite)
@@ -128,7 +126,7 @@ class Trainer:
             Weights(updated[0], list(moved)), updated[1], loss_scale, direction, state.totals + totals
         )
 
-    def _judge(self, outputs: Any, mask: Any, labels: Any) -> tuple[Any, Any]:
+    def _losses_and_hits(self, outputs: Any, mask: Any, labels: Any) -> tuple[Any, Any]:
         """Each example's loss, and whether its answer is right."""
         if pooling := self.settings.pooling:
             outputs = ops.reshape(outputs, (*mask.shape, -1))

@@ -18,6 +18,7 @@ from tfcyto.models.layers import Builder, Maps, Vectors
 from tfcyto.models.registry import APPLICATION_PREFIX, ModelInfo, local_weights, register
 from tfcyto.models.weights import may_download
 from tfcyto.progress import note
+from tfcyto.wording import first_line
 
 IMAGENET_STD = (0.229, 0.224, 0.225)
 # What each `preprocess_input` does, as a mean and a deviation of RGB from 0 to 1. Caffe's then turns to BGR.
@@ -118,8 +119,8 @@ def _download(name: str) -> Any:
             return _make(name, DOWNLOAD_SIZE, weights="imagenet")
     except Exception as error:  # Keras raises a bare Exception
         raise UserError(
-            f"Cannot download Keras's ImageNet weights for {name} ({str(error)[:300]}). On a computer that has "
-            f"the internet, run keras.applications.{name}(include_top=False).save_weights('{name}.weights.h5'). "
+            f"Cannot download Keras's ImageNet weights for {name} ({str(error)[:300]}). On a computer that is "
+            f"online, run keras.applications.{name}(include_top=False).save_weights('{name}.weights.h5'). "
             "Copy that file here, and set model.weights to it. To train from a random start instead, set "
             "model.weights to none."
         ) from None
@@ -135,18 +136,18 @@ def _load_weights(model: Any, name: str, path: Path) -> None:
             stored = load_file(path)
             model.set_weights([stored[str(index)] for index in range(len(stored))])
         else:
-            with warnings.catch_warnings(
-                action="ignore"
-            ):  # a file that does not fit gives dozens, then an error
+            # A file that does not fit gives dozens of warnings before its error.
+            with warnings.catch_warnings(action="ignore"):
                 model.load_weights(path.absolute())
     except Exception as error:  # Keras, h5py and safetensors each have their own
-        reason = str(error).strip().partition("\n")[0][:200]
         advice = (
             "Delete it, and it will be made again."
             if is_our_copy
             else f"Expected the weights of keras.applications.{name}(include_top=False)."
         )
-        raise UserError(f"{path} is damaged, or does not fit {name} ({reason}). {advice}") from None
+        raise UserError(
+            f"{path} is damaged, or does not fit {name} ({first_line(error)}). {advice}"
+        ) from None
     # EfficientNet's ImageNet weights hold a deviation where the variance belongs. Keras makes up for that
     # with one more layer, but only if it downloads the weights itself.
     for layer in model.layers:

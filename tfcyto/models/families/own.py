@@ -9,6 +9,7 @@ from tfcyto.device import start_keras
 from tfcyto.errors import UserError
 from tfcyto.models.registry import ModelInfo, local_weights, register
 from tfcyto.models.safe_loading import UnknownLayersError, load_keras_file
+from tfcyto.wording import first_line
 
 
 def _needs_a_file(*_: object) -> NoReturn:
@@ -42,9 +43,8 @@ def _describe(info: ModelInfo, path: Path, _version: tuple[int, int]) -> ModelIn
             "classes of your own, and save it again with Keras 3."
         ) from None
     except Exception as error:  # Keras, h5py and zipfile each have their own
-        reason = str(error).strip().partition("\n")[0][:200]
         raise UserError(
-            f"{path} is damaged, or was not saved by Keras 3 ({reason}). Save it again with "
+            f"{path} is damaged, or was not saved by Keras 3 ({first_line(error)}). Save it again with "
             "model.save('NAME.keras')."
         ) from None
     from tfcyto.models.user_model import describe_model
