@@ -61,11 +61,18 @@ def test_layers_take_a_masking_layer_and_are_saved(layers, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["mean", "attention"])
-def test_the_evidence_of_a_bags_images_averages_to_its_log_odds(name):
-    pooling = BagPooling(name=name, classes=2, reference=0)
+def test_under_the_mean_the_evidence_of_a_bags_images_averages_to_its_log_odds():
+    pooling = BagPooling(name="mean", classes=2, reference=0)
     outputs = np.random.default_rng(0).normal(size=(50, pooling.width))
     assert pooling.evidence(outputs)[:, 1].mean() == pytest.approx(np.diff(pooling.logits(outputs))[0])
+
+
+def test_an_images_evidence_is_its_mean_log_odds_whatever_else_is_in_the_bag():
+    pooling = BagPooling(name="auto", classes=2, reference=0)
+    outputs = np.random.default_rng(0).normal(size=(50, pooling.width))
+    np.testing.assert_allclose(
+        pooling.evidence(outputs)[:, 1], (outputs[:, 1:6:2] - outputs[:, :6:2]).mean(axis=1)
+    )
     on_tensors = pooling.evidence(keras.ops.convert_to_tensor(outputs, "float32"), keras.ops)
     np.testing.assert_allclose(on_tensors, pooling.evidence(outputs), atol=1e-5)
 

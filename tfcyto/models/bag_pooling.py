@@ -76,27 +76,21 @@ class BagPooling(BaseModel):
 
     def evidence(self, outputs: Any, ops: ModuleType = np) -> Any:
         """Images × classes: how strongly each image of one bag speaks for each class rather than the others."""
-        outputs = (outputs.astype(np.float64) if ops is np else outputs)[None]
-        mask = ops.ones_like(outputs[..., 0])
-        logits = {method: self._image_logits(method, outputs, ops)[0] for method in self.methods}
-        if "attention" in logits:
-            # An image counts as far as it is attended to. These have the bag's logits as their mean.
-            weights = attention_weights(outputs[..., -1], mask, ops)[0]
-            logits["attention"] = logits["attention"] * (ops.sum(mask) * weights)[:, None]
-        mean = sum(logits.values()) / len(logits)
+        # Not weighted by attention, which would give huge values in a large bag.
+        outputs = outputs.astype(np.float64) if ops is np else outputs
+        mean = sum(self._image_logits(method, outputs, ops) for method in self.methods) / len(self.methods)
         return (mean - ops.mean(mean, axis=1, keepdims=True)) * self.classes / (self.classes - 1)
 
     def training_terms(self, outputs: Any, mask: Any, ops: ModuleType) -> tuple[Any, Any]:
         """Logits that should each give the bag's label (bags × terms × classes), and their shares of its loss.
 
-        For `mean` and `topk` every drawn image is a term. With few patients, a loss on the pooled logits alone
+        Every drawn image is a term, under every method. With few patients, a loss on the pooled logits alone
         can be met by learning each patient by heart.
         """
         logits, shares = [], []
         for method in self.methods:
-            if method != "attention":
-                logits.append(self._image_logits(method, outputs, ops))
-                shares.append(mask / ops.sum(mask, axis=1, keepdims=True))
+            logits.append(self._image_logits(method, outputs, ops))
+            shares.append(mask / ops.sum(mask, axis=1, keepdims=True))
             if method != "mean":
                 logits.append(self._pooled(method, outputs, mask, ops)[:, None])
                 shares.append(ops.ones_like(mask[:, :1]))
