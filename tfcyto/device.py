@@ -110,11 +110,11 @@ def _jax_device() -> Device:
 
     try:
         first = jax.devices()[0]
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:  # the second if it was told to use a GPU and sees none
         raise UserError(
-            f"JAX cannot start on the GPU ({first_line(error)}). Another program may be using all its memory: "
-            "`nvidia-smi` shows this. Stop that program, choose another GPU with CUDA_VISIBLE_DEVICES, or set "
-            "JAX_PLATFORMS=cpu to use the CPU."
+            f"JAX cannot start on the GPU ({first_line(error) or 'it sees none'}). Another program may be "
+            "using all its memory: `nvidia-smi` shows this. Stop that program, choose another GPU with "
+            "CUDA_VISIBLE_DEVICES, or set JAX_PLATFORMS=cpu to use the CPU."
         ) from None
     if first.platform == "cpu":
         return _cpu("jax")
