@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+from keras import layers
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.data import feature_cache
@@ -51,6 +52,32 @@ def test_the_key_follows_the_weights_and_survives_saving(network, tmp_path):
     assert encoder_key(keras.Model(loaded.input, loaded.get_layer("vector").output), False) == key
     network.reset(1)
     assert encoder_key(network.encoder.model, False) != key
+
+
+def skip_connection(x, is_long):
+    first = layers.Conv2D(3, 1)(x)
+    return layers.Add()([layers.Conv2D(3, 1)(first), x if is_long else first])
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        skip_connection,
+        lambda x, which: x / (255.0, 127.5)[which],
+        lambda x, which: x[..., which : which + 1],
+        lambda x, which: layers.Rescaling(1.0, offset=np.array([0.0, 0.0, which]))(x),
+        lambda x, which: layers.TimeDistributed(layers.Activation(("relu", "tanh")[which]))(x),
+    ],
+)
+def test_encoders_with_equal_weights_that_compute_other_numbers_have_other_keys(variant):
+    def key(which):
+        keras.utils.clear_session(free_memory=False)  # so that the layers get the same names
+        images = keras.Input((8, 8, 3))
+        model = keras.Model(images, layers.GlobalAveragePooling2D()(variant(images, which)))
+        model.set_weights([np.ones(each.shape) for each in model.weights])
+        return encoder_key(model, False)
+
+    assert key(0) == key(0) != key(1)
 
 
 def test_features_are_listed_and_pruned_once_nothing_uses_them(network):

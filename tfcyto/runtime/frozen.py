@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,6 +12,8 @@ from tfcyto.data.feature_cache import CachedFeatures, FeatureCache
 from tfcyto.data.shards import Rows
 from tfcyto.runtime import backend
 from tfcyto.runtime.model import PureModel, in_batches
+
+INCIDENTAL = ("seed", "shared_object_id", "build_config")
 
 
 class FrozenEncoder:
@@ -37,17 +40,18 @@ class FrozenEncoder:
 
 
 def encoder_key(model: keras.Model, xla: bool) -> str:
-    """The same for two encoders that compute the same numbers, such as a study's and its saved models'."""
-    digest = hashlib.sha256(f"{keras.backend.backend()} {xla} {model.input_shape}".encode())
-    for operation in model.operations[1:]:
-        config = keras.saving.serialize_keras_object(operation)["config"]
-        # Initialisers carry seeds, and shared objects their addresses in memory.
-        settings = {name: value for name, value in config.items() if not isinstance(value, dict)}
-        digest.update(json.dumps([type(operation).__name__, settings, _policy(operation)]).encode())
+    """The same for a study's encoder and its saved models'. Any other layer, connection or weight changes it."""
+    layers = _what_computes(model.get_config()["layers"])
+    digest = hashlib.sha256(json.dumps([keras.backend.backend(), xla, layers], sort_keys=True).encode())
     for weight in model.weights:
         digest.update(np.ascontiguousarray(weight.numpy()))
     return digest.hexdigest()[:20]
 
 
-def _policy(operation: keras.Operation) -> str:
-    return operation.dtype_policy.name if isinstance(operation, keras.Layer) else ""
+def _what_computes(config: Any) -> Any:
+    """A Keras config without the parts that differ from one process to the next, or after saving."""
+    if isinstance(config, dict) and config.get("class_name") == "__tuple__":
+        return _what_computes(config["config"]["value"])
+    if isinstance(config, dict):
+        return {name: _what_computes(value) for name, value in config.items() if name not in INCIDENTAL}
+    return list(map(_what_computes, config)) if isinstance(config, list | tuple) else config
