@@ -37,7 +37,7 @@ def command(names: tuple[str, ...], profile: bool, size: int) -> None:
         "Peak memory": ("peak_bytes", lambda size: f"{size / 1e6:,.0f} MB"),
     }
     shown = {
-        heading: ["–" if pd.isna(value) else spell(value) for value in networks[name]]  # type: ignore[operator]
+        heading: ["–" if pd.isna(value) else spell(value) for value in networks[name]]
         for heading, (name, spell) in columns.items()
         if name in networks
     }

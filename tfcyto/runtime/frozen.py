@@ -44,7 +44,7 @@ def encoder_key(model: keras.Model, xla: bool) -> str:
     layers = _what_computes(model.get_config()["layers"])
     digest = hashlib.sha256(json.dumps([keras.backend.backend(), xla, layers], sort_keys=True).encode())
     for weight in model.weights:
-        digest.update(np.ascontiguousarray(weight.numpy()))
+        digest.update(weight.numpy().tobytes())
     return digest.hexdigest()[:20]
 
 
