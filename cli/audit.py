@@ -24,6 +24,12 @@ MOST_PRINTED = 10
 @click.option(
     "--group-pattern", metavar="REGEX", help="A regular expression that finds the patient in each path."
 )
+@click.option(
+    "--bag",
+    metavar="COLUMN",
+    help="The column of slides, scans or patients, if each has one label; or auto. A table with only a slide_label "
+    "or patient_label needs no --bag.",
+)
 @click.option("--exact-ids", is_flag=True, help="Ids such as 001 and 1 are different patients.")
 @click.option(
     "--no-images",

@@ -15,7 +15,9 @@ from tfcyto.report.audit_text import probe_sentence
 def run(labels, groups, measured, widths=100, **columns):
     table = pd.DataFrame({"label": np.asarray(labels).astype(str), "block": groups, **columns})
     facts = pd.DataFrame({"width": widths, "height": 100, "format": "PNG", "mode": "RGB"}, table.index)
-    appearance = Appearance(measured, measured[:, :2], np.zeros(len(table), bool), np.zeros(0))
+    appearance = Appearance(
+        measured, measured[:, :2], np.zeros(len(table), bool), np.zeros(0), measured[:, :3]
+    )
     return {probe.probe: probe for probe in probes.run_probes("", table, facts, appearance)}
 
 

@@ -1,7 +1,8 @@
-"""What the audit measures on thumbnails, in one pass: borders, brightness, masks and each class's mean."""
+"""What the audit measures on thumbnails, in one pass: borders, brightness, colour, masks and each class's mean."""
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from tfcyto.audit.likeness import grey
@@ -17,12 +18,13 @@ class Appearance:
     brightness: np.ndarray
     like_mask: np.ndarray
     sums: np.ndarray  # of the thumbnails in each half of each class
+    colour: np.ndarray  # each image's mean red, green and blue
 
 
 def measure(thumbnails: CachedImages, positions: np.ndarray, half_of: np.ndarray, halves: int) -> Appearance:
     """`half_of` numbers the sum that each image is added to; -1 is none."""
     sums = np.zeros((halves, thumbnails.size, thumbnails.size, 3))
-    border, brightness, like_mask = [], [], []
+    border, brightness, like_mask, colour = [], [], [], []
     done = 0
     for batch in thumbnails.batches(positions):
         these, done = half_of[done : done + len(batch)], done + len(batch)
@@ -33,7 +35,14 @@ def measure(thumbnails: CachedImages, positions: np.ndarray, half_of: np.ndarray
         border.append(_border(batch, pictures))
         brightness.append(np.column_stack([pictures.mean(axis=(1, 2)), pictures.std(axis=(1, 2))]))
         like_mask.append(_like_masks(counts))
-    return Appearance(np.concatenate(border), np.concatenate(brightness), np.concatenate(like_mask), sums)
+        colour.append([cv2.mean(image)[:3] for image in batch])
+    return Appearance(
+        border=np.concatenate(border),
+        brightness=np.concatenate(brightness),
+        like_mask=np.concatenate(like_mask),
+        sums=sums,
+        colour=np.concatenate(colour),
+    )
 
 
 def histogram(mean_image: np.ndarray) -> np.ndarray:

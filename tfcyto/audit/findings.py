@@ -15,6 +15,7 @@ from tfcyto.errors import UserError
 
 FINDINGS, MEAN_IMAGES = "audit.json", "mean_images.npz"
 IMAGE_PROBES = ("size", "format", "border", "brightness")
+BAG_PROBES = BAG_SIZE, BAG_COLOUR = "bag_size", "bag_colour"
 LEAST_FLAGGED = 0.6  # the AUC below which a shortcut is too weak to matter
 
 
@@ -42,11 +43,12 @@ class CopySet(BaseModel):
 
 class Probe(BaseModel):
     dataset: str
-    probe: str  # size, format, border, brightness, or a column's heading
+    probe: str  # one of IMAGE_PROBES or BAG_PROBES, or a column's heading
     auc: float | None = None  # None where there are too few groups to cross-validate
     ci: tuple[float, float] | None = None  # of no width where all the images are alike
     flagged: bool = False
     label: str | None = None  # with more than two classes, the one that is most surely told from the rest
+    bag: str | None = None  # slide, scan, patient or bag, if those were scored in place of images
     renamed: bool = Field(default=False, exclude=True)  # for sharing: `probe` is only the kind of column
 
 
@@ -62,6 +64,8 @@ class DatasetSummary(BaseModel):
     name: str  # empty if there is only one
     images: int
     groups: int | None  # None: no groups are known
+    bags: int | None = None  # if the labels belong to bags
+    bag: str | None = None  # what to call one
     classes: dict[str, int]
     groups_by_class: dict[str, int] = {}  # of the groups that are known
     # Classes × height × width × 3. They are stored beside the JSON.
@@ -70,14 +74,15 @@ class DatasetSummary(BaseModel):
 
 class Findings(BaseModel):
     datasets: list[DatasetSummary]
-    copy_sets: list[CopySet]
-    shortcuts: list[Probe]
-    class_distances: list[ClassDistance]
-    masks: list[str]
-    blank: list[str]
+    copy_sets: list[CopySet] = []
+    shortcuts: list[Probe] = []
+    class_distances: list[ClassDistance] = []
+    masks: list[str] = []
+    blank: list[str] = []
     left_out: dict[str, str] = {}  # path: why
     notes: list[str] = []
     value_range: ValueRange | None = None
+    has_pixels: bool = True  # False for features that another tool made: only the bags' sizes were audited
 
     @property
     def duplicates(self) -> list[list[str]]:
@@ -110,7 +115,8 @@ def hide_names(findings: Findings, public: Collection[str] = ()) -> list[str]:
         dataset.classes = {labels[label]: images for label, images in dataset.classes.items()}
     for probe in findings.shortcuts:
         probe.dataset, probe.label = datasets[probe.dataset], probe.label and labels[probe.label]
-        kind = probe.probe if probe.probe in IMAGE_PROBES else " ".join(site_words(probe.probe))
+        is_ours = probe.probe in (*IMAGE_PROBES, *BAG_PROBES)
+        kind = probe.probe if is_ours else " ".join(site_words(probe.probe))
         probe.probe, probe.renamed = kind, kind != probe.probe
     for pair in findings.class_distances:
         pair.dataset, pair.a, pair.b = datasets[pair.dataset], labels[pair.a], labels[pair.b]

@@ -38,17 +38,27 @@ class AucEstimate:
         return wilson_interval(self.auc, stdtrit(self.degrees_of_freedom, 1 - alpha / 2) ** 2 / self.trials)
 
 
-def run_probes(dataset: str, table: pd.DataFrame, facts: pd.DataFrame, appearance: Appearance) -> list[Probe]:
-    """`table` has `label` (empty for none), `block` (what folds keep whole) and the manifest's columns."""
+def run_probes(
+    dataset: str,
+    table: pd.DataFrame,
+    facts: pd.DataFrame,
+    appearance: Appearance,
+    bags: np.ndarray | None = None,
+) -> list[Probe]:
+    """`table` has `label` (empty for none), `block` (what folds keep whole) and the manifest's columns.
+
+    With `bags`, each bag is one example, and has the mean of its images' measurements.
+    """
     rows = np.flatnonzero(table["label"] != "")
     if len(rows) > MOST_IMAGES:
         rows = np.sort(np.random.default_rng(0).choice(rows, MOST_IMAGES, replace=False))
     several = table["label"].iloc[rows].nunique() > 2
-    rows, splits = _folds(table, rows)
+    rows = rows[table.iloc[rows].groupby("label")["block"].transform("nunique") >= 2]
     table, facts = table.iloc[rows], facts.iloc[rows]
     sites = [each for each in table.columns if site_words(each) and (table[each] != "").any()]
     names = [*IMAGE_PROBES, *sites]
-    if not splits:
+    examples = table if bags is None else table[["label", "block"]].groupby(bags[rows]).first()
+    if not (splits := _folds(examples["label"], examples["block"])):
         return [Probe(dataset=dataset, probe=name) for name in names]
     width, height = np.log(facts[["width", "height"]].to_numpy(float)).T
     sizes = facts["width"].astype(str) + "×" + facts["height"].astype(str)
@@ -61,8 +71,13 @@ def run_probes(dataset: str, table: pd.DataFrame, facts: pd.DataFrame, appearanc
         _steps(appearance.brightness[rows]),
         *(_categories(unify_spellings(table[each])) for each in sites),
     ]
-    labels, classes = pd.factorize(table["label"], sort=True)
-    groups = pd.factorize(table["block"])[0]
+    if bags is not None:
+        # Rounded, so that a mean of equal values does not depend on how many there are.
+        designs = [
+            pd.DataFrame(each, dtype=float).groupby(bags[rows]).mean().round(6).to_numpy() for each in designs
+        ]
+    labels, classes = pd.factorize(examples["label"], sort=True)
+    groups = pd.factorize(examples["block"])[0]
     probes = []
     for name, design in zip(names, designs, strict=True):
         design = design[:, np.ptp(design, axis=0) > 0]
@@ -84,19 +99,17 @@ def run_probes(dataset: str, table: pd.DataFrame, facts: pd.DataFrame, appearanc
     return probes
 
 
-def _folds(table: pd.DataFrame, rows: np.ndarray) -> tuple[np.ndarray, list[Split]]:
-    """The rows of the classes that have a group to learn from and one to test on, and their folds."""
-    labels, blocks = table["label"].iloc[rows], table["block"].iloc[rows]
+def _folds(labels: pd.Series, blocks: pd.Series) -> list[Split]:
+    """None if there are too few groups."""
     groups_of = blocks.groupby(labels).nunique().sort_values()
-    usable = labels.isin(groups_of.index[groups_of >= 2])
-    if (groups_of >= 2).sum() < 2:
-        return rows, []
-    folds = min(FOLDS, groups_of.iloc[-2])
+    if len(groups_of) < 2:
+        return []
     try:
-        splits = kfold_splits(labels[usable], blocks[usable], folds=folds, repeats=1, validation=0, seed=0)
+        return kfold_splits(
+            labels, blocks, folds=min(FOLDS, groups_of.iloc[-2]), repeats=1, validation=0, seed=0
+        )
     except UserError:
-        return rows, []
-    return rows[usable], splits
+        return []
 
 
 def _steps(values: np.ndarray) -> np.ndarray:
@@ -111,8 +124,12 @@ def _categories(values: pd.Series, least: float = 1) -> np.ndarray:
     return (common.get_indexer(values)[:, None] == np.arange(len(common))).astype(np.float32)
 
 
+def standardised(design: np.ndarray) -> np.ndarray:
+    return (design - design.mean(axis=0)) / design.std(axis=0)
+
+
 def _out_of_fold(design: np.ndarray, labels: np.ndarray, splits: list[Split]) -> np.ndarray:
-    design = (design - design.mean(axis=0)) / design.std(axis=0)
+    design = standardised(design)
     targets = (labels[:, None] == np.arange(labels.max() + 1)).astype(np.float32)
     scores = np.zeros(targets.shape)
     # This penalty expects all the columns together to explain as much as the noise does.

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +11,10 @@ import pandas as pd
 
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.audit.appearance import chi_squared, histogram, measure
+from tfcyto.audit.bag_probes import run_bag_probes
 from tfcyto.audit.duplicates import find_duplicates, identical_blanks, join_groups
 from tfcyto.audit.findings import (
+    BAG_SIZE,
     FINDINGS,
     ClassDistance,
     CopiedImage,
@@ -21,10 +23,12 @@ from tfcyto.audit.findings import (
     Findings,
     load_findings,
 )
-from tfcyto.audit.listing import list_images
-from tfcyto.audit.probes import run_probes
+from tfcyto.audit.listing import Listing, list_images
+from tfcyto.audit.shortcuts import Scoring, find_shortcuts, scoring_by_bag, scoring_without_bags, size_measure
+from tfcyto.data.bags import BAG, bag_noun
 from tfcyto.data.cache import THUMBNAIL, BadImagesError, CachedImages, ImageCache
 from tfcyto.data.labels import natural_order
+from tfcyto.data.manifest import Manifest
 from tfcyto.data.value_range import find_value_range, range_note
 from tfcyto.data.vocabulary import ROLE_OF
 from tfcyto.files import require_new
@@ -105,6 +109,7 @@ def audit_data(
     group_pattern: str | None = None,
     exact_ids: bool = False,
     *,
+    bag: str | None = None,
     out: PathLike | None = None,
     images: bool = True,
     progress: Progress = False,
@@ -118,6 +123,8 @@ def audit_data(
         group: The column of patients, or `"none"`. By default it is found by its heading.
         group_pattern: A regular expression that finds the patient in each image's path.
         exact_ids: Ids such as `001` and `1` are different patients.
+        bag: The column of slides, scans or patients, if each of those has one label. `"auto"` finds it. A table
+            that has only a `slide_label` or a `patient_label` is recognised without this.
         out: A new folder to write the page into. Without it, nothing is written until you call `write_page`.
         images: `False` leaves pictures, paths and ids out of the page, so that it can be shared.
         progress: `True` prints what is happening. A function is called with each `Event`.
@@ -135,9 +142,14 @@ def audit_data(
         require_new(as_path(out))  # before the long part
     with reporting(progress):
         listed = list_images(
-            as_paths(paths), label=label, group=group, group_pattern=group_pattern, exact_ids=exact_ids
+            as_paths(paths),
+            label=label,
+            group=group,
+            group_pattern=group_pattern,
+            exact_ids=exact_ids,
+            bag=bag,
         )
-        audit = _audit_images(*listed)
+        audit = _audit_images(listed)
         for text in audit.findings.notes:
             note(text)
         if out:
@@ -145,7 +157,8 @@ def audit_data(
     return audit
 
 
-def _audit_images(table: pd.DataFrame, notes: list[str], left_out: dict[str, str]) -> Audit:
+def _audit_images(listing: Listing) -> Audit:
+    table, scoring, notes, left_out = listing.table, listing.scoring, listing.notes, listing.left_out
     value_range = find_value_range(*(list(files) for _, files in table.groupby("dataset")["file"]))
     if value_range:
         notes.append(range_note(value_range))
@@ -158,47 +171,85 @@ def _audit_images(table: pd.DataFrame, notes: list[str], left_out: dict[str, str
             if problem.notna().groupby(table["dataset"]).all().any():
                 raise
             left_out |= dict(zip(table["path"][problem.notna()], problem.dropna(), strict=True))
+            readable = problem.isna().groupby(table["dataset"])
+            scoring = {str(name): scoring[str(name)].of_images(kept.to_numpy()) for name, kept in readable}
             table = table[problem.isna()].reset_index(drop=True)
             facts, pixels = cache.load(list(table["file"]), [thumbnail])
         duplicates = find_duplicates(facts, pixels[thumbnail])
         table["block"] = join_groups(table["group"], duplicates)
-        findings = _examine(table, facts, pixels[thumbnail], duplicates)
+        findings = _examine(table, facts, pixels[thumbnail], duplicates, scoring)
     findings.notes, findings.left_out, findings.value_range = notes, left_out, value_range
     return Audit(findings, dict(zip(table["path"], table["file"], strict=True)))
 
 
 def audit_study(
-    out: Path, table: pd.DataFrame, facts: pd.DataFrame, thumbnails: CachedImages, copies: list[np.ndarray]
+    out: Path,
+    table: pd.DataFrame,
+    facts: pd.DataFrame,
+    thumbnails: CachedImages,
+    copies: list[np.ndarray],
+    manifests: Mapping[str, Manifest] | None = None,
 ) -> list[str]:
     """Store in `out` what the report shows, unless it is there. Returns the warnings."""
     if not (out / FINDINGS).is_file():
-        save_findings(out, _examine(table, facts, thumbnails, copies))
+        scoring = {}
+        for name, manifest in (manifests or {}).items():
+            rows = table[table["dataset"] == name] if name else table
+            if manifest.bag_column:
+                scoring[name] = scoring_by_bag(rows["label"], rows[BAG], bag_noun(manifest.bag_column))
+            else:
+                scoring[name] = scoring_without_bags(rows, manifest.label_column, manifest.positive)
+        save_findings(out, _examine(table, facts, thumbnails, copies, scoring))
+    return audit_warnings(load_findings(out))
+
+
+def audit_bag_sizes(out: Path, bags: pd.DataFrame, noun: str) -> list[str]:
+    """As `audit_study`, for features with no pixels. `bags` has label, group, block, images and maybe dataset."""
+    if not (out / FINDINGS).is_file():
+        findings = Findings(datasets=[], has_pixels=False)
+        bags = bags.assign(dataset=bags.get("dataset", ""), images=bags["images"].astype(int))
+        for name, rows in bags.groupby("dataset", sort=False):
+            summary = DatasetSummary(
+                name=str(name),
+                images=rows["images"].sum(),
+                groups=rows["group"].nunique(),
+                bags=len(rows),
+                bag=noun,
+                classes=rows.groupby("label")["images"].sum().to_dict(),
+            )
+            findings.datasets.append(summary)
+            findings.shortcuts += run_bag_probes(
+                str(name), rows, {BAG_SIZE: size_measure(rows["images"])}, noun
+            )
+        save_findings(out, findings)
     return audit_warnings(load_findings(out))
 
 
 def _examine(
-    table: pd.DataFrame, facts: pd.DataFrame, thumbnails: CachedImages, duplicates: list[np.ndarray]
+    table: pd.DataFrame,
+    facts: pd.DataFrame,
+    thumbnails: CachedImages,
+    duplicates: list[np.ndarray],
+    scoring: Mapping[str, Scoring],
 ) -> Findings:
     """`table` is text: path, label, group (a path, where none is known), block, maybe dataset, and any others."""
     table, facts = table.reset_index(drop=True).fillna(""), facts.reset_index(drop=True)
     table["dataset"] = table.get("dataset", "")
     findings = Findings(
-        datasets=[],
-        copy_sets=_copy_sets(table, facts, duplicates),
-        shortcuts=[],
-        class_distances=[],
-        masks=[],
-        blank=list(table["path"][facts["blank"]]),
+        datasets=[], copy_sets=_copy_sets(table, facts, duplicates), blank=list(table["path"][facts["blank"]])
     )
     for name, rows in table.groupby("dataset", sort=False):
         name, positions = str(name), rows.index.to_numpy()
         sizes = rows["label"][rows["label"] != ""].value_counts()
         classes = {label: int(sizes[label]) for label in sorted(sizes.index, key=natural_order)}
+        scored = scoring.get(name) or Scoring(rows["label"].to_numpy(object))
         grouped = rows[~rows["group"].isin(rows["path"])]
         summary = DatasetSummary(
             name=name,
             images=len(rows),
             groups=rows["group"].nunique() if len(grouped) else None,
+            bags=scored.bag_count,
+            bag=scored.noun,
             classes=classes,
             groups_by_class=grouped[grouped["label"] != ""].groupby("label")["group"].nunique().to_dict(),
         )
@@ -210,7 +261,7 @@ def _examine(
         findings.masks += list(rows["path"][appearance.like_mask | _named_as_masks(rows["path"])])
         if len(classes) > 1:
             columns = rows.drop(columns="dataset")
-            findings.shortcuts += run_probes(name, columns, facts.iloc[positions], appearance)
+            findings.shortcuts += find_shortcuts(name, columns, facts.iloc[positions], appearance, scored)
     return findings
 
 

@@ -10,23 +10,16 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.config.schema import DataSettings
-from tfcyto.data.bags import (
-    BAG,
-    IMAGE_LABEL,
-    bag_and_label_columns,
-    bag_noun,
-    own_labels,
-    require_one_patient_each,
-    spread_labels,
-)
-from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
-from tfcyto.data.grouping import group_images, refuse_label_as_group
+from tfcyto.data.bag_reading import Bags, read_bags, refuse_diagnoses_only, wants_bags
+from tfcyto.data.bags import BAG, IMAGE_LABEL
+from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, Fields, find_fields
+from tfcyto.data.grouping import Grouping, group_images, refuse_label_as_group
 from tfcyto.data.labels import class_of_labels, positive_class
-from tfcyto.data.patient_ids import check_spellings, patient_cells
 from tfcyto.data.sources import NOT_AN_IMAGE, Source, read_labels, read_source
 from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.spelling import column_key, unify_spellings
+from tfcyto.tables import find_column
 from tfcyto.wording import count, some_of
 
 # A manifest's own column of one of these names is kept as `source_<name>`.
@@ -42,6 +35,7 @@ class Manifest:
     row_numbers: np.ndarray  # where each row stood in the source
     classes: list[str]
     positive: str | None
+    label_column: str
     grouped_by: str | None  # None: every image is its own group
     bag_column: str | None  # what forms its bags, if it has any. `table` then has the column `bag`
     excluded: pd.DataFrame  # path, reason, value. A reason never quotes the table: `value` holds the cell
@@ -49,101 +43,127 @@ class Manifest:
     together: list[np.ndarray] = field(default_factory=list)  # rows that a split keeps whole, besides groups
 
 
+class _LeftOut:
+    """Why each row is left out. The first reason that is given counts."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        self.reasons = pd.Series("", index=rows.index)
+
+    @property
+    def kept(self) -> pd.Series:
+        return self.reasons == ""
+
+    def add(self, these: pd.Series | np.ndarray, why: str) -> None:
+        self.reasons = self.reasons.mask(these & self.kept, why)
+
+    def table(self, source: Source, labels: pd.Series) -> pd.DataFrame:
+        paths, values = source.rows["path"], labels.where(self.reasons == OTHER_LABEL, "")
+        names = paths.mask(paths == "", "row " + paths.index.astype(str))
+        listed = pd.DataFrame({"path": names, "reason": self.reasons, "value": values})[~self.kept]
+        unlisted = pd.DataFrame({"path": source.passed_over, "reason": NOT_AN_IMAGE, "value": ""}, dtype=str)
+        return pd.concat([listed, unlisted]).sort_values("path", ignore_index=True)
+
+
 def load_manifest(settings: DataSettings) -> Manifest:
     if settings.path is None:
         raise UserError("The study has no data. Set data.path in the study file, or give --data.")
     source = read_source(Path(settings.path), settings.label)
-    rows = source.rows
-    notes = list(source.notes)
-    bag_heading, label_heading = bag_and_label_columns(source, settings)
-    labels = (unify_spellings if settings.classes else read_labels)(rows[label_heading])
-    reason = pd.Series("", index=rows.index)
+    left_out, bags = _LeftOut(source.rows), None
+    notes: list[str] = []
+    left_out.add(source.rows["path"] == "", "no path")
+    left_out.add(_matches_exclude(source, settings.exclude, notes), "matches data.exclude")
+    if wants_bags(settings):
+        bags = read_bags(source, settings, left_out.kept)
+        source, settings = bags.source, bags.settings
+        left_out.add(bags.names == "", f"no {bags.noun}")
+    elif settings.label == "label":
+        refuse_diagnoses_only(source)
+    label_column = bags.label_column if bags else source.label_column(settings.label)
+    labels = (unify_spellings if settings.classes else read_labels)(source.rows[label_column])
+    left_out.add(labels == "", "no label")
 
-    def leave_out(these: pd.Series | np.ndarray, why: str) -> None:
-        reason.mask(these & (reason == ""), why, inplace=True)
-
-    leave_out(rows["path"] == "", "no path")
-    leave_out(_matches_exclude(source, settings.exclude, notes), "matches data.exclude")
-    if bag_heading:
-        bags = patient_cells(rows[bag_heading], exact=settings.exact_ids)
-        leave_out(bags == "", f"no {bag_noun(bag_heading)}")
-        labels = spread_labels(bags.mask(reason != "", ""), labels, source.path, label_heading)
-        notes.append(
-            f"Images with the same '{bag_heading}' form one bag. Its label is in the column '{label_heading}', "
-            "and no single image is scored against that label."
-        )
-    leave_out(labels == "", "no label")
-    fields = None if bag_heading else find_fields(source)
-    if fields and fields.whole[reason == ""].all():
+    fields = None if bags else find_fields(source)
+    if fields and fields.whole[left_out.kept].all():
         fields = None  # the user has left the cells out
     grouping = group_images(source, settings, labels, fields, notes)
-    groups, grouped_by = grouping.ids, grouping.name
-    if fields and grouped_by == FIELD_COLUMN and grouping.from_paths:
-        leave_out(fields.whole, WHOLE_FIELD)
+    if fields:
+        _handle_whole_fields(fields, grouping, left_out, notes)
+    class_of = class_of_labels(labels[left_out.kept], settings.classes, source.path, notes)
+    left_out.add(~labels.isin(class_of), OTHER_LABEL)
+    ungrouped = "no patient" if grouping.together is None else "not grouped by the study's settings"
+    left_out.add(grouping.ids == "", ungrouped)
+    grouping.check_ids(left_out.kept, source.path, settings.exact_ids)
+
+    table = pd.DataFrame({"path": source.rows["path"], "label": labels.map(class_of), "group": grouping.ids})
+    if bags:
+        table = table.assign(**{BAG: bags.names}, group=grouping.ids if grouping.name else bags.names)
+        bags.require_one_patient_each(table["group"][left_out.kept])
+    left_out.add(table.index.isin(_repeated_rows(table[left_out.kept], source)), "listed twice")
+    table = table.join(_other_columns(source.rows.drop(columns=["path", label_column]), bags))
+    if settings.classes and not table["label"].equals(labels):
+        table["source_label"] = labels
+    table, excluded = table[left_out.kept].sort_values("path"), left_out.table(source, labels)
+
+    classes = list(dict.fromkeys(class_of.values()))
+    _require_every_class(classes, table, excluded, source.path)
+    if grouping.name:
+        refuse_label_as_group(table, grouping.name, source.path)
+    patients = table.groupby("label")["group"].nunique()[classes].to_dict()
+    positive = positive_class(patients, settings.positive, source.path, notes)
+    return Manifest(
+        source=source.path,
+        table=table.reset_index(drop=True),
+        files=source.files(table["path"]),
+        row_numbers=table.index.to_numpy(),
+        classes=classes,
+        positive=positive,
+        label_column=label_column,
+        grouped_by=grouping.name,
+        bag_column=bags.column if bags else None,
+        excluded=excluded,
+        notes=list(map(name_dataframes, source.notes + notes)),
+        together=_rows_together(table, grouping.together, fields.field if fields else None),
+    )
+
+
+def _handle_whole_fields(fields: Fields, grouping: Grouping, left_out: _LeftOut, notes: list[str]) -> None:
+    if grouping.name == FIELD_COLUMN and grouping.from_paths:
+        left_out.add(fields.whole, WHOLE_FIELD)
         notes.append(fields.note)
-    elif fields and (whole := int(fields.whole[reason == ""].sum())):
+    elif whole := int(fields.whole[left_out.kept].sum()):
         notes.append(
             f"The data holds two kinds of image: {count(whole, 'whole field')}, and the cells cut from them. "
             "A field and its cells always stay in the same part of a split. To study only one kind, leave out the "
             "other with data.exclude."
         )
-    class_of = class_of_labels(labels[reason == ""], settings.classes, source.path, notes)
-    classes = list(dict.fromkeys(class_of.values()))
-    leave_out(~labels.isin(class_of), OTHER_LABEL)
-    ungrouped = "no patient" if grouping.together is None else "not grouped by the study's settings"
-    leave_out(groups == "", ungrouped)
-    grouping.check_ids(reason == "", source.path, settings.exact_ids)
-    table = pd.DataFrame({"path": rows["path"], "label": labels.map(class_of), "group": groups})
-    leave_out(rows.index.isin(_repeated_rows(table[reason == ""], source)), "listed twice")
 
-    others = rows.drop(columns="path")
-    table = table.join(others.drop(columns=label_heading).rename(columns=_clear_of_ours))
-    if settings.classes and not table["label"].equals(labels):
-        table["source_label"] = labels
-    if bag_heading:
-        table = table.rename(columns={BAG: f"source_{BAG}", IMAGE_LABEL: f"source_{IMAGE_LABEL}"})
-        table = table.assign(**{BAG: bags}, group=groups if grouped_by else bags)
-        if (own := own_labels(rows, label_heading, settings.image_label, source.path)) is not None:
-            table[IMAGE_LABEL] = unify_spellings(own)
-        if not settings.exact_ids:
-            check_spellings(bags[reason == ""].unique(), source.path)
-        require_one_patient_each(table[reason == ""], source.path, bag_heading)
-    names = rows["path"].mask(rows["path"] == "", "row " + rows.index.astype(str))
-    listed = pd.DataFrame({"path": names, "reason": reason, "value": labels.where(reason == OTHER_LABEL, "")})
-    unlisted = {"path": source.passed_over, "reason": NOT_AN_IMAGE, "value": ""}
-    excluded = pd.concat([listed[reason != ""], pd.DataFrame(unlisted, dtype=str)])
-    excluded = excluded.sort_values("path", ignore_index=True)
-    table = table[reason == ""].sort_values("path")
-    links = [
-        each[table.index]
-        for each in (grouping.together, fields.field if fields else None)
-        if each is not None
+
+def _other_columns(others: pd.DataFrame, bags: Bags | None) -> pd.DataFrame:
+    if bags is None:
+        return others.rename(columns=_clear_of_ours)
+    heading, image_labels = bags.image_labels()
+    # With bags, `source_label` is only ever the bag's label before data.classes.
+    others = others.drop(columns=[heading, find_column(others, "label")], errors="ignore")
+    others = others.rename(columns=_clear_of_ours).rename(
+        columns={name: f"source_{name}" for name in (BAG, IMAGE_LABEL)}
+    )
+    return others if image_labels is None else others.assign(**{IMAGE_LABEL: image_labels})
+
+
+def _rows_together(table: pd.DataFrame, *links: pd.Series | None) -> list[np.ndarray]:
+    """The positions of each set of rows that share a value in one of `links`."""
+    columns = [each[table.index] for each in links if each is not None]
+    return [
+        at for each in columns for value, at in each.groupby(each).indices.items() if value and len(at) > 1
     ]
-    together = [
-        at for each in links for value, at in each.groupby(each).indices.items() if value and len(at) > 1
-    ]
-    row_numbers, table = table.index.to_numpy(), table.reset_index(drop=True)
+
+
+def _require_every_class(
+    classes: list[str], table: pd.DataFrame, excluded: pd.DataFrame, source: Path
+) -> None:
     if empty := [name for name in classes if not (table["label"] == name).any()]:
         why = some_of(f"{text} ({number})" for text, number in excluded["reason"].value_counts().items())
-        raise UserError(
-            f"{source.path}: no image of class {some_of(map(repr, empty))} is left. Left out: {why}."
-        )
-    if grouped_by:
-        refuse_label_as_group(table, grouped_by, source.path)
-    patients = table.groupby("label")["group"].nunique()[classes].to_dict()
-    return Manifest(
-        source=source.path,
-        table=table,
-        files=source.files(table["path"]),
-        row_numbers=row_numbers,
-        classes=classes,
-        positive=positive_class(patients, settings.positive, source.path, notes),
-        grouped_by=grouped_by,
-        bag_column=bag_heading,
-        excluded=excluded,
-        notes=list(map(name_dataframes, notes)),
-        together=together,
-    )
+        raise UserError(f"{source}: no image of class {some_of(map(repr, empty))} is left. Left out: {why}.")
 
 
 def _clear_of_ours(heading: str) -> str:
@@ -171,7 +191,6 @@ def _repeated_rows(table: pd.DataFrame, source: Source) -> pd.Index:
     conflicts = distinct[distinct.duplicated("path", keep=False)]
     if len(conflicts):
         listed = (f"{path} (rows {some_of(rows.index)})" for path, rows in conflicts.groupby("path"))
-        raise UserError(
-            f"{source.path} gives these images more than one label or patient: {some_of(listed, 20)}."
-        )
+        what = "label, patient or bag" if BAG in table else "label or patient"
+        raise UserError(f"{source.path} gives these images more than one {what}: {some_of(listed, 20)}.")
     return table.index[table.duplicated()]

@@ -131,7 +131,12 @@ def read_patients(
 
 
 def check_patient_ids(
-    ids: Iterable[str], where: Path | str, *, exact: bool = False, advice: str = EXACT_IDS_SETTING
+    ids: Iterable[str],
+    where: Path | str,
+    *,
+    exact: bool = False,
+    advice: str = EXACT_IDS_SETTING,
+    noun: str = "patient",
 ) -> None:
     """Refuse ids that a spreadsheet has damaged, and one person under two spellings.
 
@@ -141,27 +146,29 @@ def check_patient_ids(
     repair = "Copy the ids again from their source, into a column that is formatted as text."
     if rounded := _rounded(distinct):
         raise UserError(
-            f"{where}: a spreadsheet has rounded the patient ids {some_of(rounded)}, so different patients "
+            f"{where}: a spreadsheet has rounded the {noun} ids {some_of(rounded)}, so different {noun}s "
             f"can no longer be told apart. {repair}"
         )
     if exact:
         return
     if dates := [patient for patient in distinct if _DATE.fullmatch(patient)]:
         raise UserError(
-            f"{where}: the patient ids {some_of(dates)} look like dates. A spreadsheet does this to ids such "
+            f"{where}: the {noun} ids {some_of(dates)} look like dates. A spreadsheet does this to ids such "
             f"as 1-12. {repair} If the ids are right as they are, {advice}."
         )
-    check_spellings(distinct, where, advice=advice)
+    check_spellings(distinct, where, advice=advice, noun=noun)
 
 
-def check_spellings(ids: Iterable[str], where: Path | str, *, advice: str = EXACT_IDS_SETTING) -> None:
+def check_spellings(
+    ids: Iterable[str], where: Path | str, *, advice: str = EXACT_IDS_SETTING, noun: str = "patient"
+) -> None:
     """The part of `check_patient_ids` for ids that no spreadsheet has held, such as those in file names."""
     if alike := same_patients(ids):
         listed = some_of((" and ".join(map(repr, each[:3])) for each in alike), 3)
         raise UserError(
-            f"{where}: some patient ids differ only in zeros or punctuation: {listed}. One patient under two "
-            "ids would count as two people, and could be both trained and tested on. Write each patient's id "
-            f"in one way. If these really are different people, {advice}."
+            f"{where}: some {noun} ids differ only in zeros or punctuation: {listed}. One {noun} under two "
+            f"ids would be counted twice, and could be both trained and tested on. Write each {noun}'s id "
+            f"in one way. If these really are different {noun}s, {advice}."
         )
 
 

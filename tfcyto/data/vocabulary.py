@@ -24,7 +24,20 @@ ID_HEADINGS = (
     "name",
 )
 LABEL_HEADINGS = ("label", "labels", "class", "diagnosis", "dx", "category", "target")
-GROUP_HINTS = ("slide", "case", "group", "scan", "series", "study", "specimen", "sample", "person", "patient")
+SUBFOLDER = "subfolder"  # with bags, the column that is made from the folders inside class folders
+GROUP_HINTS = (
+    "slide",
+    "case",
+    "group",
+    "scan",
+    "series",
+    "study",
+    "specimen",
+    "sample",
+    "person",
+    "patient",
+    SUBFOLDER,
+)
 # What the audit groups by if no column gives the patient. The widest is first: a case may have several slides.
 GROUP_HEADINGS = [
     name + ending

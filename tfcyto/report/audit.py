@@ -29,11 +29,15 @@ from tfcyto.report.audit_text import (
 from tfcyto.report.page import Gallery, Picture, Section, image_uri, write_page
 from tfcyto.report.plots import PAGE_WIDTH, Plot, finish, new_figure, plot_style
 from tfcyto.report.table import Table
+from tfcyto.wording import count
 
 PAGE = "audit.html"
 MOST_PICTURES, MOST_IN_A_STUDY = 120, 8
 MOST_SIDE_BY_SIDE, MOST_CLASSES, MOST_ROWS = 4, 8, 1000
 KEPT_APART = "This study never trains on an image and then tests on its copy."
+NO_PIXELS = (
+    "This study has features and no images, so the audit could not look for copies or for other shortcuts."
+)
 
 # From a path in the findings to its file. None stands for a page with no pictures, paths or ids.
 Locate = Callable[[str], Path] | None
@@ -90,7 +94,10 @@ def audit_section(folder: StudyFolder, images: bool = True) -> Section | None:
     blocks: list[object] = [
         Markup('<p class="warning">{}</p>').format(each) for each in audit_warnings(findings)
     ]
-    blocks += _shortcuts(findings) + _copies(findings, locate, MOST_IN_A_STUDY)
+    blocks += _shortcuts(findings)
+    if not findings.has_pixels:
+        return Section("Data audit", [*blocks, NO_PIXELS])
+    blocks += _copies(findings, locate, MOST_IN_A_STUDY)
     if findings.copy_sets:
         blanks = any(each.empty_field for each in findings.copy_sets)
         blocks.append(KEPT_APART + " Images of empty glass or air are the exception." * blanks)
@@ -103,8 +110,10 @@ def _datasets_table(findings: Findings) -> Table:
         {
             "data set": each.name,
             "images": f"{each.images:,}",
+            "bags": count(each.bags, each.bag) if each.bags and each.bag else "",
             "patients or groups": "not given" if each.groups is None else f"{each.groups:,}",
-            "labels": ", ".join(f"{label} {size:,}" for label, size in each.classes.items()) or "none",
+            "images by label": ", ".join(f"{label} {size:,}" for label, size in each.classes.items())
+            or "none",
         }
         for each in findings.datasets
     ]
@@ -167,6 +176,10 @@ def _shortcuts(findings: Findings) -> list[object]:
         "disease. An AUC of 0.5 is chance. If a probe succeeds, a network can learn the same shortcut, and may then "
         "fail at another hospital. A flag is a reason to look at the images, and it is not proof. For example, "
         "abnormal cells really are darker.",
+        *(
+            f"The labels belong to whole {noun}s. Each {noun} is therefore scored once, and no single image is scored."
+            for noun in probes["bag"].dropna().unique()
+        ),
         Table("audit_shortcuts", "Shortcut probes.", without_empty(shown), probes.drop(columns="finding")),
     ]
 

@@ -6,7 +6,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.audit.findings import FINDINGS, LEAST_FLAGGED, MEAN_IMAGES, CopiedImage, CopySet, Findings, Probe
+from tfcyto.audit.findings import (
+    BAG_COLOUR,
+    BAG_SIZE,
+    FINDINGS,
+    LEAST_FLAGGED,
+    MEAN_IMAGES,
+    CopiedImage,
+    CopySet,
+    Findings,
+    Probe,
+)
 from tfcyto.files import atomic, write_text
 from tfcyto.wording import count
 
@@ -16,6 +26,13 @@ PROBED = {
     "format": "file format and colour mode",
     "border": "the image's border",
     "brightness": "brightness and contrast",
+    BAG_SIZE: "the number of images",
+    BAG_COLOUR: "the mean colour of the images",
+}
+# What a user can do about a flag.
+ADVICE = {
+    BAG_SIZE: "Check whether the classes were sampled differently.",
+    BAG_COLOUR: "Check whether the classes were stained or scanned differently.",
 }
 # For each of a CopySet's faults: its name, and what it means.
 FAULTS = {
@@ -90,12 +107,22 @@ def copies_sentence(sets: list[CopySet]) -> str:
 def probe_sentence(probe: Probe) -> str:
     column = f"a column that gives the {probe.probe}" if probe.renamed else f"the column '{probe.probe}'"
     what = PROBED.get(probe.probe, column)
+    label = f"a {probe.bag}'s label" if probe.bag else "the label"
     if probe.auc is None or probe.ci is None:
-        return f"There are too few patients in each class to test whether {what} predicts the label."
-    auc, (low, high) = probe.auc, probe.ci
+        return (
+            f"There are too few patients in each class to test whether {label} can be predicted from {what}."
+        )
+    auc, (low, high), subject = probe.auc, probe.ci, label.capitalize()
     if low == high:
-        return f"The label cannot be predicted from {what}, because all images are alike in this respect."
-    who = "The label" if probe.label is None else f"The class '{probe.label}'"
+        alike = f"all {probe.bag or 'image'}s are alike in this respect"
+        return f"{subject} cannot be predicted from {what}, because {alike}."
+    who = subject
+    if probe.label is not None:
+        who = (
+            f"Whether a {probe.bag} is of the class '{probe.label}'"
+            if probe.bag
+            else f"The class '{probe.label}'"
+        )
     if probe.flagged:
         finding = f"{who} can be {'' if auc >= NEARLY_PERFECT else 'partly '}predicted from {what} alone"
     elif low > 0.5 and auc >= LEAST_FLAGGED:
@@ -103,10 +130,11 @@ def probe_sentence(probe: Probe) -> str:
     elif low > 0.5:
         finding = f"{who} can be predicted from {what} only slightly better than by chance"
     elif high >= NOT_RULED_OUT:
-        finding = f"There are too few patients to say whether the label can be predicted from {what}"
+        finding = f"There are too few patients to say whether {label} can be predicted from {what}"
     else:
-        finding = f"The label cannot be predicted from {what}"
-    return f"{finding} (AUC {auc:.2f}, 95% CI {low:.2f} to {high:.2f})."
+        finding = f"{subject} cannot be predicted from {what}"
+    advice = f" {ADVICE[probe.probe]}" if probe.flagged and probe.probe in ADVICE else ""
+    return f"{finding} (AUC {auc:.2f}, 95% CI {low:.2f} to {high:.2f}).{advice}"
 
 
 def named_probe_sentence(probe: Probe) -> str:
@@ -115,11 +143,11 @@ def named_probe_sentence(probe: Probe) -> str:
 
 def shortcuts_table(findings: Findings) -> pd.DataFrame:
     rows = [
-        (p.dataset, p.probe, p.auc, p.flagged, p.label, *(p.ci or (None, None)), probe_sentence(p))
+        (p.dataset, p.probe, p.auc, p.flagged, p.label, p.bag, *(p.ci or (None, None)), probe_sentence(p))
         for p in findings.shortcuts
     ]
     table = pd.DataFrame(
-        rows, columns=["dataset", "probe", "auc", "flagged", "label", "low", "high", "finding"]
+        rows, columns=["dataset", "probe", "auc", "flagged", "label", "bag", "low", "high", "finding"]
     )
     return table.astype({"auc": float, "low": float, "high": float, "flagged": bool})
 
