@@ -17,7 +17,9 @@ from tfcyto.data.bags import (
     diagnosis_columns,
     differing,
     has_diagnoses_only,
+    list_differences,
     own_labels,
+    require_one_patient_each,
 )
 from tfcyto.data.grouping import groups_from_paths
 from tfcyto.data.patient_ids import (
@@ -55,12 +57,8 @@ class Bags:
 
     def require_one_patient_each(self, patients: pd.Series) -> None:
         """`patients` is for the rows that are used."""
-        if len(shared := differing(patients, self.names[patients.index])):
-            raise UserError(
-                f"{self.source.path}: a bag must come from one patient, but these values of '{self.column}' belong "
-                f"to several: {_listed(shared)}. Give each {self.noun} a name of its own, such as P01-1 and P02-1, "
-                "or correct the patients."
-            )
+        table = pd.DataFrame({BAG: self.names[patients.index], "group": patients})
+        require_one_patient_each(table, self.source.path, self.column)
 
     def image_labels(self) -> tuple[str | None, pd.Series | None]:
         """The column for the labels that images have of their own, and those labels if there are any."""
@@ -123,8 +121,8 @@ def read_bags(
     if len(mixed := differing(filled[label][used], names[used])):
         raise UserError(
             f"{source.path}: a bag must have one label, but the column '{label}' gives several to "
-            f"{count(len(mixed), noun)}: {_listed(mixed)}. If that column labels single images, set data.label "
-            "(or --label) to the column with the diagnosis. Otherwise correct the table."
+            f"{count(len(mixed), noun)}: {list_differences(mixed)}. If that column labels single images, set "
+            "data.label (or --label) to the column with the diagnosis. Otherwise correct the table."
         )
     return bags
 
@@ -197,7 +195,8 @@ def _subfolders(source: Source) -> pd.Series:
     if len(repeated := differing(folders.map(Path.as_posix).astype(str), names.str.casefold())):
         raise UserError(
             f"{source.path}: these folders have the same name, and may or may not be one patient: "
-            f"{_listed(repeated)}. Give each a name of its own, or give a table with the columns slide and patient."
+            f"{list_differences(repeated)}. Give each a name of its own, or give a table with the "
+            "columns slide and patient."
         )
     return names
 
@@ -225,7 +224,3 @@ def _fill_bags(cells: pd.Series, names: pd.Series, used: pd.Series) -> pd.Series
             only = given.transform("first").where(given.transform("nunique") == 1)
             cells = cells.mask(cells == "", only.fillna(""))
     return cells
-
-
-def _listed(values_by_bag: pd.Series) -> str:
-    return some_of(f"{bag} ({some_of(values, 3)})" for bag, values in values_by_bag.items())

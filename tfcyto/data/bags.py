@@ -1,11 +1,15 @@
 """Bags: the images of one slide, scan or patient, which have one label between them."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from tfcyto.data.patient_ids import find_patient_column
+from tfcyto.errors import UserError
 from tfcyto.spelling import spelling_key
 from tfcyto.tables import find_column
+from tfcyto.wording import some_of
 
 BAG, IMAGE_LABEL = "bag", "image_label"  # columns of a bag study's table of images
 # What `tile` writes in `label_note` for a tile that only took its slide's label.
@@ -13,13 +17,15 @@ FROM_SLIDE = "the slide's label"
 NOUNS = ("slide", "scan", "patient")  # of the kinds of bag, in the order in which they are looked for
 _WORDS = {"slide": ("slide", "wsi"), "scan": ("series", "scan"), "patient": ("patient",)}
 _ID_ENDINGS = ("", "id", "uid", "name", "no", "number")
+SLIDE_HEADINGS = tuple(word + ending for word in _WORDS["slide"] for ending in _ID_ENDINGS)
+SCAN_HEADINGS = tuple(word + ending for word in _WORDS["scan"] for ending in _ID_ENDINGS)
 
 
 def bag_column(rows: pd.DataFrame, noun: str) -> str | None:
     """The column that says which slide, scan or patient each image is from."""
     if noun == "patient":
         return find_patient_column(rows)
-    return find_column(rows, *(word + ending for word in _WORDS[noun] for ending in _ID_ENDINGS))
+    return find_column(rows, *{"slide": SLIDE_HEADINGS, "scan": SCAN_HEADINGS}[noun])
 
 
 def diagnosis_column(rows: pd.DataFrame, noun: str) -> str | None:
@@ -37,13 +43,15 @@ def diagnosis_columns(rows: pd.DataFrame) -> tuple[str, str] | None:
 
 def has_diagnoses_only(rows: pd.DataFrame) -> bool:
     """Whether the table has diagnoses, and no labels of single images that a study could learn from."""
-    if not diagnosis_columns(rows):
+    if not (found := diagnosis_columns(rows)):
         return False
     if not (heading := find_column(rows, "label")):
         return True
-    # Marked abnormal cells, beside the tiles of slides that are known to be normal, are such labels.
-    classes = set(map(spelling_key, rows[heading].unique())) - {""}
-    return len(classes) < 2 or not (own_labels(rows, heading) != "").any()
+    classes, own = set(map(spelling_key, rows[heading].unique())) - {""}, own_labels(rows, heading)
+    # `tile` says which labels it copied. In any other table, those that only repeat the diagnosis are copies.
+    if not find_column(rows, "label_note"):
+        own = own.mask(own == rows[found[1]], "")
+    return len(classes) < 2 or not (own != "").any()
 
 
 def own_labels(rows: pd.DataFrame, heading: str) -> pd.Series:
@@ -62,6 +70,20 @@ def differing(cells: pd.Series, bags: pd.Series) -> pd.Series:
     """For each bag whose rows disagree, the list of their values. Empty cells disagree with nothing."""
     pairs = pd.DataFrame({BAG: bags, "cell": cells})[(cells != "") & (bags != "")].drop_duplicates()
     return pairs[pairs.duplicated(BAG, keep=False)].groupby(BAG)["cell"].apply(list)
+
+
+def list_differences(values_by_bag: pd.Series) -> str:
+    return some_of(f"{bag} ({some_of(values, 3)})" for bag, values in values_by_bag.items())
+
+
+def require_one_patient_each(table: pd.DataFrame, source: Path, column: str) -> None:
+    """`table` has each image's `bag`, and its patient in `group`."""
+    if len(shared := differing(table["group"], table[BAG])):
+        raise UserError(
+            f"{source}: a bag must come from one patient, but these values of '{column}' belong to several: "
+            f"{list_differences(shared)}. Give each {bag_noun(column)} a name of its own, such as P01-1 and P02-1, "
+            "or correct the patients."
+        )
 
 
 def members_of(images: pd.DataFrame) -> list[np.ndarray]:

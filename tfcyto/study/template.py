@@ -15,7 +15,8 @@ from tfcyto.arguments import PathLike, TableLike, as_path, is_dataframe
 from tfcyto.config.schema import DataSettings, Settings
 from tfcyto.config.study_file import read_study_file
 from tfcyto.data import images
-from tfcyto.data.bags import bag_and_label_columns, bag_noun, diagnosis_columns, own_labels, spread_labels
+from tfcyto.data.bag_reading import Bags, read_bags
+from tfcyto.data.bags import bag_noun, diagnosis_columns, has_diagnoses_only
 from tfcyto.data.feature_files import is_feature_file
 from tfcyto.data.fields import FIELD_COLUMN, find_fields
 from tfcyto.data.labels import guess_positive, natural_order
@@ -84,16 +85,15 @@ def write_study_file(
 def _write(source: Source, out: Path, label: str | None) -> WrittenStudyFile:
     rows = source.rows
     has_features = bool(rows["path"].map(is_feature_file).any())
-    bag, heading = _bag_and_label(source, label, has_features)
+    bags, heading = _bags_and_label(source, label, has_features)
+    bag = bags.column if bags else None
     patient, field = find_patient_column(rows), None
     if not (patient or bag) and (fields := find_fields(source)) and fields.are_most:
         source = replace(source, rows=rows[~fields.whole], notes=[*source.notes, fields.note])
         rows, field = source.rows, FIELD_COLUMN
     labels = read_labels(rows[heading])
-    if bag:
-        labels = (
-            spread_labels(rows[bag], labels, source.path, heading)[rows[bag] != ""].groupby(rows[bag]).first()
-        )
+    if bags:
+        labels = bags.source.rows[heading][bags.names != ""].groupby(bags.names).first()
     counts = labels.value_counts().drop("", errors="ignore")
     classes = sorted(counts.index, key=natural_order)
     beside = sorted(source.path.iterdir()) if source.path.is_dir() else []
@@ -154,20 +154,19 @@ def _write(source: Source, out: Path, label: str | None) -> WrittenStudyFile:
     return WrittenStudyFile(path=out, summary=summary, classes=classes, to_do=to_do)
 
 
-def _bag_and_label(source: Source, label: str | None, has_features: bool) -> tuple[str | None, str]:
-    """The column that forms bags, unless images have labels of their own; and the column of labels."""
+def _bags_and_label(source: Source, label: str | None, has_features: bool) -> tuple[Bags | None, str]:
+    """The bags, unless images have labels of their own; and the column of labels."""
     rows = source.rows
     heading = source.label_column(label) if label else find_column(rows, *LABEL_HEADINGS)
-    if diagnosis := diagnosis_columns(rows):
-        own = own_labels(rows, diagnosis[1], heading, source.path)
-        # `tile` says which labels are inherited. In any other table, those that only repeat the diagnosis are.
-        are_inherited = own is None or (
-            "label_note" not in rows and own[own != ""].equals(rows[diagnosis[1]][own != ""])
-        )
-        if heading == diagnosis[1] or (label is None and are_inherited):
-            return diagnosis
-    settings = DataSettings(label=heading or "label", bag="auto" if has_features else None)
-    return bag_and_label_columns(source, settings)
+    diagnosis = diagnosis_columns(rows)
+    if diagnosis and (heading == diagnosis[1] or (label is None and has_diagnoses_only(rows))):
+        heading = diagnosis[1]
+    elif not has_features:
+        return None, heading or source.label_column("label")
+    # Doubtful ids do not stop the file from being written: `exact_ids` can only be set in it.
+    settings = DataSettings(label=heading or "label", bag="auto", exact_ids=True)
+    bags = read_bags(source, settings, rows["path"] != "")
+    return bags, bags.label_column
 
 
 def _is_one_label_each(patients: pd.Series, labels: pd.Series) -> bool:
