@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from tests.audit.test_command import flagged
 from tests.audit.test_sharing import text_in
+from tests.features import write_feature_slides
 from tests.studies import write_study
 from tfcyto.audit import bag_probes
 from tfcyto.audit.run import audit_bag_sizes, audit_data, audit_study
@@ -153,6 +154,10 @@ def test_sizes_alone_are_audited_where_there_are_no_pixels(tmp_path, images):
     section = str(audit_section(folder, images).blocks)
     assert "number of images" in warning and "could not look for copies" in section
     assert "No image is a copy" not in section
+
+
+def test_the_command_says_that_it_needs_images(tmp_path, tfcyto):
+    assert "the audit needs images" in tfcyto("audit", write_feature_slides(tmp_path, 4), status=2).stderr
 
 
 def test_the_real_shortcuts_are_flagged(shared, monkeypatch):

@@ -11,6 +11,7 @@ from tfcyto.audit.shortcuts import Scoring, scoring_by_bag, scoring_without_bags
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.bag_reading import Bags, read_bags, wants_bags
 from tfcyto.data.bags import has_diagnoses_only
+from tfcyto.data.feature_files import is_feature_file
 from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, find_fields
 from tfcyto.data.grouping import TOO_FEW_VALUES, groups_from_paths
 from tfcyto.data.labels import MAX_CLASSES
@@ -115,6 +116,12 @@ def _scoring(rows: pd.DataFrame, table: pd.DataFrame, label: str, bags: Bags | N
 
 def _named_sources(paths: Sequence[Path], label: str) -> dict[str, Source]:
     sources = [read_source(path, label) for path in paths]
+    for source in sources:
+        if any(map(is_feature_file, source.some_files())):
+            raise UserError(
+                f"{source.path} lists feature files, and the audit needs images. A study of these files checks by "
+                "itself whether the number of tiles predicts the label."
+            )
     if len(sources) == 1:
         return {"": sources[0]}
     places = [source.path.resolve() for source in sources]

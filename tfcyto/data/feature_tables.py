@@ -4,6 +4,7 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
+from tfcyto.data.bags import SLIDE_HEADINGS
 from tfcyto.data.feature_files import FEATURE_SUFFIXES, holds_features, is_feature_file
 from tfcyto.data.images import SLIDE_SUFFIXES
 from tfcyto.data.vocabulary import PATH_HEADINGS
@@ -13,7 +14,6 @@ from tfcyto.iterables import grouped
 from tfcyto.tables import find_column
 from tfcyto.wording import some_of
 
-SLIDE_HEADINGS = ("slide", "slide id")
 NAME_ENDINGS = {*FEATURE_SUFFIXES, *SLIDE_SUFFIXES, ".tif", ".tiff"}
 FOLDERS_DEEP = 3
 

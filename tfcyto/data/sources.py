@@ -9,7 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.arguments import folder_of
+from tfcyto.data.bags import SLIDE_HEADINGS
 from tfcyto.data.class_folders import label_by_folders
+from tfcyto.data.feature_tables import list_feature_files
 from tfcyto.data.image_search import find_images
 from tfcyto.data.images import IMAGE_SUFFIXES, SCAN_SUFFIXES, SLIDE_SUFFIXES, list_files
 from tfcyto.data.patient_ids import patient_columns
@@ -94,9 +96,12 @@ def read_labels(cells: pd.Series) -> pd.Series:
 
 
 def _read_listing(path: Path, label: str) -> Source:
-    table = read_table(path, (*PATH_HEADINGS, *ID_HEADINGS, label))
+    table = read_table(path, (*PATH_HEADINGS, *ID_HEADINGS, label, *SLIDE_HEADINGS))
     if table.empty:
         raise UserError(f"{path} has a header but no rows.")
+    if features := list_feature_files(table, path, folder_of(path)):
+        rows, notes = features
+        return Source(path, folder_of(path), rows, [], notes)
     named = find_column(table, *PATH_HEADINGS)
     for heading in [named] if named else _possible_path_columns(table):
         cells = table[heading].str.replace("\\", "/", regex=False).str.replace(r"^(\./)+", "", regex=True)
