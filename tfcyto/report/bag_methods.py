@@ -38,14 +38,14 @@ def bag_labels(folder: StudyFolder, dataset: str) -> Iterator[str]:
 
 
 def bag_pooling(folder: StudyFolder, arm: Arm) -> list[str]:
-    """Phrases that complete 'Training used ...': the pooling, and what the loss was taken on."""
+    """Phrases that complete 'Bags were scored with ...': the pooling, and what the loss was taken on."""
     noun, part, name = example_noun(folder), part_noun(folder), arm.model.pooling
     words = {key: text.format(part=part, top=TOP_IMAGES, share=TOP_SHARE) for key, text in POOLINGS.items()}
-    combined = "the mean of the logits of three poolings that were trained side by side: {}, {} and {}"
+    combined = "the mean of the logits of three poolings that were trained side by side, namely {}, {} and {}"
     terms = {"mean": f"each drawn {part}", "attention": "the pooled logits"}
     return [
         words.get(name) or combined.format(*words.values()),
-        f"the {noun}'s label as the target for {terms.get(name, f'the pooled logits and each drawn {part}')}",
+        f"the {noun}'s label as the training target for {terms.get(name, f'the pooled logits and each drawn {part}')}",
     ]
 
 

@@ -9,6 +9,7 @@ from tfcyto.analysis.units import label_owners, study_unit
 from tfcyto.config.metrics import METRICS
 from tfcyto.config.schema import Arm, TrainSettings
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
+from tfcyto.data.inherited_labels import without_finding
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.bag_methods import bag_batches, bag_labels, bag_pooling
 from tfcyto.report.cohort import example_noun
@@ -62,8 +63,10 @@ def _cohort(folder: StudyFolder) -> Iterator[str]:
 
 
 def _inherited_labels(folder: StudyFolder, dataset: str) -> Iterator[str]:
-    owners = label_owners(folder, dataset)
+    record, owners, labels = folder.record, label_owners(folder, dataset), folder.images_of(dataset)["label"]
     if owner := owners.max():
+        if ((owners == "") & ~labels.isin(without_finding(record.classes, record.positive))).any():
+            yield "Some images were labelled one by one."
         yield (
             f"Labels were given to whole {owner}s, and copied to their images for training. Because the label of a "
             f"finding may not be true of each image, the {count(int((owners != '').sum()), 'image')} with such a "
@@ -123,24 +126,31 @@ def _arms(folder: StudyFolder, results: Results) -> Iterator[str]:
     recipes = {results.names[name]: _recipe(folder, name) for name in folder.record.arms if name in ran}
     if not recipes:
         return
-    aspects = list(zip(*recipes.values(), strict=True))
-    varied = [index for index, aspect in enumerate(aspects) if len(set(aspect)) > 1]
-    if shared := [aspect[0] for index, aspect in enumerate(aspects) if index not in varied]:
-        yield f"{'All arms' if len(recipes) > 1 else 'Training'} used {'; '.join(shared)}."
+    differing: dict[str, list[str]] = {name: [] for name in recipes}
+    for opening in next(iter(recipes.values())):
+        shared = []
+        for aspect in zip(*(recipe[opening] for recipe in recipes.values()), strict=True):
+            if len(set(aspect)) == 1:
+                shared.append(aspect[0])
+            else:
+                for name, words in zip(recipes, aspect, strict=True):
+                    differing[name].append(words)
+        if shared:
+            yield f"{opening} {'; '.join(shared)}."
+    varied = list(zip(*differing.values(), strict=True))
     if len(recipes) > MOST_DESCRIBED_ARMS and varied:
-        choices = [listed(list(dict.fromkeys(aspects[index])), "or") for index in varied]
+        choices = [listed(list(dict.fromkeys(aspect)), "or") for aspect in varied]
         yield f"The {len(recipes)} arms differed in using {'; '.join(choices)}."
     elif varied:
-        for name, recipe in recipes.items():
-            yield f"The arm '{name}' used {'; '.join(recipe[index] for index in varied)}."
+        yield from (f"The arm '{name}' used {'; '.join(own)}." for name, own in differing.items())
 
 
 def _chosen(*options: tuple[object, str]) -> list[str]:
     return [words for applies, words in options if applies]
 
 
-def _recipe(folder: StudyFolder, name: str) -> list[str]:
-    """Every arm of a study has the same aspects, in the same order."""
+def _recipe(folder: StudyFolder, name: str) -> dict[str, list[str]]:
+    """The openings of sentences, each with its aspects. Every arm of a study has the same ones, in one order."""
     record = folder.record
     arm = record.arms[name]
     train, width = arm.train, record.feature_width
@@ -151,15 +161,13 @@ def _recipe(folder: StudyFolder, name: str) -> list[str]:
         else f"{count(train.epochs, 'epoch')}, keeping the last weights"
     )
     features = [f"features that were computed beforehand ({width or 0:,} for each tile)"]
-    return [
-        *(features if width else _network_and_images(arm, name in record.weights, record.has_bags)),
-        *(bag_pooling(folder, arm) if record.has_bags else []),
-        BALANCED[train.balance],
-        _optimizer(train),
-        _schedule(train),
-        bag_batches(folder, arm) if record.has_bags else f"batches of {train.batch_size}",
-        stopping,
-    ]
+    inputs = features if width else _network_and_images(arm, name in record.weights, record.has_bags)
+    batches = bag_batches(folder, arm) if record.has_bags else f"batches of {train.batch_size}"
+    return {
+        "The models used": inputs,
+        "Bags were scored with": bag_pooling(folder, arm) if record.has_bags else [],
+        "Training used": [BALANCED[train.balance], _optimizer(train), _schedule(train), batches, stopping],
+    }
 
 
 def _network_and_images(arm: Arm, pretrained: bool, has_bags: bool) -> list[str]:
@@ -239,4 +247,4 @@ def _software(folder: StudyFolder) -> Iterator[str]:
             f"{title} {'/'.join(dict.fromkeys(run.versions.get(name, '?') for run in runs))}"
             for name, title in names.items()
         ]
-        yield f"Training used {listed(versions)}, on {listed(list(dict.fromkeys(run.device for run in runs)))}."
+        yield f"The study ran with {listed(versions)}, on {listed(list(dict.fromkeys(run.device for run in runs)))}."

@@ -283,7 +283,7 @@ def calibration(evaluation: Evaluation, level: str) -> Table:
             exact.append(about | estimate_row(observed))
             shown.append([name, band, f"{share:.1%}", rounded(predicted), str(observed)])
     positive = evaluation.results.scheme.positive
-    event = f"'{positive}'" if positive else "the likeliest class"
+    event = f"'{positive}'" if positive else "the most likely class"
     return Table(
         name_at("calibration", evaluation, level),
         f"Calibration by {evaluation.noun(level)}: the predicted probability of {event}, and how often that class "

@@ -134,7 +134,7 @@ def _clinical(evaluation: Evaluation, further: Details) -> Iterator[object]:
         f"by {evaluation.noun(level)}": tables.pop(name_at("calibration", evaluation, level))
         for level in calibrated_levels(evaluation)
     }
-    about = repr(scheme.positive) if scheme.positive else "the likeliest class"
+    about = repr(scheme.positive) if scheme.positive else "the most likely class"
     caption = (
         f"Calibration: the predicted probability of {about}, against how often that class was the true one. Bars "
         f"are 95% confidence intervals over {unit_of(evaluation)}. Well-calibrated points lie on the dotted line."

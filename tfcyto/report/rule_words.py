@@ -82,7 +82,9 @@ def describe_decisions(results: Results) -> list[str]:
     by_patient = [arm for arm in arms if arm.by_patient and scheme.decides_patients]
     by_row, sentences = [arm for arm in arms if arm.by_row], []
     for parts, own in grouped(by_patient, lambda arm: arm.predictions.unit.noun).items():
-        sentences += _patients(scheme, own, parts)
+        first, *rest = _patients(scheme, own, parts)
+        differs = any(unit.noun != parts for unit in results.units)
+        sentences += [f"Where the models scored {parts}s: {first}" if differs else first, *rest]
     sentences += [
         _rows(results, own, noun) for noun, own in grouped(by_row, lambda arm: arm.noun(IMAGE)).items()
     ]
@@ -118,7 +120,7 @@ def _patients(scheme: ClassScheme, arms: list[CrossFitted], parts: str) -> Itera
     if not has_threshold and rules[0].mixed:
         yield "No threshold could be set, because a class had too few patients."
     elif not has_threshold:
-        yield "A patient was given the likeliest class."
+        yield "A patient was given the most likely class."
     elif scheme.positive:
         yield f"A patient was called '{scheme.positive}' if that score reached {_thresholds(arms, GROUP)}."
     else:
@@ -132,12 +134,12 @@ def _rows(results: Results, arms: list[CrossFitted], noun: str) -> str:
     """How each image or bag was decided."""
     aimed = [arm for arm in arms if arm.target]
     balancing = [own.get("train.balance", "none") != "none" for own in results.factors.values()]
-    plain, balanced = "the likeliest class", any(balancing)
+    plain, balanced = "the most likely class", any(balancing)
     if balanced:
         where = "" if all(balancing) else " in the arms that were trained with balanced classes"
         plain += f", as if all classes were equally common{where}"
     if results.settings is None:
-        plain = "the class in the column `prediction`, or else the likeliest class"
+        plain = "the class in the column `prediction`, or else the most likely class"
     elif not results.scheme.multiclass and not balanced:
         plain += ", which is a threshold of 0.5"
     if not aimed:
@@ -178,7 +180,7 @@ def describe(decisions: Decisions, noun: str, parts: str, option: str) -> list[s
             f"To set one, include {noun}s with a known diagnosis, at least two of each kind; or give {option}."
         )
     if not rule.has_threshold:
-        return lines if undecided else [*lines, f"Each {noun} is given the likeliest class."]
+        return lines if undecided else [*lines, f"Each {noun} is given the most likely class."]
     limit = [each for each in rule.thresholds if each][-1]
     where = f"the labelled {noun}s given here" if decisions.from_labels else f"the study's held-out {noun}s"
     lines.append(

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from tfcyto.analysis.comparison import Comparison, compare_results
+from tfcyto.analysis.cross_fitting import GROUP
 from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.analysis.sources import OWN_COLUMNS, Results, StudyLike, as_names, gather, source_path
 from tfcyto.arguments import PathLike, as_path
@@ -178,6 +179,7 @@ def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str],
         for column in broad
         if 1 < cohort[column].nunique() <= MOST_VALUES
         and column.casefold() not in ("split", *BAG_COLUMNS * study.record.has_bags)
+        and (comparison.level != GROUP or (cohort[column].groupby(cohort["group"]).nunique() == 1).all())
         and len(cohort[[column, "label"]].drop_duplicates()) > len(study.record.classes)
     ]
     even = factors.apply(lambda values: values.value_counts().nunique() == 1)
