@@ -12,10 +12,9 @@ from tfcyto.analysis.cross_fitting import GROUP
 from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.analysis.sources import OWN_COLUMNS, Results, StudyLike, as_names, gather, source_path
 from tfcyto.arguments import PathLike, as_path
-from tfcyto.data.bags import IMAGE_LABEL
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
-from tfcyto.folder.study_folder import TILES, StudyFolder
+from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.progress import Progress, reporting
 from tfcyto.report import performance_plots
 from tfcyto.report.audit import audit_section, flagged
@@ -37,7 +36,6 @@ PAGE, METHODS = "report.html", "methods.txt"
 LISTING = ".files"  # what a report wrote, so that the next replaces these and nothing else
 OUR_MARK = b'<meta name="generator" content="tfcyto'
 MOST_COLUMNS, MOST_VALUES, MOST_GABOR_ARMS = 4, 8, 8
-BAG_COLUMNS = ("images", TILES, IMAGE_LABEL, "label_note")  # they describe a bag's contents, and no subgroup
 
 
 def write_report(
@@ -178,8 +176,8 @@ def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str],
         column
         for column in broad
         if 1 < cohort[column].nunique() <= MOST_VALUES
-        and column.casefold() not in ("split", *BAG_COLUMNS * study.record.has_bags)
-        and (comparison.level != GROUP or (cohort[column].groupby(cohort["group"]).nunique() == 1).all())
+        and column.casefold() != "split"
+        and (comparison.level != GROUP or _describes_patients(study.images, column))
         and len(cohort[[column, "label"]].drop_duplicates()) > len(study.record.classes)
     ]
     even = factors.apply(lambda values: values.value_counts().nunique() == 1)
@@ -188,6 +186,10 @@ def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str],
     if varied.size:
         varied = varied.loc[:, ~varied.apply(lambda values: pd.factorize(values)[0]).T.duplicated()]
     return [*asked, *varied.columns[:MOST_COLUMNS], *telling[:MOST_COLUMNS]]
+
+
+def _describes_patients(images: pd.DataFrame, column: str) -> bool:
+    return column in images and bool((images.groupby("group")[column].nunique() == 1).all())
 
 
 def _training(study: StudyFolder, results: Results, images: bool) -> Iterator[object]:
