@@ -38,6 +38,11 @@ reading_options = all_of(
         "--group", metavar="COLUMN", help="The column of patients, or none.  [default: as in the study]"
     ),
     click.option(
+        "--bag",
+        metavar="COLUMN",
+        help="For a bag model: the column that forms the bags.  [default: as in the study]",
+    ),
+    click.option(
         "--new-patients", is_flag=True, help="Patients with the same id as one in the study are other people."
     ),
     click.option("--exact-ids", is_flag=True, help="Patient ids such as 001 and 1 are different people."),

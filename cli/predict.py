@@ -71,7 +71,9 @@ slide_options = all_of(
 def command(**options: Any) -> None:
     """Classify images, or screen whole slides, with a saved model, a study's models or an ensemble.
 
-    Each INPUT is an image, a folder of images or a manifest. Images with labels are also scored.
+    Each INPUT is an image, a folder of images or a manifest. Images with labels are also scored. A model
+    that was trained on bags judges each slide, scan or patient as a whole, and gives each image's evidence.
+
     An INPUT can also be a whole slide or a folder of slides. The result is then a work list, with a page for
     each slide.
     """
@@ -96,17 +98,21 @@ def _print_classification(result: "ClassificationResult") -> None:
         show_table(list(shown), shown.to_numpy())
         say(result.remark)
     say(f"{result.overview().headline} Wrote {some_of(result.files)}")
+    if result.bags is not None:
+        note(
+            f"Next: {result.files[1]} has each patient's answer, and {result.files[0]} each image's evidence."
+        )
+        return
     note("Next: to see where the model looked, run `tfcyto gradcam` with the same model and inputs.")
 
 
 def _print_screening(screened: "ScreeningResult") -> None:
     """The exit status is 1 if a slide could not be read."""
     from tfcyto.console import say, show_table
-    from tfcyto.inference.screening import SHOWN
     from tfcyto.report.screening import FAILED
     from tfcyto.report.table import cell_text
 
-    shown = screened.worklist[SHOWN]
+    shown = screened.shown
     show_table([name.replace("_", " ") for name in shown], shown.astype(object).map(cell_text).to_numpy())
     say(" ".join(screened.rule))
     if accuracy := screened.accuracy:

@@ -40,6 +40,11 @@ from ._rule import aggregate_option
 )
 @click.option("--group", metavar="COLUMN", help="The column of patients, or none.  [default: patient]")
 @click.option(
+    "--bag",
+    metavar="COLUMN",
+    help="For a bag model: the column that forms the bags.  [default: as in the study]",
+)
+@click.option(
     "--positive", metavar="CLASS", help="The class whose probability is shown.  [default: the model's]"
 )
 @click.option(

@@ -1,7 +1,9 @@
-"""`tfcyto predict` on images: the table of predictions, a row for each patient, and scores if there are labels."""
+"""`tfcyto predict` on images: the table of predictions, a row for each patient, and scores if there are labels.
 
-import functools
-from collections.abc import Iterator, Sequence
+A *case* is what the model gives one answer for: an image, or with a bag model a bag.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +14,16 @@ from tfcyto.analysis.classes import ask_for_grades
 from tfcyto.analysis.cross_fitting import decide
 from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.rule import Rule
+from tfcyto.data.bags import BAG
 from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
+from tfcyto.inference.bags import members_in_order
+from tfcyto.inference.ensemble import Outputs, rows_by_member
 from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.inference.saved_answers import SavedAnswers
-from tfcyto.inference.scores import rows_to_score, score_predictions, scores_as_text
+from tfcyto.inference.scores import or_their_patients, rows_to_score, score_predictions, scores_as_text
 from tfcyto.iterables import positions
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import note, warn
@@ -29,20 +34,25 @@ from tfcyto.wording import count, some_of
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ClassificationResult(Displayable):
-    images: pd.DataFrame  # path, prediction, p_<class>; then label, group and in_training where they apply
+    # path, prediction, p_<class>; then label, group and in_training where they apply.
+    # With a bag model: path, bag, group, evidence_<class>.
+    images: pd.DataFrame
+    bags: pd.DataFrame | None  # with a bag model: bag, prediction, p_<class>, group, images and more
     groups: pd.DataFrame | None  # group, prediction, p_<class>, images, aggregate, threshold and more
     scores: pd.DataFrame | None  # level, metric, value, low, high, n
     remark: str  # how to read the scores
     files: list[Path]
+    noun: str  # what one case is
 
     def overview(self) -> Overview:
-        called = self.images["prediction"].value_counts()
+        cases = self.images if self.bags is None else self.bags
+        called = cases["prediction"].value_counts()
         totals = some_of((f"{name} {number:,}" for name, number in called.items()), 10)
         metrics = [] if self.scores is None else scores_as_text(self.scores).items()
         lines = [f"{level}: {'; '.join(cells.index + ' ' + cells)}." for level, cells in metrics]
         return Overview(
-            headline=f"Predicted {count(len(self.images), 'image')}: {totals}.",
-            table=self.images if self.groups is None else self.groups,
+            headline=f"Predicted {count(len(cases), self.noun)}: {totals}.",
+            table=cases if self.groups is None else self.groups,
             notes=[*lines, self.remark] if lines else [],
             files={_holds(file, self.files[0]): file for file in self.files},
         )
@@ -61,54 +71,126 @@ def classify_images(
     patient_threshold: float | None = None,
 ) -> ClassificationResult:
     """`score`: `all` labelled images, refusing if the model was trained on any; the `unseen` ones; or `none`."""
-    files = _output_files(out) if out else []
-    checkpoint = SavedAnswers(files[0], predictor.ensemble) if out else None
+    files = _output_files(out, predictor.has_bags) if out else []
+    # Another tool's features are scored faster than their answers could be saved.
+    saved = SavedAnswers(files[0], predictor.ensemble) if out and not predictor.card.feature_width else None
     predictor.rules.require_image_threshold()
     if patient_threshold is not None and (predictor.positive is None or not 0 <= patient_threshold <= 1):
         raise UserError("--patient-threshold needs a model with a positive class, and a value from 0 to 1.")
     with ImageCache() as cache:
         inputs, batch = load_inputs(paths, predictor, cache, options)
-        inputs["scored"] = rows_to_score(inputs, predictor.classes, score)
-        probabilities = np.concatenate(list(_predict(predictor, inputs, batch, checkpoint)))
-    decided = predictor.rules.decide_images(probabilities, batch.selections)
-    images = inputs[["path"]].assign(prediction=np.array(predictor.classes)[decided])
-    images[[f"p_{name}" for name in predictor.classes]] = probabilities
-    for name in ("label", "group"):
-        if (inputs[name] != "").any():
-            images[name] = inputs[name]
-    if seen := int(inputs["seen"].sum()):
-        images["in_training"] = inputs["seen"]
-        warn(
-            f"The model was trained on {seen:,} of these images, or on their patients. Its answers for them "
-            "will look better than its answers for new patients. The column in_training marks them."
-        )
+        cases = _bags_of(inputs, predictor.noun) if predictor.has_bags else inputs
+        cases["scored"] = rows_to_score(cases, predictor, score)
+        if predictor.has_bags:
+            probabilities, evidence = predict_with_evidence(predictor, inputs, batch, saved)
+        else:
+            probabilities = predict_images(predictor, inputs, batch, saved)
+    answers = _decide_cases(predictor, cases, probabilities)
     groups, rule, scores, remark = None, "", None, ""
-    if "group" in images:
-        groups, rule = _decide_patients(predictor, images, inputs, patient_threshold)
-    if inputs["scored"].any():
-        scores, remark = score_predictions(predictor, images, groups, inputs)
+    if "group" in answers:
+        groups, rule = _decide_patients(predictor, answers, cases, patient_threshold)
+    if cases["scored"].any():
+        scores, remark = score_predictions(predictor, answers, groups, cases)
+    images, bags, has_several = answers, None, False
+    if predictor.has_bags:
+        assert groups is not None
+        images = inputs.filter(["path", "row", "x", "y", BAG])
+        images = images.assign(group=inputs[BAG].map(cases.set_index("path")["group"]))
+        images[[f"evidence_{name}" for name in predictor.classes]] = evidence
+        bags = answers.rename(columns={"path": BAG}).assign(images=cases["images"])
+        groups, has_several = _with_totals(groups, bags), len(bags) > len(groups)
 
-    tables = {
-        file: table for file, table in zip(files, (images, groups, scores), strict=False) if table is not None
-    }
+    every = zip(files, (images, groups, scores, bags if has_several else None), strict=False)
+    tables = {file: table for file, table in every if table is not None}
     for file, table in tables.items():
         write_safe_csv(table, file)
-    if checkpoint:
-        checkpoint.remove()
+    if saved:
+        saved.remove()
     if (threshold := predictor.rules.image_threshold()) is not None:
-        note(f"A new image is called {predictor.positive} if its probability is {threshold:.4g} or more.")
+        note(
+            f"A new {predictor.noun} is called {predictor.positive} if its probability is {threshold:.4g} or more."
+        )
     if rule:
         note(rule)
-    return ClassificationResult(images=images, groups=groups, scores=scores, remark=remark, files=[*tables])
+    return ClassificationResult(
+        images=images,
+        bags=bags,
+        groups=groups,
+        scores=scores,
+        remark=remark,
+        files=[*tables],
+        noun=predictor.noun,
+    )
 
 
-def _predict(
-    predictor: Predictor, inputs: pd.DataFrame, batch: Batch, checkpoint: SavedAnswers | None
-) -> Iterator[np.ndarray]:
-    for rows, chunk in predictor.in_chunks(batch):
-        models = [[str(member.path) for member in sum(each.members, ())] for each in chunk.selections]
-        what, ask = [list(inputs["content"].iloc[rows]), models], functools.partial(predictor.predict, chunk)
-        yield checkpoint.array(what, ask) if checkpoint else ask()
+def predict_images(
+    predictor: Predictor, inputs: pd.DataFrame, batch: Batch, saved: SavedAnswers | None = None
+) -> np.ndarray:
+    """Images × classes."""
+
+    def ask(rows: np.ndarray, chunk: Batch) -> np.ndarray:
+        return _once(saved, inputs["content"].iloc[rows], chunk, lambda: [predictor.predict(chunk)])[0]
+
+    return np.concatenate([ask(rows, chunk) for rows, chunk in predictor.in_chunks(batch)])
+
+
+def predict_with_evidence(
+    predictor: Predictor, inputs: pd.DataFrame, batch: Batch, saved: SavedAnswers | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities, for the bags in the order of their names; and evidence, for the rows of `inputs`."""
+
+    def ask(rows: np.ndarray, chunk: Batch) -> Outputs:
+        arrays = _once(saved, inputs["content"].iloc[rows], chunk, lambda: predictor.outputs(chunk).values())
+        return dict(zip(rows_by_member(chunk.voters), arrays, strict=True))
+
+    bags = members_in_order(inputs[BAG], inputs["content"])
+    probabilities, evidence = [], np.empty((len(inputs), len(predictor.classes)))
+    for rows, answer in zip(bags, predictor.predict_bags(batch, bags, ask), strict=True):
+        probabilities.append(answer.probabilities)
+        evidence[rows] = answer.evidence
+    return np.array(probabilities), evidence
+
+
+def _once(
+    saved: SavedAnswers | None, content: pd.Series, chunk: Batch, compute: Callable[[], Iterable[np.ndarray]]
+) -> list[np.ndarray]:
+    if not saved:
+        return list(compute())
+    models = [[str(member.path) for member in sum(voters, ())] for voters in chunk.voters]
+    return saved.arrays([list(content), models], compute)
+
+
+def _bags_of(inputs: pd.DataFrame, noun: str) -> pd.DataFrame:
+    """As `inputs`, with a row for each bag, which is named in `path`."""
+    bags = inputs.drop_duplicates(BAG).set_index(BAG).assign(images=inputs[BAG].value_counts())
+    bags = bags.loc[sorted(bags.index)].drop(columns="path").rename_axis("path").reset_index()
+    if noun != "patient" and (unknown := int((bags["group"] == "").sum())):
+        note(f"No patient is given for {count(unknown, noun)}, so each counts as a different patient.")
+    return bags.assign(group=bags["group"].mask(bags["group"] == "", bags["path"]))
+
+
+def _with_totals(groups: pd.DataFrame, bags: pd.DataFrame) -> pd.DataFrame:
+    own = bags.groupby("group")
+    totals = {"images": own["images"].sum(), "bags": own.size()}
+    if "in_training" in bags:
+        totals["in_training"] = own["in_training"].any()
+    return groups.assign(**{name: groups["group"].map(each) for name, each in totals.items()})
+
+
+def _decide_cases(predictor: Predictor, cases: pd.DataFrame, probabilities: np.ndarray) -> pd.DataFrame:
+    decided = predictor.rules.decide_images(probabilities, list(cases["selection"]))
+    answers = cases[["path"]].assign(prediction=np.array(predictor.classes)[decided])
+    answers[[f"p_{name}" for name in predictor.classes]] = probabilities
+    for name in ("label", "group"):
+        if (cases[name] != "").any():
+            answers[name] = cases[name]
+    if seen := int(cases["seen"].sum()):
+        answers["in_training"] = cases["seen"]
+        warn(
+            f"The model was trained on {seen:,} of these {predictor.noun}s{or_their_patients(predictor)}. Its "
+            "answers for them will look better than its answers for new patients. The column in_training marks them."
+        )
+    return answers
 
 
 def _decide_patients(
@@ -125,7 +207,9 @@ def _decide_patients(
     known = {"label": names[labels]} if (labels != UNKNOWN).any() else {}
     if (sizes == 1).all() and threshold is None and not predictor.rules.for_patient().has_threshold:
         own = images.iloc[first][["group", "prediction", *columns]].reset_index(drop=True)
-        return own.assign(images=1, **known), "Each patient has one image, and is given that image's class."
+        noun = predictor.noun
+        rule = f"Each patient has one {noun}, and is given that {noun}'s class." * (noun != "patient")
+        return own.assign(images=1, **known), rule
 
     rules, probabilities = _patient_rules(predictor, inputs, numbers), images[columns].to_numpy()
     scores, by_rule = np.empty((len(ids), len(classes))), positions(map(id, rules)).values()
@@ -142,14 +226,21 @@ def _decide_patients(
         for patients in by_rule:
             if (rule := rules[patients[0]]).calibration and rule.is_well_founded:
                 groups.loc[patients, "probability"] = rule.calibration(scores[patients])[:, positive]
-    return groups, " ".join(describe(decisions, "patient", "image", "--patient-threshold"))
+    return groups, " ".join(
+        describe(
+            decisions,
+            "patient",
+            "bag" if predictor.noun == "patient" else predictor.noun,
+            "--patient-threshold",
+        )
+    )
 
 
 def _patient_labels(predictor: Predictor, given: pd.Series, numbers: np.ndarray) -> np.ndarray:
     labels = predictor.scheme.worst_labels(given, numbers)
     if mixed := int((labels[np.unique(numbers[given != ""])] == UNKNOWN).sum()):
         warn(
-            f"The metrics by patient leave out {count(mixed, 'patient')} whose images have several classes. "
+            f"The metrics by patient leave out {count(mixed, 'patient')} whose {predictor.noun}s have several classes. "
             + ask_for_grades(predictor.classes)
         )
     return labels
@@ -159,7 +250,7 @@ def _patient_rules(predictor: Predictor, inputs: pd.DataFrame, numbers: np.ndarr
     """Unlabelled tiles mean whole slides, whose scores are not those of a study's chosen, labelled tiles."""
     rules, by_patient = predictor.rules, inputs["selection"].groupby(numbers).agg(list)
     selections = [max(own, key=lambda each: each.familiarity) for own in by_patient]
-    if not (inputs["tile"] & (inputs["given_label"] == "")).any():
+    if predictor.has_bags or not (inputs["tile"] & (inputs["given_label"] == "")).any():
         return [rules.for_patient(each) for each in selections]
     if predictor.positive is None:
         return [rules.for_patient().without_thresholds()] * len(selections)
@@ -167,13 +258,13 @@ def _patient_rules(predictor: Predictor, inputs: pd.DataFrame, numbers: np.ndarr
     return [rules.for_slide((predictor.positive,), block) for block in blocks]
 
 
-def _output_files(out: Path) -> list[Path]:
-    """For the images, the groups and the scores. None of them may exist yet."""
+def _output_files(out: Path, has_bags: bool) -> list[Path]:
+    """For the images, the groups, the scores and any bags. None of them may exist yet."""
     if out.is_dir() or not out.suffix:
         out = out / "predictions.csv"
     if out.suffix.lower() != ".csv":
         raise UserError(f"--out is {out}. Give a .csv file, or a folder for predictions.csv.")
-    files = [out.with_stem(out.stem + ending) for ending in ("", "_groups", "_scores")]
+    files = [out.with_stem(out.stem + ending) for ending in ("", "_groups", "_scores", *["_bags"] * has_bags)]
     for file in files:
         require_new(file)
     return files

@@ -1,6 +1,10 @@
-"""Running saved models. The folds of a study differ only in weights, so they share one network and trace."""
+"""Running saved models. The folds of a study differ only in weights, so they share one network and trace.
+
+If their encoder was frozen, they differ only in their heads, and share the encoder's features too.
+"""
 
 import functools
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,12 +13,17 @@ import keras
 import numpy as np
 
 from tfcyto.device import start_keras
+from tfcyto.models.bag_pooling import BagPooling
+from tfcyto.models.card import ModelCard
+from tfcyto.models.encoder import VECTOR_LAYER
 from tfcyto.models.saved import architecture_of, load_model, load_weights
 from tfcyto.runtime import backend
+from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
 from tfcyto.runtime.gradcam import GradCam
 from tfcyto.runtime.model import PREDICTION_BATCH, SMALLEST_BATCH, PureModel, Weights, call_padded, in_batches
 
 BATCH_PIXELS = PREDICTION_BATCH * 224**2
+FEATURE_BATCH = 512
 # Beyond this, an ensemble's further weights are read from disk each time that they are needed.
 KEPT_BYTES = 2 * 1024**3
 
@@ -22,13 +31,16 @@ KEPT_BYTES = 2 * 1024**3
 class Engine:
     """One architecture, called with its weights as an argument."""
 
-    def __init__(self, model: keras.Model) -> None:
-        self.model, self._pure = model, PureModel(model, start_keras().uses_xla)
-        self.batch_size = int(
-            np.clip(BATCH_PIXELS // model.input_shape[1] ** 2, SMALLEST_BATCH, PREDICTION_BATCH)
-        )
+    def __init__(self, model: keras.Model, pooling: BagPooling | None = None) -> None:
+        self.model, self._pooling = model, pooling
+        image_batch = np.clip(BATCH_PIXELS // model.input_shape[1] ** 2, SMALLEST_BATCH, PREDICTION_BATCH)
+        self.batch_size = FEATURE_BATCH if len(model.input_shape) == 2 else int(image_batch)
         self._explainer = functools.cache(self._make_explainer)
         self._traced_size = 0
+
+    @functools.cached_property
+    def _pure(self) -> PureModel:
+        return PureModel(self.model, start_keras().uses_xla)
 
     def present_weights(self) -> Weights:
         return backend.to_device(self._pure.read())
@@ -60,7 +72,8 @@ class Engine:
 
     @functools.cached_property
     def _gradcam(self) -> GradCam:
-        return GradCam(self.model, self.model.input_shape[1:])
+        model = _with_image_logits(self.model, self._pooling) if self._pooling else self.model
+        return GradCam(model, model.input_shape[1:])
 
     def _make_explainer(self, layer: keras.Layer) -> Callable[..., Any]:
         def explain(weights: Weights, batch: tuple[Any, Any]) -> Any:
@@ -70,6 +83,25 @@ class Engine:
         return backend.compiled_for_few_calls(explain)
 
 
+def _with_image_logits(model: keras.Model, pooling: BagPooling) -> keras.Model:
+    """A bag model's logits for a bag of one image. Its evidence in a larger bag differs by its attention weight."""
+    methods = len(pooling.methods)
+    logits = keras.ops.reshape(model.output[:, : methods * pooling.classes], (-1, methods, pooling.classes))
+    return keras.Model(model.input, keras.ops.mean(logits, axis=1))
+
+
+def is_frozen(card: ModelCard) -> bool:
+    return card.model.freeze == "backbone" and not card.feature_width
+
+
+def encoder_and_head(model: keras.Model) -> tuple[keras.Model, keras.Model] | None:
+    """They share the model's layers. None for a model of format 1, which does not mark its encoder's end."""
+    if not (marked := [layer for layer in model.layers if layer.name == VECTOR_LAYER]):
+        return None
+    features = marked[0].output
+    return keras.Model(model.input, features), keras.Model(features, model.output)
+
+
 class Engines:
     """Opens saved models as they are needed."""
 
@@ -77,17 +109,43 @@ class Engines:
         self._by_architecture: dict[str, Engine] = {}
         self._opened: dict[Path, tuple[Engine, Weights]] = {}
         self._kept_bytes = 0
+        self._parts: dict[Engine, tuple[keras.Model, Engine]] = {}
+        self._encoders: dict[str, FrozenEncoder] = {}
+        self._heads: dict[Path, tuple[FrozenEncoder, Engine, Weights] | None] = {}
 
     def open(self, path: Path) -> tuple[Engine, Weights]:
         if path in self._opened:
             return self._opened[path]
-        architecture = architecture_of(path)
-        if engine := self._by_architecture.get(architecture):
-            load_weights(engine.model, path)
-        else:
-            engine = self._by_architecture[architecture] = Engine(load_model(path).model)
+        engine = self._load(path)
         opened = engine, engine.present_weights()
         if self._kept_bytes < KEPT_BYTES:
             self._opened[path] = opened
             self._kept_bytes += path.stat().st_size
         return opened
+
+    def open_in_parts(self, path: Path, card: ModelCard) -> tuple[FrozenEncoder | None, Engine, Weights]:
+        """A frozen model's encoder, which all equal ones share, and its head. Any other model is one part."""
+        if is_frozen(card) and path not in self._heads:
+            self._heads[path] = self._split(self._load(path))
+        return self._heads.get(path) or (None, *self.open(path))
+
+    def _load(self, path: Path) -> Engine:
+        """The engine of the file's architecture. Until the next call, its model holds the file's weights."""
+        architecture = architecture_of(path)
+        if engine := self._by_architecture.get(architecture):
+            load_weights(engine.model, path)
+        else:
+            saved = load_model(path)
+            engine = self._by_architecture[architecture] = Engine(saved.model, saved.card.pooling)
+        return engine
+
+    def _split(self, whole: Engine) -> tuple[FrozenEncoder, Engine, Weights] | None:
+        if whole not in self._parts:
+            if not (parts := encoder_and_head(whole.model)):
+                return None
+            self._parts[whole] = parts[0], Engine(parts[1])
+        (encoder, head), xla = self._parts[whole], start_keras().uses_xla
+        if (key := encoder_key(encoder, xla)) not in self._encoders:
+            self._encoders[key] = FrozenEncoder(encoder, xla)
+            weakref.finalize(self, self._encoders[key].close)
+        return self._encoders[key], head, head.present_weights()

@@ -3,6 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import cv2
@@ -21,11 +22,20 @@ from tfcyto.wording import some_of
 
 if TYPE_CHECKING:
     from tfcyto.inference.engine import Engines
+    from tfcyto.runtime.frozen import FrozenEncoder
 
-# The images at these positions, preprocessed so.
+# The images at these positions, preprocessed so. For a model of another tool's features, those features.
 Pixels = Callable[[Preprocessing, np.ndarray], np.ndarray]
 # The members that answer for one image, grouped by their source.
 Voters = tuple[tuple[Member, ...], ...]
+# What each member's network gives: images × views × numbers, and zeros for the images that it was not asked.
+Outputs = dict[Member, np.ndarray]
+
+
+@dataclass(frozen=True)
+class BagAnswer:
+    probabilities: np.ndarray  # of each class
+    evidence: np.ndarray  # images × classes: how strongly each image speaks for each class, as log-odds
 
 
 class Ensemble:
@@ -46,6 +56,13 @@ class Ensemble:
                 raise UserError(
                     f"The models of an ensemble must have the same classes, but {' and '.join(described)}."
                 )
+            if _takes(other.card) != _takes(members[0].card):
+                raise UserError(
+                    f"The models of an ensemble must take the same kind of input, but {members[0].path} takes "
+                    f"{_takes(members[0].card)} and {other.path} takes {_takes(other.card)}."
+                )
+        if tta and members[0].card.feature_width:
+            raise UserError("--tta flips and turns images, but this model takes feature files. Leave it out.")
         if method not in ("mean", "minmax"):
             raise UserError(f"The ensemble is '{method}'. It must be mean or minmax.")
         if method == "minmax" and len(members) < 2:
@@ -59,25 +76,56 @@ class Ensemble:
 
         return Engines()
 
-    def probabilities(self, pixels: Pixels, voters: Sequence[Voters]) -> np.ndarray:
-        """Images × classes. Each image has its own voters."""
+    def outputs(self, pixels: Pixels, voters: Sequence[Voters], cached: bool = False) -> Outputs:
+        """Each image has its own voters. With `cached`, frozen encoders go through the feature cache."""
+
+        @functools.cache
+        def features(encoder: "FrozenEncoder", form: Preprocessing) -> list[np.ndarray]:
+            images = pixels(form, np.arange(len(voters)))
+            return [_features(encoder, view, cached) for view in _views(images, self.tta)]
+
+        outputs = {}
+        for member, rows in rows_by_member(voters).items():
+            encoder, engine, weights = self.engines.open_in_parts(member.path, member.card)
+            if encoder:
+                views = iter([view[rows] for view in features(encoder, member.card.preprocessing)])
+            else:
+                views = _views(pixels(member.card.preprocessing, rows), self.tta)
+            found = np.stack([engine.logits(weights, view) for view in views], axis=1)
+            if not np.isfinite(found).all():
+                raise UserError(f"{member.path} gives scores that are not numbers. Its weights are damaged.")
+            outputs[member] = np.zeros((len(voters), *found.shape[1:]), np.float32)
+            outputs[member][rows] = found
+        return outputs
+
+    def probabilities(self, outputs: Outputs, voters: Sequence[Voters]) -> np.ndarray:
+        """Images × classes, from models of single images."""
+        answers = {member: self._probabilities(member, logits) for member, logits in outputs.items()}
         result = np.zeros((len(voters), len(self.scheme.names)))
-        answers: dict[Member, np.ndarray] = defaultdict(result.copy)
-        for member, asked in _rows_by_member(voters).items():
-            answers[member][asked] = self._ask(member, pixels(member.card.preprocessing, asked))
         for sources, rows in positions(voters).items():
-            by_source = [np.array([answers[member][rows] for member in members]) for members in sources]
-            # Each source has one vote, however many folds it has. A lone study's folds vote themselves.
-            votes = by_source[0] if len(sources) == 1 else np.array([each.mean(axis=0) for each in by_source])
-            result[rows] = self._combine(votes)
+            result[rows] = self._combine(_votes(sources, answers.__getitem__)[:, rows])
         return result
+
+    def pool(self, parts: Sequence[Outputs], sources: Voters) -> BagAnswer:
+        """From bag models' outputs for all the images of one bag. Each model judges the whole bag, then votes."""
+        probabilities, evidence = {}, {}
+        for member in sum(sources, ()):
+            pooling = member.card.pooling
+            assert pooling is not None
+            views = np.concatenate([part[member] for part in parts]).swapaxes(0, 1)
+            probabilities[member] = self._probabilities(member, np.array([list(map(pooling.logits, views))]))
+            evidence[member] = np.mean(list(map(pooling.evidence, views)), axis=0)[:, self._columns(member)]
+        return BagAnswer(
+            self._combine(_votes(sources, probabilities.__getitem__))[0],
+            _votes(sources, evidence.__getitem__).mean(axis=0),
+        )
 
     def gradcam(
         self, pixels: Pixels, voters: Sequence[Voters], classes: np.ndarray, layer: str | None = None
     ) -> list[np.ndarray]:
         """A raw map for each image and its class: the mean over its voters."""
         maps: dict[Member, dict[int, np.ndarray]] = {}
-        for member, rows in _rows_by_member(voters).items():
+        for member, rows in rows_by_member(voters).items():
             engine, weights = self.engines.open(member.path)
             wanted = self._columns(member)[classes[rows]]
             found = engine.gradcam(weights, pixels(member.card.preprocessing, rows), wanted, layer)
@@ -87,15 +135,13 @@ class Ensemble:
             for row, sources in enumerate(voters)
         ]
 
-    def _ask(self, member: Member, images: np.ndarray) -> np.ndarray:
-        engine, weights = self.engines.open(member.path)
-        logits = np.array([engine.logits(weights, view) for view in _views(images, self.tta)])
-        if not np.isfinite(logits).all():
-            raise UserError(f"{member.path} gives scores that are not numbers. Its weights are damaged.")
+    def _probabilities(self, member: Member, logits: np.ndarray) -> np.ndarray:
+        """`logits` are images, or bags, × views × the member's classes."""
+        logits = logits.astype(np.float64)
         chances = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
         if calibration := member.card.rules.calibration:
             chances = calibration(chances)
-        return chances.mean(axis=0)[:, self._columns(member)]
+        return chances.mean(axis=1)[:, self._columns(member)]
 
     def _columns(self, member: Member) -> np.ndarray:
         """Where each of our classes is among the member's."""
@@ -119,12 +165,31 @@ def _meaning(card: ModelCard) -> tuple[list[str], str]:
     return sorted(map(spelling_key, card.classes)), spelling_key(card.positive or "")
 
 
+def _takes(card: ModelCard) -> str:
+    if card.feature_width:
+        return f"bags of {card.feature_width:,} features for each tile"
+    return "bags of images" if card.pooling else "single images"
+
+
+def _votes(sources: Voters, answer: Callable[[Member], np.ndarray]) -> np.ndarray:
+    """Each source has one vote, however many folds it has. A lone study's folds vote themselves."""
+    by_source = [np.array([answer(member) for member in members]) for members in sources]
+    return by_source[0] if len(sources) == 1 else np.array([each.mean(axis=0) for each in by_source])
+
+
+def _features(encoder: "FrozenEncoder", images: np.ndarray, cached: bool) -> np.ndarray:
+    rows = np.arange(len(images))
+    return encoder.features(images)[rows] if cached else np.concatenate(list(encoder.encode(images, rows)))
+
+
 def _views(images: np.ndarray, every: bool) -> Iterator[np.ndarray]:
-    for side in (images, images[:, :, ::-1]) if every else (images,):
-        yield from (np.rot90(side, turns, axes=(1, 2)) for turns in range(4 if every else 1))
+    if not every:
+        return iter([images])
+    sides = images, images[:, :, ::-1]
+    return (np.rot90(side, turns, axes=(1, 2)) for side in sides for turns in range(4))
 
 
-def _rows_by_member(voters: Sequence[Voters]) -> dict[Member, np.ndarray]:
+def rows_by_member(voters: Sequence[Voters]) -> dict[Member, np.ndarray]:
     found: dict[Member, list[int]] = defaultdict(list)
     for sources, rows in positions(voters).items():
         for member in sum(sources, ()):

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,16 +24,19 @@ from tfcyto.files import PARTIAL_PREFIX, require_new, write_text
 from tfcyto.inference.predictor import Batch, ModelLike, Predictor, load_predictor
 from tfcyto.inference.provenance import Identity
 from tfcyto.inference.sources import Names
-from tfcyto.models.card import CARD_FILE
+from tfcyto.models.card import CARD_FILE, ModelCard
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import Progress, reporting
 from tfcyto.report.rule_words import aggregate_words
 from tfcyto.wording import count
 
-INPUT, OUTPUT = "images", "probabilities"
+PROBABILITIES, EVIDENCE = "probabilities", "evidence"
 OPSET = 17
 MAX_ONNX_BYTES = 2 * 1000**3  # protobuf's limit
 LOG_TOLERANCE = 0.005
+TEST_IMAGES, TEST_BAG = 3, 8
+
+Answers = dict[str, np.ndarray]  # by the output's name
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +66,8 @@ def export_model(
 ) -> ExportResult:
     """Saves a model for use in other software, like the command `tfcyto export`.
 
-    The new file is loaded again, and is kept only if its answers agree with tfcyto's.
+    The new file is loaded again, and is kept only if its answers agree with tfcyto's. A model that was
+    trained on bags takes one bag's images, and gives the bag's probabilities and each image's evidence.
 
     Args:
         models: A saved model, a study folder, a study's result or a `Predictor`. Several models are averaged.
@@ -99,21 +104,18 @@ def _export(predictor: Predictor, out: Path, format: str | None) -> ExportResult
     _check(predictor, is_onnx)
     description = json.dumps(_describe(predictor), indent=2, ensure_ascii=False) + "\n"
 
-    images = _test_images(predictor.card.preprocessing.image_size)
-    selections = [predictor.provenance.select(Identity())] * len(images)
-    expected = predictor.predict(Batch(lambda _, rows: images[rows], selections))
+    inputs = _test_inputs(predictor.card)
+    expected = _own_answers(predictor, inputs)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=out.parent) as folder:
         partial, module = Path(folder, "model"), _serving_module(predictor)
         write = functools.partial(_write_onnx, description=description) if is_onnx else _write_saved_model
-        found = write(module, partial, images.astype(np.float32))
-        # On a log scale, since any two confident answers look alike as probabilities.
-        logs = [np.log(np.maximum(each, 1e-30, dtype=float)) for each in (found, expected)]
-        difference = float(np.abs(found - expected).max())
-        if not np.allclose(logs[0], logs[1], atol=LOG_TOLERANCE, rtol=LOG_TOLERANCE):
+        found = write(module, partial, {_input_name(predictor.card): inputs.astype(np.float32)})
+        difference = float(np.abs(found[PROBABILITIES] - expected[PROBABILITIES]).max())
+        if not all(_agree(name, found[name], expected[name]) for name in expected):
             raise UserError(
-                f"The exported model's probabilities differ from tfcyto's, by up to {difference:.2g}, so {out} "
-                "was not written. Try the other format, or the versions in constraints.txt."
+                f"The exported model's answers differ from tfcyto's (its probabilities by up to {difference:.2g}), "
+                f"so {out} was not written. Try the other format, or the versions in constraints.txt."
             )
         if out.is_dir():
             out.rmdir()
@@ -150,18 +152,38 @@ def _describe(predictor: Predictor) -> dict[str, Any]:
     # A scale or window on which the models disagree is unset.
     unset = [name for name in ("mpp", "tile_size", "window") if len({getattr(c, name) for c in cards}) > 1]
     card = predictor.card.model_copy(update=dict.fromkeys(unset) | {"threshold": rules.image_threshold()})
-    size, has_slides = card.preprocessing.image_size, card.tiling and card.positive
+    has_slides = card.tiling and card.positive and not card.pooling
     return {
         "tfcyto": __version__,
-        "input": f"{INPUT}: float32, N × {size} × {size} × 3, RGB from 0 to 255",
-        "prepare": describe_preprocessing(card.preprocessing),
-        "output": f"{OUTPUT}: float32, N × {len(card.classes)}, in the order of classes",
+        **_describe_tensors(card, predictor.noun),
         "models": len(predictor.members),
         **card.model_dump(mode="json", exclude={"training_hashes", "threshold_slides", "format", "rules"}),
         "class_weights": rules.for_images().class_weights,
         "patient": _rule(rules.for_patient(), rules.target),
         "slide": _rule(rules.for_slide((card.positive,)), rules.target) if has_slides else None,
     }
+
+
+def _describe_tensors(card: ModelCard, noun: str) -> dict[str, str]:
+    shape, classes = " × ".join(map(str, ["N", *card.input_shape])), len(card.classes)
+    if card.feature_width:
+        kind, prepare = "a row for each tile", "Compute the features with the same network as in the study."
+    else:
+        kind, prepare = "RGB from 0 to 255", describe_preprocessing(card.preprocessing)
+    inputs, outputs = (
+        f"{_input_name(card)}: float32, {shape}, {kind}",
+        f"{PROBABILITIES}: float32, N × {classes}",
+    )
+    if card.pooling:
+        inputs += f". Give all of one {noun}'s {_input_name(card)} in one call"
+        outputs = (
+            f"{PROBABILITIES}: float32, {classes}, for the {noun}; and {EVIDENCE}: float32, N × {classes}"
+        )
+    return {"input": inputs, "prepare": prepare, "output": f"{outputs}, in the order of classes"}
+
+
+def _input_name(card: ModelCard) -> str:
+    return "features" if card.feature_width else "images"
 
 
 def _rule(rule: Rule, target: float | None) -> dict[str, Any]:
@@ -172,43 +194,79 @@ def _rule(rule: Rule, target: float | None) -> dict[str, Any]:
     }
 
 
-def _test_images(size: int) -> np.ndarray:
-    """Random blobs of three sizes: the file must also work with more than one image at a time."""
-    random = np.random.default_rng(0)
-    return np.stack(
-        [cv2.resize(random.integers(0, 256, (side, side, 3), np.uint8), (size, size)) for side in (3, 9, 27)]
-    )
+def _test_inputs(card: ModelCard) -> np.ndarray:
+    """Random blobs of three sizes, or random features. A bag has more than its pooling's top few."""
+    random, number = np.random.default_rng(0), TEST_BAG if card.pooling else TEST_IMAGES
+    if card.feature_width:
+        return random.normal(size=(number, card.feature_width)).astype(np.float32)
+    blobs = (random.integers(0, 256, (side, side, 3), np.uint8) for side in np.resize((3, 9, 27), number))
+    return np.stack([cv2.resize(each, card.input_shape[:2]) for each in blobs])
+
+
+def _own_answers(predictor: Predictor, inputs: np.ndarray) -> Answers:
+    batch = Batch(lambda _, rows: inputs[rows], [predictor.provenance.select(Identity())] * len(inputs))
+    if not predictor.has_bags:
+        return {PROBABILITIES: predictor.predict(batch)}
+    (answer,) = predictor.predict_bags(batch, [np.arange(len(inputs))])
+    return {PROBABILITIES: answer.probabilities, EVIDENCE: answer.evidence}
+
+
+def _agree(name: str, found: np.ndarray, expected: np.ndarray) -> bool:
+    """On a log scale, as evidence is, since any two confident answers look alike as probabilities."""
+    if name == PROBABILITIES:
+        found, expected = (np.log(np.maximum(each, 1e-30, dtype=float)) for each in (found, expected))
+    return np.allclose(found, expected, atol=LOG_TOLERANCE, rtol=LOG_TOLERANCE)
+
+
+def _networks(predictor: Predictor) -> list[tuple[Any, Any]]:
+    """Each member's frozen encoder, or None, and the rest of it. Equal encoders are one, and are stored once."""
+    from tfcyto.inference.engine import encoder_and_head, is_frozen
+    from tfcyto.models.saved import load_model
+    from tfcyto.runtime.frozen import encoder_key
+
+    networks: list[tuple[Any, Any]] = []
+    encoders: dict[str, Any] = {}
+    for member in predictor.members:
+        model = load_model(member.path).model
+        if parts := is_frozen(member.card) and encoder_and_head(model):
+            networks.append((encoders.setdefault(encoder_key(parts[0], False), parts[0]), parts[1]))
+        else:
+            networks.append((None, model))
+    return networks
 
 
 def _serving_module(predictor: Predictor) -> Any:
-    """A tf.Module whose `serve` takes images to probabilities."""
+    """A tf.Module whose `serve` takes images to probabilities, or one bag to its probabilities and evidence."""
     import tensorflow as tf
+    from keras import ops
 
-    from tfcyto.models.saved import load_model
-
-    models = [load_model(member.path).model for member in predictor.members]
+    networks, card = _networks(predictor), predictor.card
+    encoders = list(dict.fromkeys(encoder for encoder, _ in networks if encoder))
     shares = [
         1 / len(predictor.sources) / len(each.members) for each in predictor.sources for _ in each.members
     ]
 
-    def serve(images: Any) -> dict[str, Any]:
-        votes = []
-        for model, share, member in zip(models, shares, predictor.members, strict=True):
-            logits = model(images)
+    def serve(inputs: Any) -> dict[str, Any]:
+        features, votes = {None: inputs} | {each: each(inputs) for each in encoders}, defaultdict(list)
+        for (encoder, rest), share, member in zip(networks, shares, predictor.members, strict=True):
+            logits = outputs = rest(features[encoder])
+            if pooling := member.card.pooling:
+                logits = pooling.pool(outputs[None], ops.ones_like(outputs[None, :, 0]), ops)[0]
+                votes[EVIDENCE].append(share * pooling.evidence(outputs, ops))
             if calibration := member.card.rules.calibration:
                 logits = calibration.scale * logits + tf.constant(calibration.shifts, tf.float32)
-            votes.append(share * tf.nn.softmax(logits))
-        return {OUTPUT: tf.add_n(votes)}
+            votes[PROBABILITIES].append(share * tf.nn.softmax(logits))
+        return {name: tf.add_n(each) for name, each in votes.items()}
 
-    signature = [tf.TensorSpec(models[0].input_shape, tf.float32, name=INPUT)]
-    module = tf.Module()
+    signature = [tf.TensorSpec((None, *card.input_shape), tf.float32, name=_input_name(card))]
+    module, models = tf.Module(), [*encoders, *(rest for _, rest in networks)]
     module.serve = tf.function(serve, input_signature=signature, autograph=False)
     module.weights = [variable.value for model in models for variable in model.variables]
     return module
 
 
-def _write_onnx(module: Any, path: Path, images: np.ndarray, description: str) -> np.ndarray:
-    """Returns the written file's answers for `images`."""
+def _write_onnx(module: Any, path: Path, inputs: dict[str, np.ndarray], description: str) -> Answers:
+    """Returns the written file's answers for `inputs`."""
     import onnx
     import onnxruntime
     import tf2onnx
@@ -218,12 +276,16 @@ def _write_onnx(module: Any, path: Path, images: np.ndarray, description: str) -
     onnx.helper.set_model_props(graph, {"tfcyto": description})
     path.write_bytes(graph.SerializeToString())
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return session.run([OUTPUT], {INPUT: images})[0]
+    names = [each.name for each in session.get_outputs()]
+    return dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def _write_saved_model(module: Any, path: Path, images: np.ndarray) -> np.ndarray:
+def _write_saved_model(module: Any, path: Path, inputs: dict[str, np.ndarray]) -> Answers:
     import tensorflow as tf
 
     tf.saved_model.save(module, str(path), signatures=module.serve)
     loaded = tf.saved_model.load(str(path))
-    return loaded.signatures["serving_default"](**{INPUT: tf.constant(images)})[OUTPUT].numpy()
+    answers = loaded.signatures["serving_default"](
+        **{name: tf.constant(each) for name, each in inputs.items()}
+    )
+    return {name: each.numpy() for name, each in answers.items()}

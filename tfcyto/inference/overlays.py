@@ -11,10 +11,12 @@ from PIL import Image
 
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.config.schema import ValueRange
+from tfcyto.data.bags import BAG
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.images import read_picture
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new
+from tfcyto.inference.classify import predict_images, predict_with_evidence
 from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.predictor import Batch, ModelLike, Predictor, load_predictor
 from tfcyto.inference.sources import Names
@@ -76,6 +78,7 @@ def gradcam(
     layer: str | None = None,
     label: str | None = None,
     group: str | None = None,
+    bag: str | None = None,
     new_patients: bool = False,
     exact_ids: bool = False,
     any_scale: bool = False,
@@ -91,10 +94,12 @@ def gradcam(
         out: A new folder for the pictures, the raw maps and the table. Without it, no result is saved.
         arm: Which arm of a study that has several.
         train_set: Which training set of an external study.
-        class_name: The class to explain. The default is each image's predicted class.
+        class_name: The class to explain. The default is each image's predicted class or, with a model that was
+            trained on bags, the class that the image's evidence is for.
         layer: The layer to look at, from `list_layers`. The default is the last one with a map of at least 4 × 4.
         label: The column of labels. The default is the study's.
         group: The column of patients, or `"none"`. The default is the study's.
+        bag: For a model that was trained on bags, the column that forms them. The default is the study's.
         new_patients: Patients who have the same id as a patient in the study are other people.
         exact_ids: Patient ids such as 001 and 1 are different people.
         any_scale: Accept images with another µm per pixel or CT window than the model's.
@@ -111,10 +116,11 @@ def gradcam(
         (256, 256)
     """
     options = InputOptions(
-        label=label, group=group, new_patients=new_patients, exact_ids=exact_ids, any_scale=any_scale
+        label=label, group=group, bag=bag, new_patients=new_patients, exact_ids=exact_ids, any_scale=any_scale
     )
     with reporting(progress), ImageCache() as cache:
         predictor = load_predictor(models, arm, train_set=train_set)
+        predictor.require_images("Grad-CAM")
         if folder := None if out is None else as_path(out):
             require_new(folder)
         wanted = None if class_name is None else _class_number(predictor, class_name)
@@ -162,8 +168,9 @@ def list_layers(
         True
     """
     with reporting(progress):
-        ensemble = load_predictor(models, arm, train_set=train_set).ensemble
-        engine, _ = ensemble.engines.open(ensemble.members[0].path)
+        predictor = load_predictor(models, arm, train_set=train_set)
+        predictor.require_images("Grad-CAM")
+        engine, _ = predictor.ensemble.engines.open(predictor.members[0].path)
         return engine.layers_with_maps()
 
 
@@ -180,18 +187,18 @@ def _answers(
     predictor: Predictor, images: pd.DataFrame, batch: Batch, wanted: int | None
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """What the model says of each image, and the class that its map is to explain."""
-    probabilities = np.concatenate([predictor.predict(chunk) for _, chunk in predictor.in_chunks(batch)])
-    predicted, names = (
-        predictor.rules.decide_images(probabilities, batch.selections),
-        np.array(predictor.classes),
-    )
-    explained = predicted if wanted is None else np.full_like(predicted, wanted)
-    answers = {
-        "prediction": names[predicted],
-        "class": names[explained],
-        "probability": probabilities[np.arange(len(images)), explained],
-    }
-    return images[["path", "label"]].assign(**answers), explained
+    names = np.array(predictor.classes)
+    if predictor.has_bags:
+        measure, values = "evidence", predict_with_evidence(predictor, images, batch)[1]
+        own, table = values.argmax(axis=1), images[["path", BAG]]
+    else:
+        measure, values = "probability", predict_images(predictor, images, batch)
+        own = predictor.rules.decide_images(values, batch.selections)
+        table = images[["path", "label"]].assign(prediction=names[own])
+    explained = own if wanted is None else np.full_like(own, wanted)
+    return table.assign(
+        **{"class": names[explained], measure: values[np.arange(len(own)), explained]}
+    ), explained
 
 
 def _write(result: GradCamResult, folder: Path) -> None:

@@ -32,6 +32,7 @@ def predict(
     score: str = "all",
     label: str | None = None,
     group: str | None = None,
+    bag: str | None = None,
     new_patients: bool = False,
     exact_ids: bool = False,
     any_scale: bool = False,
@@ -43,7 +44,8 @@ def predict(
     Args:
         models: A saved model, a study folder, a study's result or a `Predictor`. A list makes an ensemble.
         inputs: An image, a folder of images, a table or a DataFrame, or a list of these. Or whole slides, or a
-            folder of them. The paths in a DataFrame are relative to the current folder.
+            folder of them. The paths in a DataFrame are relative to the current folder. A model that was trained on
+            feature files takes `.h5` files in place of images.
         out: A new `.csv` file, or for slides a new folder. Without it, no result is saved.
         arm: Which arm of a study that has several.
         train_set: Which training set of an external study.
@@ -57,6 +59,7 @@ def predict(
             if the model was trained on any of them.
         label: The column of labels. The default is the study's.
         group: The column of patients, or `"none"`. The default is the study's.
+        bag: For a model that was trained on bags, the column that forms them. The default is the study's.
         new_patients: Patients who have the same id as a patient in the study are other people.
         exact_ids: Patient ids such as 001 and 1 are different people.
         any_scale: Accept images with another µm per pixel or CT window than the model's.
@@ -65,8 +68,9 @@ def predict(
 
     Returns:
         For images, a result with the DataFrames `images`, `groups` (a row for each patient) and `scores` (the
-        metrics). The last two are `None` if there are no patients or no labels. For whole slides, the result of
-        `screen_slides`.
+        metrics). The last two are `None` if there are no patients or no labels. With a model that was trained on
+        bags, `images` has each image's evidence, and `bags` has each bag's answer. For whole slides, the result
+        of `screen_slides`.
 
     Example:
         >>> import tfcyto
@@ -89,16 +93,21 @@ def predict(
                 flags = (f"--{name.removesuffix('_table').replace('_', '-')}" for name in given)
                 raise UserError(f"No input is a whole slide, so leave out {some_of(flags)}.")
             options = InputOptions(
-                label=label, group=group, new_patients=new_patients, exact_ids=exact_ids, any_scale=any_scale
+                label=label,
+                group=group,
+                bag=bag,
+                new_patients=new_patients,
+                exact_ids=exact_ids,
+                any_scale=any_scale,
             )
             return classify_images(predictor, paths, target, options, score, patient_threshold)
         if others := [each for each in others if each.exists()]:
             raise UserError(
                 f"Whole slides are screened apart from images. Give {some_of(others)} to a second command."
             )
-        if label or group or any_scale:
+        if label or group or bag or any_scale:
             raise UserError(
-                "--label, --group and --any-scale are only for images. For slides, give a table with --slides."
+                "--label, --group, --bag and --any-scale are only for images. For slides, give a table with --slides."
             )
         if patient_threshold is not None:
             raise UserError("--patient-threshold is only for images. For slides, give --threshold.")

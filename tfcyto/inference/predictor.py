@@ -1,14 +1,14 @@
 """The predictor: an ensemble, the provenance of its models, and the rules that turn scores into decisions.
 
-Every caller makes a `Batch`, which says which models may answer for each image, and gives it to `predict`
-or `gradcam`.
+Every caller makes a `Batch`, which says which models may answer for each image, and gives it to `predict`,
+`predict_bags` or `gradcam`.
 """
 
 import functools
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,15 +16,18 @@ import pandas as pd
 
 from tfcyto.arguments import PathLike, as_path, as_paths
 from tfcyto.config.schema import Preprocessing
-from tfcyto.data.cache import CachedImages
+from tfcyto.data.bags import bag_noun
 from tfcyto.data.images import is_nearly_blank, pixel_hash, preprocess, read_image
 from tfcyto.data.labels import class_finder
 from tfcyto.data.patient_ids import is_no_patient
+from tfcyto.data.shards import Rows
 from tfcyto.errors import UserError
-from tfcyto.inference.ensemble import Ensemble, Pixels, share_engines
+from tfcyto.inference.bags import members_in_order
+from tfcyto.inference.ensemble import BagAnswer, Ensemble, Outputs, Pixels, Voters, share_engines
 from tfcyto.inference.provenance import Identity, Provenance, Selection, slide_in
 from tfcyto.inference.rules import DecisionRules
 from tfcyto.inference.sources import ModelSource, Names, open_sources
+from tfcyto.iterables import positions
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import Progress, reporting, track, warn
 from tfcyto.wording import count, some_of
@@ -33,7 +36,7 @@ from tfcyto.wording import count, some_of
 ModelLike: TypeAlias = "PathLike | Sequence[PathLike] | Predictor"
 ImageLike: TypeAlias = PathLike | np.ndarray
 
-CHUNK_IMAGES = 512
+CHUNK_IMAGES, CHUNK_FEATURES = 512, 8192
 CHUNK_PIXELS = CHUNK_IMAGES * 224**2
 
 
@@ -43,13 +46,23 @@ class Batch:
 
     pixels: Pixels
     selections: Sequence[Selection]
+    cached: bool = False  # the images are in the pixel cache, so their features are kept too
 
     @classmethod
     def of(cls, images: Sequence[np.ndarray], selection: Selection) -> "Batch":
         return cls(preprocessor(images), [selection] * len(images))
 
+    @property
+    def voters(self) -> list[Voters]:
+        return [each.members for each in self.selections]
+
     def take(self, rows: np.ndarray) -> "Batch":
-        return Batch(lambda form, at: self.pixels(form, rows[at]), [self.selections[row] for row in rows])
+        selections = [self.selections[row] for row in rows]
+        return Batch(lambda form, at: self.pixels(form, rows[at]), selections, self.cached)
+
+
+def from_cache(cached: Mapping[Preprocessing, Rows]) -> Pixels:
+    return lambda form, rows: cached[form][rows]
 
 
 def preprocessor(images: Sequence[np.ndarray]) -> Pixels:
@@ -86,6 +99,9 @@ class Predictor(Displayable):
         self.provenance = Provenance(sources)
         self.card, self.scheme = first.card, first.scheme
         self.classes, self.positive = self.scheme.names, self.scheme.positive
+        self.has_bags = self.card.pooling is not None
+        # What the model gives one answer for: an image, or a slide, scan, patient or other bag.
+        self.noun = bag_noun(self.card.bag_column or "bag") if self.has_bags else "image"
         self.class_of = class_finder(
             self.classes, first.data.classes if first.data else self.card.merged_labels
         )
@@ -107,8 +123,8 @@ class Predictor(Displayable):
         )
         if not self.rules.same_scores and threshold is None and self.card.threshold is not None:
             warn(
-                "The model's threshold is not used, because an ensemble or --tta changes the scores. Each image "
-                "gets its most likely class. To use a threshold, give --threshold."
+                "The model's threshold is not used, because an ensemble or --tta changes the scores. "
+                f"Each {self.noun} gets its most likely class. To use a threshold, give --threshold."
             )
 
     def overview(self) -> Overview:
@@ -117,7 +133,7 @@ class Predictor(Displayable):
             f" Positive: {self.positive}." * bool(self.positive),
         )
         return Overview(
-            headline=f"{models} for the classes {some_of(self.classes, 10)}.{positive}",
+            headline=f"{models} that can give each {self.noun} a class: {some_of(self.classes, 10)}.{positive}",
             table=pd.DataFrame(
                 [
                     (each.path, each.card.model.name, each.card.preprocessing.image_size)
@@ -148,12 +164,47 @@ class Predictor(Displayable):
         Returns:
             An array with a row for each image, and a column for each of `classes`.
         """
-        batch = self.batch(images, groups)
-        return np.concatenate([self.predict(chunk) for _, chunk in self.in_chunks(batch)])
+        if self.has_bags:
+            raise UserError(
+                f"This model judges a whole {self.noun}, and gives no probability for one image. Give one "
+                f"{self.noun}'s images to `predict_bag`, or use `tfcyto.predict`."
+            )
+        return np.concatenate(
+            [self.predict(chunk) for _, chunk in self.in_chunks(self.batch(images, groups))]
+        )
+
+    def predict_bag(self, images: ImageLike | Sequence[ImageLike], group: str | None = None) -> BagAnswer:
+        """Judges one slide, scan or patient, with a model that was trained on bags.
+
+        Args:
+            images: All its images, as files or as arrays from `read_image`.
+            group: Its patient. A patient from the study is judged only by the models that were not trained on
+                that patient.
+
+        Returns:
+            An answer with the bag's `probabilities`, and the `evidence` of each image. Both are in the order of
+            `classes`.
+        """
+        if not self.has_bags:
+            raise UserError(
+                "This model was trained on single images. Use `probabilities` or `tfcyto.predict`."
+            )
+        batch = self.batch(images, group)
+        whole = replace(batch, selections=[self.provenance.join(batch.selections)] * len(batch.selections))
+        (answer,) = self.predict_bags(whole, [np.arange(len(batch.selections))])
+        return answer
+
+    def require_images(self, purpose: str) -> None:
+        if self.card.feature_width:
+            raise UserError(
+                f"{purpose} needs a model that takes images, but {self.members[0].path} was trained on feature "
+                "files. Give it feature files (.h5) with `tfcyto predict`."
+            )
 
     def batch(
         self, given: ImageLike | Sequence[ImageLike], groups: str | Sequence[str] | None = None
     ) -> Batch:
+        self.require_images("Predicting from images")
         images = _as_arrays(given)
         patients = [groups or ""] * len(images) if isinstance(groups, str | None) else list(map(str, groups))
         if len(patients) != len(images):
@@ -170,41 +221,74 @@ class Predictor(Displayable):
     def cached_batch(
         self,
         facts: pd.DataFrame,
-        pixels: Mapping[Preprocessing, CachedImages],
+        pixels: Pixels,
         patients: Sequence[str],
         *,
         new_patients: bool,
         exact_ids: bool,
+        bags: Sequence[str] | None = None,
     ) -> Batch:
-        """From what `ImageCache.load` gives. With `new_patients`, only a known image ties a patient to a study."""
+        """`facts` are as from `ImageCache.load`. With `new_patients`, only a known image ties a patient to a study.
+
+        All the images of one of `bags` get the same models.
+        """
         slide_of, identities, people = functools.cache(slide_in), [], []
-        for image, patient in zip(facts.itertuples(), patients, strict=True):
+        for image, patient, bag in zip(facts.itertuples(), patients, bags or [""] * len(facts), strict=True):
             # A folder of tiles names no patient, but the record that `tile` left in it does.
             slide = None if patient else slide_of(image.file.parent)
             if slide and not is_no_patient(slide.patient, exact=exact_ids):
                 patient = slide.patient
-            fingerprint, group = slide.fingerprint if slide else "", "" if new_patients else patient
+            fingerprint, group = slide.fingerprint if slide else "", "" if new_patients else patient or bag
             identities.append(Identity(image.pixel_hash, image.blank, image.file, group, slide=fingerprint))
             people.append(patient or fingerprint)
         selections = self.provenance.select_by_patient(identities, people, exact_ids)
-        return Batch(lambda form, rows: pixels[form][rows], selections)
+        # In the order of their content, so that the order of the input decides nothing.
+        for rows in members_in_order(pd.Series(bags), facts["pixel_hash"]) if bags else ():
+            whole = self.provenance.join(selections[row] for row in rows)
+            for row in rows:
+                selections[row] = whole
+        return Batch(pixels, selections, cached=True)
 
     def in_chunks(self, batch: Batch, task: str = "Predicting") -> Iterator[tuple[np.ndarray, Batch]]:
         """A few rows and their images at a time, so that memory does not grow with their number."""
         largest = max(each.image_size for each in self.ensemble.preprocessings)
         size, total = int(np.clip(CHUNK_PIXELS // largest**2, 1, CHUNK_IMAGES)), len(batch.selections)
+        size = CHUNK_FEATURES if self.card.feature_width else size
         for rows in track(np.split(np.arange(total), range(size, total, size)), task):
             yield rows, batch.take(rows)
 
     def predict(self, batch: Batch) -> np.ndarray:
         """Probabilities: images × classes."""
-        return self.ensemble.probabilities(batch.pixels, [each.members for each in batch.selections])
+        return self.ensemble.probabilities(self.outputs(batch), batch.voters)
+
+    def outputs(self, batch: Batch) -> Outputs:
+        return self.ensemble.outputs(batch.pixels, batch.voters, batch.cached)
+
+    def predict_bags(
+        self,
+        batch: Batch,
+        bags: Sequence[np.ndarray],
+        ask: Callable[[np.ndarray, Batch], Outputs] | None = None,
+        task: str = "Predicting",
+    ) -> Iterator[BagAnswer]:
+        """`bags` are each bag's rows, which share a selection. Of a large bag, only its outputs are held.
+
+        `ask(rows, chunk)` stands in for `outputs(chunk)`.
+        """
+        order, sizes = np.concatenate(bags), list(map(len, bags))
+        bag_of, ends, parts = np.repeat(np.arange(len(bags)), sizes), np.cumsum(sizes), []
+        for places, chunk in self.in_chunks(batch.take(order), task):
+            outputs = ask(order[places], chunk) if ask else self.outputs(chunk)
+            for bag, own in positions(bag_of[places]).items():
+                voters = chunk.selections[own[0]].members
+                parts.append({member: outputs[member][own] for member in sum(voters, ())})
+                if places[own[-1]] + 1 == ends[bag]:
+                    yield self.ensemble.pool(parts, voters)
+                    parts = []
 
     def gradcam(self, batch: Batch, classes: np.ndarray, layer: str | None = None) -> list[np.ndarray]:
         """A raw map for each image and its class."""
-        return self.ensemble.gradcam(
-            batch.pixels, [each.members for each in batch.selections], classes, layer
-        )
+        return self.ensemble.gradcam(batch.pixels, batch.voters, classes, layer)
 
 
 def _as_arrays(given: ImageLike | Sequence[ImageLike]) -> list[np.ndarray]:
@@ -256,7 +340,9 @@ def load_predictor(
     Returns:
         A `Predictor`, which you can give as the model to `predict`, `gradcam` and the other functions. It has
         `classes` and `positive`. Its method `probabilities(images, groups=None)` takes image files or arrays,
-        and optionally their patients. It gives a row for each image and a column for each class.
+        and optionally their patients. It gives a row for each image and a column for each class. For a model that was
+        trained on bags, `predict_bag(images, group=None)` gives one bag's `probabilities` and each image's
+        `evidence`.
 
     Example:
         >>> import tfcyto

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from tfcyto.data.bags import BAG
 from tfcyto.data.patient_ids import match_patients
 from tfcyto.errors import UserError
 from tfcyto.folder.record import FitKey
@@ -51,10 +52,10 @@ def slide_in(folder: Path) -> CutSlide | None:
         return None
 
 
-def patient_blocks(study: StudyFolder, dataset: str) -> dict[str, str]:
+def patient_blocks(study: StudyFolder, dataset: str, column: str = "group") -> dict[str, str]:
     """Each patient's block (what the study's splits keep whole), by the id in the data set's own table."""
     images = study.images_of(dataset)
-    ids = images["group"].str.removeprefix(f"{dataset}/" if dataset else "")
+    ids = images[column].str.removeprefix(f"{dataset}/" if dataset else "")
     return dict(zip(ids, images["block"], strict=True))
 
 
@@ -70,6 +71,9 @@ class StudyIndex:
         self._by_group = (
             patient_blocks(study, train_set) if study.record.datasets[train_set].grouped_by else {}
         )
+        if study.record.has_bags:
+            # Where an input names no patient, its bag's name stands for one.
+            self._by_group = patient_blocks(study, train_set, BAG) | self._by_group
         self._by_spelling: dict[str, str | None] = {}
         self.tested_blocks = functools.cache(study.tested_blocks)
 
@@ -145,15 +149,14 @@ class Provenance:
                     selections[row] = known
         return selections
 
-    def revise(self, slide: Selection, tile: Identity) -> Selection:
-        """One tile that a study knows gives the whole slide away."""
-        known = self.select(tile)
-        if known.held_out and slide.held_out and known != slide:
-            # Its tiles lie in several folds, as with group: none, so each model has learnt from it.
-            return Selection(
-                tuple(each.members for each in self._sources), seen=True, identity=slide.identity
-            )
-        return known if known.familiarity > slide.familiarity else slide
+    def join(self, selections: Iterable[Selection]) -> Selection:
+        """For a whole slide or bag. One image that a study knows gives all of it away."""
+        distinct = list(dict.fromkeys(selections))
+        if sum(each.held_out for each in distinct) > 1:
+            # Its images lie in several folds, as with group: none, so each model has learnt from it.
+            members = tuple(each.members for each in self._sources)
+            return Selection(members, seen=True, identity=distinct[0].identity)
+        return max(distinct, key=lambda each: each.familiarity)
 
     def block_of(self, image: Identity, fingerprint: str = "") -> str | None:
         """The first source's patient that a tile, or the slide with this fingerprint, is from."""

@@ -18,7 +18,7 @@ from tfcyto.iterables import positions
 
 @dataclass(kw_only=True, eq=False)
 class DecisionRules:
-    """Without a selection, each method answers for a new patient."""
+    """Without a selection, each method answers for a new patient. A bag model's "images" are its bags."""
 
     source: ModelSource
     same_scores: bool  # the predictor scores as this source's study did: alone, and without --tta
@@ -56,6 +56,16 @@ class DecisionRules:
         # A model of format 1 has its threshold and no rules.
         alone = self.source.is_file and self.same_scores and not self.given_target
         return self.source.card.threshold if alone else self.for_images(selection).image_threshold()
+
+    def threshold_for(self, classes: Sequence[str], selection: Selection) -> float | None:
+        """The probability from which `decide_images` gives one of these classes, if one number says that."""
+        names, own = self._scheme.names, self.image_threshold(selection)
+        if own is not None:
+            return own if list(classes) == [self._scheme.positive] else None
+        if len(names) > 2:
+            return None
+        weights = self.for_images(selection).class_weights or (1.0, 1.0)
+        return 1 - weights[names.index(classes[0])] / sum(weights)
 
     def require_image_threshold(self) -> None:
         if self.given_target and self.image_threshold() is None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +27,13 @@ class SavedAnswers:
         key = json.dumps([self._settings, what]).encode()
         return self.folder / f"{hashlib.sha256(key).hexdigest()[:32]}{suffix}"
 
-    def array(self, what: object, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        if not (file := self.file(what, ".npy")).is_file():
-            array = compute()
+    def arrays(self, what: object, compute: Callable[[], Iterable[np.ndarray]]) -> list[np.ndarray]:
+        if not (file := self.file(what, ".npz")).is_file():
+            arrays = compute()
             with atomic(file) as partial:
-                np.save(partial, array)
-        return np.load(file)
+                np.savez(partial, *arrays)
+        with np.load(file) as stored:
+            return list(stored.values())
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

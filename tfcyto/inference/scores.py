@@ -9,14 +9,20 @@ from tfcyto.analysis.scoring import mean_score
 from tfcyto.config.metrics import METRICS
 from tfcyto.errors import UserError
 from tfcyto.inference.predictor import Predictor
-from tfcyto.progress import warn
+from tfcyto.progress import note, warn
 from tfcyto.wording import count, some_of
 
 SCORING = ("all", "unseen", "none")
 SHOWN = ("auc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "mcc")
 
 
-def rows_to_score(table: pd.DataFrame, classes: list[str], score: str) -> np.ndarray:
+def or_their_patients(predictor: Predictor) -> str:
+    return "" if predictor.noun == "patient" else ", or on their patients"
+
+
+def rows_to_score(table: pd.DataFrame, predictor: Predictor, score: str) -> np.ndarray:
+    """`table` has a row for each image, or for each bag."""
+    classes, noun = predictor.classes, predictor.noun
     if score not in SCORING:
         raise UserError(f"`score` is '{score}', but it must be one of: {some_of(SCORING)}.")
     if score == "none" or (table["given_label"] == "").all():
@@ -25,15 +31,15 @@ def rows_to_score(table: pd.DataFrame, classes: list[str], score: str) -> np.nda
     if not scored.all():
         labels = table["given_label"][~scored].replace("", "no label").value_counts()
         warn(
-            f"{count(int((~scored).sum()), 'image')} will not be scored, because the label or folder is not one of "
+            f"{count(int((~scored).sum()), noun)} will not be scored, because the label or folder is not one of "
             f"the model's classes ({some_of(classes)}): {some_of(f'{name} ({n:,})' for name, n in labels.items())}."
         )
     if score == "all" and (leaked := scored & seen).any():
         raise UserError(
-            f"The model was trained on {leaked.sum():,} of these {count(int(scored.sum()), 'labelled image')}, or "
-            f"on their patients ({some_of(table['path'][leaked], 3)}). Metrics that include them would be too "
+            f"The model was trained on {leaked.sum():,} of these {count(int(scored.sum()), f'labelled {noun}')}"
+            f"{or_their_patients(predictor)} ({some_of(table['path'][leaked], 3)}). Metrics that include them would be too "
             "optimistic. Add one of these options:\n"
-            "  --score unseen   predict every image, and score only the others\n"
+            f"  --score unseen   predict every {noun}, and score only the others\n"
             "  --score none     predict without scoring"
             + "\n  --new-patients   if equal ids here and in the study are different people"
             * bool((table["group"][leaked] != "").any())
@@ -44,7 +50,7 @@ def rows_to_score(table: pd.DataFrame, classes: list[str], score: str) -> np.nda
 
 def score_predictions(
     predictor: Predictor, images: pd.DataFrame, groups: pd.DataFrame | None, inputs: pd.DataFrame
-) -> tuple[pd.DataFrame, str]:
+) -> tuple[pd.DataFrame | None, str]:
     """Of the very decisions in `images` and `groups`. Also says how to read the scores."""
     images, inputs = images[inputs["scored"]], inputs[inputs["scored"]]
     folds, selections = pd.factorize(inputs["selection"])
@@ -54,9 +60,19 @@ def score_predictions(
     # Without a patient an image stands alone, together with its exact copies.
     group = inputs["group"].mask(inputs["group"] == "", "\0" + inputs["content"])
     images = images.assign(group=group, fold=folds * by_fold)
-    levels = {"image": images}
+    own = "bag" if predictor.noun == "patient" else predictor.noun
+    levels, owners = {own: images}, sorted(set(inputs["inherited"]) - {""})
     if groups is not None and "label" in groups and len(patients := groups[groups["label"] != ""]):
         levels["group"] = patients.assign(fold=patients["group"].map(images.groupby("group")["fold"].first()))
+    if owners or (predictor.has_bags and "group" in levels and images["group"].is_unique):
+        del levels[own]
+    if owners:
+        note(
+            f"There are no metrics by image, because images have only the label of their {' or '.join(owners)}."
+            + " For metrics by patient, name the column of patients with --group." * (not levels)
+        )
+    if not levels:
+        return None, ""
     scores = []
     for level, rows in levels.items():
         fits = _fits(predictor, rows)
@@ -65,7 +81,7 @@ def score_predictions(
             scores.append([level, metric, mean_score(fits, metric), found.low, found.high, len(rows)])
     if by_fold:
         remark = "Each value is the mean over the folds. The study's report has the confidence intervals."
-    elif "group" in levels:
+    elif "group" in levels or predictor.has_bags:
         remark = "The brackets show 95% confidence intervals over patients."
     else:
         remark = (

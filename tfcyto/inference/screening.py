@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
+from tfcyto.config.aggregates import AUTO, MEAN
 from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
@@ -46,12 +47,16 @@ class ScreeningResult(Displayable):
         """The metrics by slide."""
         return self.accuracy.table.exact if self.accuracy else None
 
+    @property
+    def shown(self) -> pd.DataFrame:
+        return self.worklist.filter(SHOWN)
+
     def overview(self) -> Overview:
         results = self.worklist["result"].value_counts(sort=False)
         totals = ", ".join(f"{number:,} {name}" for name, number in results.items())
         return Overview(
             headline=f"Screened {count(len(self.worklist), 'slide')}: {totals}.",
-            table=self.worklist[SHOWN],
+            table=self.shown,
             notes=[" ".join(self.rule), "This is for research, not for diagnosis."],
             files={"Work list": self.page},
         )
@@ -98,7 +103,8 @@ def screen_slides(
         overlap: The pixels that neighbouring tiles share. The default is as in training.
         min_sharpness: Tiles that are less sharp than this are skipped. The default is as in training.
         suspicious: The classes to look for. The default is the positive class.
-        aggregate: How the tiles become the slide's score, such as `"max"`. The default is the study's.
+        aggregate: How the tiles become the slide's score, such as `"max"`. The default is the study's. A model
+            that was trained on bags has its own way.
         threshold: A slide is suspicious from this score up.
         target_sensitivity: Use the threshold that is expected to reach this sensitivity, such as 0.95.
         threshold_from_labels: Set the threshold on the labelled slides given here, in place of the study's.
@@ -130,6 +136,7 @@ def screen_slides(
             target_sensitivity=target_sensitivity,
             aggregate=aggregate,
         )
+        model.require_images("Screening")
         folder = None if out is None else as_path(out)
         checkpoint = SavedAnswers(folder / pages.WORKLIST, model.ensemble) if folder else None
         if folder and checkpoint and not checkpoint.folder.is_dir():
@@ -141,7 +148,7 @@ def screen_slides(
             usual, **{name: each for name, each in asked.items() if each is not None}
         )
         classes = _suspicious_classes(model, [suspicious] if isinstance(suspicious, str) else suspicious)
-        method = pages.Method(classes, tiling, min_tiles, len(model.members))
+        method = pages.Method(classes, tiling, min_tiles, len(model.members), model.has_bags)
         paths, listed = find_slides(as_paths(slides)), None if slides_table is None else as_path(slides_table)
         table = read_slide_table(listed, paths, required=False, exact_ids=exact_ids)
         diagnoses = _diagnoses(model, table, listed)
@@ -153,6 +160,8 @@ def screen_slides(
             raise UserError("\n".join(problems.values()))
         patients = {name: _patient(table, name) for name in [*(slide.name for slide in usable), *problems]}
         model.provenance.learn_spellings([patients[slide.name] for slide in usable], exact_ids)
+        if model.has_bags:
+            _check_bag_model(model, tiling == usual, list(patients.values()))
 
         screener = Screener(
             predictor=model,
@@ -166,7 +175,13 @@ def screen_slides(
         ids = dict.fromkeys(patients, "") if new_patients else patients
         records, galleries = _screen_each(screener, usable, ids, checkpoint, problems)
         worklist, rule = make_worklist(
-            model, records, problems=problems, diagnoses=diagnoses, patients=patients, min_tiles=min_tiles
+            model,
+            records,
+            problems=problems,
+            diagnoses=diagnoses,
+            patients=patients,
+            method=method,
+            threshold_from_labels=threshold_from_labels,
         )
         if table.rows:
             worklist = worklist.join(pd.DataFrame.from_dict(table.rows, "index"), on="slide")
@@ -193,6 +208,7 @@ def _screen_each(
         dataclasses.asdict(screener.method.tiling),
         screener.rule(None).model_dump(),
     ]
+    settings.append(screener.predictor.rules.target)
     records, galleries = [], {}
     if checkpoint:
         checkpoint.folder.mkdir(parents=True, exist_ok=True)
@@ -216,6 +232,24 @@ def _screen_each(
     for problem in problems.values():
         warn(problem)
     return records, galleries
+
+
+def _check_bag_model(predictor: Predictor, same_tiles: bool, patients: list[str]) -> None:
+    predictor.rules.require_image_threshold()
+    if predictor.rules.given_aggregate not in (None, AUTO, MEAN):
+        raise UserError(
+            "A bag model combines a slide's tiles in the way that it learned. Leave out --aggregate."
+        )
+    if not same_tiles:
+        warn(
+            "--overlap or --min-sharpness gives other tiles than the model was trained on, so its probabilities "
+            "and decisions may be less reliable."
+        )
+    if predictor.noun == "patient" and len(set(patients)) < len(patients):
+        warn(
+            "The model was trained on whole patients, but screening judges each slide alone. To judge a patient's "
+            "slides together, cut them with `tfcyto tile` and give the manifest to `tfcyto predict`."
+        )
 
 
 def _tile_settings(predictor: Predictor) -> TileSettings | None:

@@ -13,18 +13,20 @@ from tfcyto.analysis.pooling import minmax_ensemble
 from tfcyto.analysis.trend import order_strata
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.config.schema import DataSettings
+from tfcyto.data.bags import BAG
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import find_patient_column
-from tfcyto.data.sources import read_source
+from tfcyto.data.sources import Source, read_source
 from tfcyto.data.value_range import contrast_caution
 from tfcyto.data.vocabulary import likely_group_columns
 from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.folder.study_folder import StudyFolder
+from tfcyto.inference.bags import bag_column, members_in_order
 from tfcyto.inference.ensemble import share_engines
-from tfcyto.inference.predictor import Batch, Predictor, load_predictor
+from tfcyto.inference.predictor import Batch, Predictor, from_cache, load_predictor
 from tfcyto.inference.sources import check_study_options, open_file, open_study
 from tfcyto.progress import Progress, reporting
 from tfcyto.report.severity import Severity, summarise, write_severity
@@ -53,6 +55,7 @@ def score_severity(
     minmax: Sequence[str] | None = None,
     order: Sequence[str] = (),
     group: str | None = None,
+    bag: str | None = None,
     positive: str | None = None,
     same_patients: bool = True,
     exact_ids: bool = False,
@@ -72,6 +75,7 @@ def score_severity(
         minmax: The names of two arms or curves. Their min-max ensemble is added as a curve.
         order: A list of the grades, mildest first, if their names do not give the order.
         group: The column of patients, or `"none"` if each patient has one image.
+        bag: For models that were trained on bags, the column that forms them. The default is the study's.
         positive: The class whose probability is shown. The default is the model's positive class.
         same_patients: A patient who has the same id as a patient in the study is the same person.
         exact_ids: Patient ids such as 001 and 1 are different people.
@@ -93,9 +97,11 @@ def score_severity(
         if folder := None if out is None else as_path(out):
             require_new(folder)
         curves = _curves(models, _names(arms), _names(train_sets), aggregate)
+        for curve in curves:
+            curve.predictor.require_images("`severity`")
         positive = _positive(curves, positive)
         ensembles = _ensembles(curves, _names(minmax)) if minmax else {}
-        manifest = _graded_images(as_path(data), strata, _names(order), group, exact_ids)
+        manifest = _graded_images(as_path(data), strata, _names(order), group, exact_ids, curves, bag)
         severity = _score(curves, ensembles, manifest, positive, same_patients, exact_ids)
         return replace(severity, page=write_severity(folder, severity)) if folder else severity
 
@@ -115,14 +121,25 @@ def _score(
     notes += filter(None, [contrast_caution(manifest.files, forms)])
     with ImageCache() as cache:
         facts, pixels = cache.load(manifest.files, forms)
-        patients, is_new = list(manifest.table["group"]), not (manifest.grouped_by and same_patients)
+        patients, is_new = (
+            list(manifest.table["group"]),
+            not ((manifest.grouped_by or manifest.bag_column) and same_patients),
+        )
         batches = [
-            curve.predictor.cached_batch(facts, pixels, patients, new_patients=is_new, exact_ids=exact_ids)
+            curve.predictor.cached_batch(
+                facts,
+                from_cache(pixels),
+                patients,
+                new_patients=is_new,
+                exact_ids=exact_ids,
+                bags=list(manifest.table[BAG]) if curve.predictor.has_bags else None,
+            )
             for curve in curves
         ]
         trained_on = _trained_on(batches, manifest, notes)
         kept = np.flatnonzero(~trained_on)
-        table = manifest.table.iloc[kept][["path", "group", "label"]].rename(columns={"label": "stratum"})
+        columns = ["path", "group", "label", *[BAG] * bool(manifest.bag_column)]
+        table = manifest.table.iloc[kept][columns].rename(columns={"label": "stratum"})
         if table["stratum"].nunique() < 2:
             raise UserError(
                 f"The models were trained on the patients of {trained_on.sum():,} of the {len(facts):,} images in "
@@ -130,24 +147,39 @@ def _score(
                 "If equal ids here and in the study are different people, add --new-patients."
             )
         share_engines([curve.predictor.ensemble for curve in curves])
-        answers = {}
+        cases, answers = {}, {}
         for curve, batch in zip(curves, batches, strict=True):
-            chunks = curve.predictor.in_chunks(batch.take(kept), f"Scoring {curve.name}")
-            found = np.concatenate([curve.predictor.predict(chunk) for _, chunk in chunks])
-            answers[curve.name] = pd.DataFrame(
-                found, table.index, [*map(spelling_key, curve.predictor.classes)]
+            cases[curve.name], found = _predict(
+                curve, table, facts["pixel_hash"].iloc[kept], batch.take(kept)
             )
+            answers[curve.name] = pd.DataFrame(found, columns=[*map(spelling_key, curve.predictor.classes)])
     column = spelling_key(positive)
-    scores = pd.DataFrame({name: each[column] for name, each in answers.items()})
+    scores = {name: cases[name].assign(probability=each[column].to_numpy()) for name, each in answers.items()}
     aggregates = {curve.name: curve.predictor.rules.for_patient().aggregate for curve in curves}
+    nouns = {curve.name: curve.predictor.noun for curve in curves}
     for name, (first, second) in ensembles.items():
         # The ensemble is made of the two models' answers alone: it never sees a stratum.
         classes = list(answers[first])
         votes, at = np.array([answers[first], answers[second][classes]]), classes.index(column)
-        scores[name], aggregates[name] = minmax_ensemble(votes, at)[:, at], aggregates[first]
+        scores[name] = cases[first].assign(probability=minmax_ensemble(votes, at)[:, at])
+        aggregates[name], nouns[name] = aggregates[first], nouns[first]
     seen = manifest.table[["path"]][trained_on].assign(reason="a model was trained on this patient")
     excluded = pd.concat([manifest.excluded, seen], ignore_index=True)
-    return summarise(table, scores, manifest.classes, positive, excluded, notes, aggregates)
+    return summarise(scores, manifest.classes, positive, excluded, notes, aggregates, nouns)
+
+
+def _predict(
+    curve: Curve, table: pd.DataFrame, content: pd.Series, batch: Batch
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The path, group and stratum of each image, or of each bag; and its probabilities."""
+    predictor, task, columns = curve.predictor, f"Scoring {curve.name}", ["path", "group", "stratum"]
+    if not predictor.has_bags:
+        chunks = predictor.in_chunks(batch, task)
+        return table[columns], np.concatenate([predictor.predict(chunk) for _, chunk in chunks])
+    members = members_in_order(table[BAG], content)
+    bags = table.iloc[[rows[0] for rows in members]]
+    found = [answer.probabilities for answer in predictor.predict_bags(batch, members, task=task)]
+    return bags.assign(path=bags[BAG])[columns], np.array(found)
 
 
 def _names(given: str | Sequence[str]) -> list[str]:
@@ -231,6 +263,10 @@ def _ensembles(curves: list[Curve], names: Sequence[str]) -> dict[str, tuple[str
     for a, b in pairs:
         if set(map(spelling_key, a.predictor.classes)) != set(map(spelling_key, b.predictor.classes)):
             raise UserError(f"--minmax needs the same classes in {a.name} and {b.name}.")
+        if a.predictor.has_bags != b.predictor.has_bags:
+            raise UserError(
+                f"--minmax cannot combine a model of bags with one of images: {a.name} and {b.name}."
+            )
     return {
         f"min-max of {a.arm if a.arm and a.where == b.where else a.name} and {b.name}": (a.name, b.name)
         for a, b in pairs
@@ -238,7 +274,13 @@ def _ensembles(curves: list[Curve], names: Sequence[str]) -> dict[str, tuple[str
 
 
 def _graded_images(
-    data: Path, strata: str, order: Sequence[str], group: str | None, exact_ids: bool
+    data: Path,
+    strata: str,
+    order: Sequence[str],
+    group: str | None,
+    exact_ids: bool,
+    curves: list[Curve],
+    bag: str | None,
 ) -> Manifest:
     """A manifest whose classes are the strata, mildest first."""
     source = read_source(data, strata)
@@ -255,21 +297,44 @@ def _graded_images(
             f"Give --group {likely[0] if likely else 'COLUMN'}, or --group none if each patient gave one image."
         )
     classes: dict[str, list[str]] = {name: [] for name in names}
+    heading, on_bags = _bag_column(source, curves, bag)
     settings = DataSettings(
-        path=str(data), label=strata, group=group, classes=classes, positive=names[-1], exact_ids=exact_ids
+        path=str(data),
+        label=strata,
+        group=group,
+        bag=heading,
+        classes=classes,
+        positive=names[-1],
+        exact_ids=exact_ids,
     )
     manifest = load_manifest(settings)
     # The manifest's own notes and reasons speak of a study's labels, settings and splits.
     patients = (
         f"The patients are taken from the column '{manifest.grouped_by}'."
         if manifest.grouped_by
-        else "Each image counts as a different patient."
+        else f"Each {'bag' if heading else 'image'} counts as a different patient."
     )
     excluded, ungraded = manifest.excluded, source.rows["path"][grades == ""]
     reasons = excluded["reason"].mask(excluded["path"].isin(ungraded), "no stratum")
     reasons = reasons.mask(excluded["value"] != "", "stratum is not in --order")
-    notes = [patients, *map(name_dataframes, source.notes)]
+    notes = [patients, *on_bags, *map(name_dataframes, source.notes)]
     return replace(manifest, notes=notes, excluded=excluded.assign(reason=reasons))
+
+
+def _bag_column(source: Source, curves: list[Curve], chosen: str | None) -> tuple[str | None, list[str]]:
+    """The column that forms the bag models' bags, if there are any, and a note on it."""
+    owns = [curve.predictor.card.bag_column or BAG for curve in curves if curve.predictor.has_bags]
+    if chosen and not owns:
+        raise UserError(
+            "--bag is only for a model that was trained on bags. For the column of patients, use --group."
+        )
+    found = dict(bag_column(source, own, chosen) for own in owns)
+    if len(found) > 1:
+        raise UserError(
+            f"These models need different bags: {some_of(map(repr, found))}. Choose one with --bag, or score them "
+            "in separate runs."
+        )
+    return next(iter(found), None), list(found.values())
 
 
 def _window_notes(curves: list[Curve], manifest: Manifest) -> list[str]:

@@ -39,12 +39,17 @@ class StudySlide:
 
 
 def score_whole_slides(folder: StudyFolder) -> None:
-    """Slides that are already scored are not scored again."""
+    """Slides that are already scored are not scored again.
+
+    A study of bags has judged its slides whole already. They are only listed, so that screening knows them.
+    """
     slides = [each for dataset in folder.record.train_sets for each in _slides(folder, dataset)]
     if not slides or not (models := folder.models()):
         return
     rows = [(s.dataset, s.cut.name, s.patient, s.block, s.diagnosis, s.cut.fingerprint) for s in slides]
     write_csv(pd.DataFrame(rows, columns=SLIDE_COLUMNS), folder.path / WHOLE_SLIDES / "slides.csv")
+    if folder.record.has_bags:
+        return
     arms = dict.fromkeys((key.arm, key.train_set) for key in models)
     predictors = {pair: Predictor([open_study(folder, *pair)]) for pair in arms}
 
@@ -107,7 +112,7 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
         blocks = set(own["block"]) or {block_of.get(patient, f"unlabelled/{patient}")}
         # If its tiles were split between parts, as with group: none, every model has learnt from the slide.
         yield StudySlide(slide, dataset, patient, min(blocks), diagnosis if len(blocks) == 1 else "")
-    if unknown:
+    if unknown and not record.has_bags:
         warn(
             f"The slide labels {some_of(map(repr, sorted(unknown)))} are not classes of the study "
             f"({some_of(record.classes, 20)}), so those slides cannot help to set the threshold for screening. "

@@ -22,8 +22,11 @@ def contact_sheet(index: pd.DataFrame, pairs: Iterable[tuple[Image.Image, Image.
         left, top = GAP + at % COLUMNS * width, GAP + at // COLUMNS * height
         for side, picture in enumerate(pair):
             sheet.paste(ImageOps.pad(picture, (PANEL - 2, PANEL), color="white"), (left + side * PANEL, top))
-        verdict = f"{'EMPTY map' if row['empty'] else 'Map'} for {row['class']}, p = {row['probability']:.2f}"
-        lines = [row["path"], verdict, f"Label: {row['label']}" if row["label"] else ""]
+        if "evidence" in row:
+            value, last = f"evidence {row['evidence']:+.2f}", f"Bag: {row['bag']}"
+        else:
+            value, last = f"p = {row['probability']:.2f}", f"Label: {row['label']}" if row["label"] else ""
+        lines = [row["path"], f"{'EMPTY map' if row['empty'] else 'Map'} for {row['class']}, {value}", last]
         for line, text in enumerate(lines):
             text = " ".join(text.split())[-100:]
             while font.getlength(text) > 2 * PANEL:

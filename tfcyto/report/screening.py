@@ -29,7 +29,10 @@ from tfcyto.wording import count
 SUSPICIOUS, INADEQUATE, FAILED, NEGATIVE = "suspicious", "inadequate", "failed", "negative"
 RANKED = "ranked"  # scored, with no threshold to judge it by
 WORKLIST = "worklist.html"
-HEAT = np.array([(0, 114, 178), (240, 228, 66), (200, 20, 20)])  # at the scores 0, 0.5 and 1
+HEAT = np.array(
+    [(0, 114, 178), (240, 228, 66), (200, 20, 20)]
+)  # at the lower end, the middle and the upper end
+EVIDENCE_SHOWN = 4
 LEGEND_HEIGHT = 40
 SHOWN_METRICS = ("sensitivity", "specificity", "accuracy", "auc")
 
@@ -40,16 +43,28 @@ class Suspect:
     y: int
     score: float
     pixels: np.ndarray
-    class_index: int  # the likeliest of the suspicious classes, which its map explains
-    raw_map: np.ndarray | None = None  # None if Grad-CAM cannot explain the network
+    # Of the strongest of the suspicious classes. None if Grad-CAM cannot explain the network.
+    raw_map: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Method:
-    classes: tuple[str, ...]  # a tile's score is their summed probability
+    classes: tuple[
+        str, ...
+    ]  # a tile's score is their summed probability or, with bags, their summed evidence
     tiling: Tiling
     min_tiles: int
     models: int
+    has_bags: bool
+
+    @property
+    def measure(self) -> str:
+        return "evidence" if self.has_bags else "score"
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """Of the heat map's colours. They are the same for all slides, so that two maps can be compared."""
+        return (-EVIDENCE_SHOWN, EVIDENCE_SHOWN) if self.has_bags else (0, 1)
 
 
 @dataclass(frozen=True)
@@ -107,13 +122,18 @@ def write_slide_files(
     suspects: Sequence[Suspect],
     tile_threshold: float,
     gallery: Path,
+    method: Method,
 ) -> None:
     """All but the slide's page, which must wait for its result. Its pictures wait in the file `gallery`."""
-    write_safe_csv(tiles.assign(extent=slide_pass.reader.extent).round(6), folder / "tiles.csv")
-    write_text(folder / "tiles.geojson", _geojson(slide_pass, tiles, len(suspects), tile_threshold))
+    table = tiles.rename(columns={"score": method.measure}).assign(extent=slide_pass.reader.extent)
+    write_safe_csv(table.round(6), folder / "tiles.csv")
+    write_text(
+        folder / "tiles.geojson", _geojson(slide_pass, tiles, len(suspects), tile_threshold, method.measure)
+    )
     write_overview(slide_pass, folder / "overview.jpg")
-    save_picture(_heat_map(slide_pass, tiles, suspects), folder / "heatmap.jpg")
-    write_text(gallery, json.dumps([asdict(_picture(rank, each)) for rank, each in enumerate(suspects, 1)]))
+    save_picture(_heat_map(slide_pass, tiles, suspects, method), folder / "heatmap.jpg")
+    pictures = [_picture(rank, each, method.measure) for rank, each in enumerate(suspects, 1)]
+    write_text(gallery, json.dumps(list(map(asdict, pictures))))
 
 
 def write_worklist(
@@ -152,8 +172,9 @@ def write_worklist(
     )
 
 
-def _picture(rank: int, tile: Suspect) -> Picture:
-    plain, place = image_uri(tile.pixels, 384), f"{rank}. Score {tile.score:.3f} at x {tile.x}, y {tile.y}"
+def _picture(rank: int, tile: Suspect, measure: str) -> Picture:
+    plain = image_uri(tile.pixels, 384)
+    place = f"{rank}. {measure.capitalize()} {tile.score:.3f} at x {tile.x}, y {tile.y}"
     if tile.raw_map is None:
         return Picture([plain], [place, "Grad-CAM cannot explain this network."])
     if is_empty(tile.raw_map):
@@ -165,16 +186,21 @@ def _colours(scores: np.ndarray) -> np.ndarray:
     return np.column_stack([np.interp(scores, (0, 0.5, 1), channel) for channel in HEAT.T]).astype(np.uint8)
 
 
-def _heat_map(slide_pass: SlidePass, tiles: pd.DataFrame, suspects: Sequence[Suspect]) -> Image.Image:
+def _heat_map(
+    slide_pass: SlidePass, tiles: pd.DataFrame, suspects: Sequence[Suspect], method: Method
+) -> Image.Image:
     scores, corners = tiles["score"].to_numpy(float)[::-1], tiles[["x", "y"]].to_numpy(int)[::-1]
+    scores = np.interp(scores, method.ends, (0, 1))
     painted = paint_tiles(slide_pass, corners, _colours(scores), 0.25 + 0.35 * scores)
     page = Image.new("RGB", (max(painted.width, 480), painted.height + LEGEND_HEIGHT), "white")
     page.paste(painted, (0, LEGEND_HEIGHT))
     bar = cv2.resize(_colours(np.linspace(0, 1, 256))[None], (256, 20))
     page.paste(Image.fromarray(bar), (130, 10))
     draw, font = ImageDraw.Draw(page), ImageFont.load_default(20)
-    draw.text((122, 20), "Tile score  0", "black", font, "rm")
-    draw.text((394, 20), "1", "black", font, "lm")
+    draw.text(
+        (122, 20), f"{'Evidence' if method.has_bags else 'Tile score'}  {method.ends[0]}", "black", font, "rm"
+    )
+    draw.text((394, 20), str(method.ends[1]), "black", font, "lm")
     for rank, each in reversed(list(enumerate(suspects, 1))):
         x, y = slide_pass.survey.on_thumbnail(np.array([each.x, each.y]))
         place = min(x + 6, page.width - 28), min(y + 4 + LEGEND_HEIGHT, page.height - 26)
@@ -182,7 +208,7 @@ def _heat_map(slide_pass: SlidePass, tiles: pd.DataFrame, suspects: Sequence[Sus
     return page
 
 
-def _geojson(slide_pass: SlidePass, tiles: pd.DataFrame, named: int, threshold: float) -> str:
+def _geojson(slide_pass: SlidePass, tiles: pd.DataFrame, named: int, threshold: float, measure: str) -> str:
     """Every tile as a detection, and the gallery's as annotations too, counted from the bounds as QuPath does."""
     square = (
         slide_pass.reader.extent * np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
@@ -196,7 +222,7 @@ def _geojson(slide_pass: SlidePass, tiles: pd.DataFrame, named: int, threshold: 
         shared = {
             "classification": {"name": name, "color": colour.tolist()},
             "metadata": {GUESS_KEY: name},
-            "measurements": {"score": round(score, 6)},
+            "measurements": {measure: round(score, 6)},
         }
         kinds = [{"objectType": "detection"}]
         if rank <= named:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tfcyto.analysis.intervals import ALPHA, Estimate
 from tfcyto.analysis.trend import Trend, patient_scores, trends_by_curve
+from tfcyto.iterables import grouped
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.report.page import write_page
 from tfcyto.report.plots import COLOURS, PAGE_WIDTH, Plot, finish, new_figure, plot_style, wrap
@@ -36,7 +37,7 @@ class Severity(Displayable):
     positive: str
     trends: dict[str, Trend]  # by curve, with p adjusted for their number
     patients: pd.DataFrame  # curve, group, stratum, probability
-    images: pd.DataFrame  # curve, path, group, stratum, probability
+    images: pd.DataFrame  # curve, path, group, stratum, probability. For a bag model, `path` names a bag
     excluded: pd.DataFrame
     notes: list[str]
     page: Path | None = None
@@ -66,8 +67,7 @@ class Severity(Displayable):
 
     @property
     def means(self) -> pd.DataFrame:
-        tables = {name: each.strata for name, each in self.trends.items()}
-        return pd.concat(tables, names=["curve"]).reset_index("curve").reset_index(drop=True)
+        return _by_curve({name: each.strata for name, each in self.trends.items()})
 
     def shown(self) -> pd.DataFrame:
         """A row for each curve, and a column for each stratum."""
@@ -87,33 +87,50 @@ class Severity(Displayable):
 
 
 def summarise(
-    images: pd.DataFrame,
-    scores: pd.DataFrame,
+    scores: Mapping[str, pd.DataFrame],
     strata: Sequence[str],
     positive: str,
     excluded: pd.DataFrame,
     notes: list[str],
     aggregates: Mapping[str, str],
+    nouns: Mapping[str, str],
 ) -> Severity:
-    """`images` has path, group and stratum. `scores` has the same rows, and a column for each curve."""
-    grades, by_patient = patient_scores(images, scores, strata, aggregates)
-    trends = trends_by_curve(by_patient, grades["max"].to_numpy(), strata)
-    curves_by = pd.Series(aggregates).groupby(aggregates, sort=False).groups
-    for aggregate, names in curves_by.items():
+    """Each curve's `scores` have path, group, stratum and probability, for its images or bags: its `nouns`.
+
+    All curves have the same patients.
+    """
+    patients, by_curve, notes = {}, pd.DataFrame(), list(notes)
+    for name, rows in scores.items():
+        grades, pooled = patient_scores(
+            rows, rows[["probability"]], strata, {"probability": aggregates[name]}
+        )
+        by_curve[name] = pooled["probability"].to_numpy()
+        own = {
+            "group": grades.index,
+            "stratum": np.array(strata)[grades["max"]],
+            "probability": by_curve[name],
+        }
+        patients[name] = pd.DataFrame(own)
+    trends = trends_by_curve(by_curve, grades["max"].to_numpy(), strata)
+    curves_by = grouped(scores, lambda name: _score_words(scores[name], aggregates[name], nouns[name]))
+    for words, names in curves_by.items():
         start = f"For {some_of(names)}, a" if len(curves_by) > 1 else "A"
-        notes = [*notes, f"{start} patient's score is {aggregate_words([aggregate])}."]
+        notes.append(f"{start} patient's score is {words}.")
     if mixed := int((grades["min"] < grades["max"]).sum()):
-        notes = [
-            *notes,
-            f"For {count(mixed, 'patient')} with images in several strata, the worst stratum is used.",
-        ]
-    patients = pd.DataFrame({"group": grades.index, "stratum": np.array(strata)[grades["max"]]})
-    return Severity(positive, trends, _long(patients, by_patient), _long(images, scores), excluded, notes)
+        notes.append(
+            f"For {count(mixed, 'patient')} with images in several strata, the worst stratum is used."
+        )
+    return Severity(positive, trends, _by_curve(patients), _by_curve(scores), excluded, notes)
 
 
-def _long(rows: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
-    tables = [rows.assign(curve=name, probability=scores[name].to_numpy()) for name in scores.columns]
-    return pd.concat(tables, ignore_index=True)[["curve", *rows.columns, "probability"]]
+def _score_words(rows: pd.DataFrame, aggregate: str, noun: str) -> str:
+    if noun != "image" and rows["group"].is_unique:
+        return "the model's probability for all that patient's images together"
+    return aggregate_words([aggregate], "bag" if noun == "patient" else noun)
+
+
+def _by_curve(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables, names=["curve"]).reset_index("curve").reset_index(drop=True)
 
 
 def write_severity(out: Path, severity: Severity) -> Path:
