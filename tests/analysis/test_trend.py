@@ -70,8 +70,10 @@ def test_many_slices_of_few_patients_make_no_trend():
     images = pd.DataFrame({"path": range(2400), "group": patients, "stratum": (patients % 5).astype(str)})
     p_values = []
     for _ in range(60):
-        scores = pd.DataFrame({"model": rng.random(80)[patients]})
-        found = summarise(images, scores, list("01234"), "ill", pd.DataFrame(), [], {"model": "mean"})
+        scores = {"model": images.assign(probability=rng.random(80)[patients])}
+        found = summarise(
+            scores, list("01234"), "ill", pd.DataFrame(), [], {"model": "mean"}, {"model": "image"}
+        )
         p_values.append(found.trends["model"].p)
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
 

@@ -399,6 +399,16 @@ def test_a_transformer_exports_to_onnx_and_a_file_that_differs_is_not_kept(tfcyt
     assert [file.name for file in tmp_path.glob("*.onnx")] == ["good.onnx"]
 
 
+def test_images_with_only_their_patients_label_get_no_metrics_of_their_own(study, new, tfcyto, tmp_path):
+    rows = pd.read_csv(new / "labels.csv").rename(columns={"label": "patient_label"})
+    rows.assign(path=[new / path for path in rows["path"]]).to_csv(tmp_path / "t.csv", index=False)
+    command = ("predict", "--model", study.path, tmp_path / "t.csv", "--label", "patient_label", "--out")
+    assert "no metrics by image" in tfcyto(*command, tmp_path / "a.csv").stderr
+    assert set(pd.read_csv(tmp_path / "a_scores.csv")["level"]) == {"group"}
+    tfcyto(*command, tmp_path / "b.csv", "--group", "none")
+    assert not (tmp_path / "b_scores.csv").exists()
+
+
 def test_from_python_a_dataframe_gives_the_commands_answers_and_nothing_is_written(
     study, new, predict, tmp_path, monkeypatch, capfd
 ):

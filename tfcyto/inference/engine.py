@@ -84,7 +84,7 @@ class Engine:
 
 
 def _with_image_logits(model: keras.Model, pooling: BagPooling) -> keras.Model:
-    """A bag model's logits for a bag of one image. Its evidence in a larger bag differs by its attention weight."""
+    """A bag model's logits for each image alone, which are what its evidence is made of."""
     methods = len(pooling.methods)
     logits = keras.ops.reshape(model.output[:, : methods * pooling.classes], (-1, methods, pooling.classes))
     return keras.Model(model.input, keras.ops.mean(logits, axis=1))

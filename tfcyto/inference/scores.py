@@ -37,8 +37,8 @@ def rows_to_score(table: pd.DataFrame, predictor: Predictor, score: str) -> np.n
     if score == "all" and (leaked := scored & seen).any():
         raise UserError(
             f"The model was trained on {leaked.sum():,} of these {count(int(scored.sum()), f'labelled {noun}')}"
-            f"{or_their_patients(predictor)} ({some_of(table['path'][leaked], 3)}). Metrics that include them would be too "
-            "optimistic. Add one of these options:\n"
+            f"{or_their_patients(predictor)} ({some_of(table['path'][leaked], 3)}). Metrics that include them "
+            "would be too optimistic. Add one of these options:\n"
             f"  --score unseen   predict every {noun}, and score only the others\n"
             "  --score none     predict without scoring"
             + "\n  --new-patients   if equal ids here and in the study are different people"

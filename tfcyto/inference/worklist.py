@@ -77,8 +77,11 @@ def make_worklist(
         words = describe(decisions, "slide", "tile", "--threshold")
         how = words[1:]  # the first sentence is about the score
     if predictor.has_bags:
-        score = f"A slide's score is the model's probability of {' or '.join(method.classes)}, from all its tiles together."
-        words = [score, *how]
+        classes = " or ".join(method.classes)
+        words = [
+            f"A slide's score is the model's probability of {classes}, from all its tiles together.",
+            *how,
+        ]
     rows = [_row(record, INADEQUATE, lacks[record.name]) for record in records if lacks[record.name]]
     for at, record in enumerate(adequate):
         result = [NEGATIVE, SUSPICIOUS, RANKED][tier_of(predicted, record.rule.tiers)[at]]

@@ -108,8 +108,7 @@ def _warn_if_constant(task: Task, probabilities: np.ndarray | None, example: str
 
 def _conclude(store: Store) -> StudyResult:
     folder, report = store.folder, None
-    if not folder.record.has_bags:
-        score_whole_slides(folder)
+    score_whole_slides(folder)
     update_cards(folder)
     if not store.plan.request.final:
         store.write_tables()
