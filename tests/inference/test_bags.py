@@ -112,8 +112,9 @@ def test_order_and_the_size_of_a_batch_change_nothing(predictor, tiles, monkeypa
 
 
 def test_one_known_tile_or_id_gives_a_bag_to_the_model_that_held_it_out(
-    home, predictor, tiles, held_out, new
+    home, predictor, tiles, held_out, new, tmp_path
 ):
+    new = [shutil.copy(file, tmp_path) for file in new]  # away from the record that names their patient
     fold = held_out["fold"]["s00"]
     alone = tfcyto.load_predictor(next(each.path for each in predictor.members if each.key.fold == fold))
     own = tiles["path"][tiles["slide"] == "s00"].iloc[0]
@@ -261,7 +262,7 @@ def test_gradcam_explains_each_images_evidence(predictor, new):
         explained.table["evidence"], predictor.predict_bag(new).evidence[:, 0], atol=1e-5
     )
     member = predictor.members[0]
-    engine, weights = predictor.ensemble.engines.open(member.path)
+    engine, _ = predictor.ensemble.engines.open(member.path)
     images = np.float32([preprocess(read_image(file), member.card.preprocessing) for file in new])
     differentiated = np.asarray(engine._gradcam.model(images))
     evidence = member.card.pooling.evidence(np.asarray(engine.model(images))[:1])
@@ -289,9 +290,9 @@ def test_an_exported_file_takes_a_bag_of_any_size(predictor, tiles, tmp_path, na
 @pytest.fixture(scope="module")
 def on_features(tmp_path_factory):
     folder = tmp_path_factory.mktemp("features")
-    tfcyto.kfold(
-        "slide_labels.yaml", data=write_feature_slides(folder, 16), out=folder / "study", overrides=QUICK
-    )
+    table = write_feature_slides(folder, 16)
+    pd.read_csv(table).assign(slide=lambda rows: rows["path"].str[3:7]).to_csv(table, index=False)
+    tfcyto.kfold("slide_labels.yaml", data=table, out=folder / "study", overrides=QUICK)
     return folder, tfcyto.load_predictor(folder / "study")
 
 
