@@ -65,6 +65,12 @@ def fit_folder(study: Path, key: FitKey) -> Path:
     return study.joinpath("fits", *map(safe_name, filter(None, [key.arm, key.train_set])), name)
 
 
+def feature_bag_table(files: pd.DataFrame) -> pd.DataFrame:
+    """`bag_table` for feature files: a bag's `images` are its tiles."""
+    bags, tiles = bag_table(files), files[TILES].astype(int).groupby(files[BAG]).sum()
+    return bags.assign(images=bags["path"].map(tiles).astype(str))
+
+
 class StudyFolder:
     def __init__(self, path: Path) -> None:
         if not is_study(path):
@@ -95,11 +101,9 @@ class StudyFolder:
     @functools.cached_property
     def examples(self) -> pd.DataFrame:
         """What splits and predictions name in `path`: the images, or with bags a row for each bag."""
-        if not self.record.has_bags:
-            return self.images
-        bags = bag_table(self.images)
-        sizes = self.images[BAG].iloc[self.image_rows].value_counts()
-        return bags.assign(images=bags["path"].map(sizes).astype(str))
+        if self.record.feature_width:
+            return feature_bag_table(self.images)
+        return bag_table(self.images) if self.record.has_bags else self.images
 
     def images_of(self, dataset: str) -> pd.DataFrame:
         """All images if `dataset` is "", the name of a study's only data set."""

@@ -20,7 +20,7 @@ from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import EXACT_IDS_SETTING, are_running_numbers, match_patients
 from tfcyto.data.value_range import range_note
 from tfcyto.errors import UserError
-from tfcyto.folder.study_folder import TILES
+from tfcyto.folder.study_folder import TILES, feature_bag_table
 from tfcyto.iterables import positions
 from tfcyto.spelling import spelling_key, text_key
 from tfcyto.tables import find_column
@@ -60,6 +60,8 @@ class Cohort:
     @functools.cached_property
     def examples(self) -> pd.DataFrame:
         """What is split, learnt from and predicted: images or bags, with path (a name), label, group and block."""
+        if self.features:
+            return feature_bag_table(self.images)
         return bag_table(self.images) if self.has_bags else self.images
 
     @functools.cached_property
@@ -209,8 +211,8 @@ def load_feature_cohort(manifests: dict[str, Manifest]) -> Cohort:
     notes = [
         f"The study learns from feature files, with {features.width:,} features for each tile. No network is "
         "downloaded or run, so model.name, data.image_size and train.augment are not used.",
-        "Feature files have no pixels. The audit is skipped, and copies are found only if their features are "
-        "identical.",
+        "Feature files have no pixels. The audit checks only the bags' sizes, and copies are found only if "
+        "their features are identical.",
         *_copies_note(duplicates, "feature file"),
     ]
     cohort = _join(manifests, pd.DataFrame({"pixel_hash": hashes}), duplicates, notes)

@@ -8,7 +8,6 @@ from tfcyto.config.schema import DataSettings
 from tfcyto.config.study_file import Overrides, Study, StudyLike, read_study_file
 from tfcyto.errors import UserError
 from tfcyto.models.registry import check_model
-from tfcyto.spelling import spelling_key
 from tfcyto.wording import did_you_mean
 
 Command = Literal["kfold", "train", "external"]
@@ -74,15 +73,19 @@ def _check_datasets(command: Command, study: Study, origin: str) -> None:
 
 def _check_bag_settings(study: Study, origin: str) -> None:
     datasets = datasets_of(study).values()
-    if any(spelling_key(each.bag or "none") != "none" for each in datasets):
+    if any(_is_on(each.bag) for each in datasets):
         return
     is_set = {
         "model.pooling": any(arm.model.pooling != "auto" for arm in study.arms.values()),
         "train.bag_size": any(arm.train.bag_size for arm in study.arms.values()),
-        "data.image_label": any(each.image_label for each in datasets),
+        "data.image_label": any(_is_on(each.image_label) for each in datasets),
     }
     if unused := next(filter(is_set.get, is_set), None):
         raise UserError(
             f"{origin}: {unused} applies only to a study of bags, which learns from one diagnosis for each slide or "
             f"patient. Set data.bag to the column of slides or patients, or remove {unused}."
         )
+
+
+def _is_on(column: str | None) -> bool:
+    return (column or "none").strip().lower() != "none"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfcyto.audit.run import audit_study
+from tfcyto.audit.run import audit_bag_sizes, audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError
@@ -66,10 +66,13 @@ def _introduce(plan: Plan) -> None:
     if len(cohort.excluded):
         warn(f"The study leaves out {count(len(cohort.excluded), 'file')}. See {out / EXCLUDED}.")
     if cohort.features:
-        return
-    for warning in audit_study(
-        out / "audit", cohort.images, cohort.facts, cohort.pixels[THUMBNAIL], cohort.duplicates
-    ):
+        warnings = audit_bag_sizes(out / "audit", cohort.examples, cohort.nouns[0])
+    else:
+        thumbnails = cohort.pixels[THUMBNAIL]
+        warnings = audit_study(
+            out / "audit", cohort.images, cohort.facts, thumbnails, cohort.duplicates, cohort.manifests
+        )
+    for warning in warnings:
         warn(warning)
 
 
