@@ -135,6 +135,11 @@ def test_pruning_spares_what_is_recent_or_in_use(files, tfcyto):
     assert cache_entries().empty
 
 
+def test_a_file_of_features_is_not_taken_for_a_damaged_image(tmp_path):
+    with pytest.raises(UserError, match=r"a\.h5: this is a file of features"):
+        load([tmp_path / "a.h5"])
+
+
 def test_entries_say_what_they_hold(files):
     with ImageCache() as opened, FeatureCache("key", 1024) as features:
         other = Preprocessing(image_size=20, equalize="clahe", value_range=(0, 4095))

@@ -15,6 +15,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, TILEWIDTH, TiffImageFile
 
 from tfcyto.arguments import PathLike
 from tfcyto.config.schema import Preprocessing, ValueRange
+from tfcyto.data.feature_files import is_feature_file
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter
 
@@ -78,6 +79,8 @@ def read_bytes(path: Path) -> bytes:
     suffix = path.suffix.lower()
     if suffix in SLIDE_SUFFIXES:
         raise BadImageError(f"this is a whole slide. {_USE_TILE}")
+    if is_feature_file(path):
+        raise BadImageError("this is a file of features, and not an image. Only a study of bags can learn from it.")
     if suffix in SCAN_SUFFIXES:
         raise BadImageError("this looks like a scan. Turn DICOM or NIfTI into images with `tfcyto slices`.")
     try:
