@@ -24,14 +24,12 @@ def audit(patients, most_slides, true_auc, rng):
 
 
 rng = np.random.default_rng(0)
-for patients, most_slides in ((12, 1), (40, 3)):
-    for true_auc in (0.5, 0.8):
-        audits = [audit(patients, most_slides, true_auc, rng) for _ in range(COHORTS)]
-        flagged = sum(size.flagged or colour.flagged for size, colour in audits)
-        covered = sum(size.ci[0] <= true_auc <= size.ci[1] for size, _ in audits)
-        too_high = sum(size.ci[0] > true_auc for size, _ in audits)
-        print(
-            f"{patients} patients with up to {most_slides} slides, true AUC {true_auc}: of {COHORTS} cohorts, "
-            f"{flagged} flagged; {covered} intervals contain it, and {too_high} lie above it",
-            flush=True,
-        )
+for patients, most_slides, true_auc in ((12, 1, 0.5), (12, 1, 0.8), (40, 3, 0.5)):
+    audits = [audit(patients, most_slides, true_auc, rng) for _ in range(COHORTS)]
+    flagged = sum(size.flagged or colour.flagged for size, colour in audits)
+    covered = sum(size.ci[0] <= true_auc <= size.ci[1] for size, _ in audits)
+    print(
+        f"{patients} patients with up to {most_slides} slides, true AUC {true_auc}: of {COHORTS} cohorts, "
+        f"{flagged} were flagged, and {covered} intervals contain the true AUC",
+        flush=True,
+    )

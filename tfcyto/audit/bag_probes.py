@@ -104,4 +104,7 @@ def _test(aucs: np.ndarray) -> tuple[int, tuple[float, float], float]:
     margin = np.quantile(best, 0.975, method="higher") * spread[clearest]
     if margin <= 0:
         return clearest, (0.0, 1.0), 1.0
-    return clearest, wilson_interval(aucs[clearest, 0], 4 * margin**2), float((best >= best[0] - 1e-9).mean())
+    auc, shrinkage = aucs[clearest, 0], 4 * margin**2
+    # An AUC below 0.5 only shows that the folds disagreed, so it rules out no more than 0.5 does.
+    interval = wilson_interval(auc, shrinkage)[0], wilson_interval(max(auc, 0.5), shrinkage)[1]
+    return clearest, interval, float((best >= best[0] - 1e-9).mean())

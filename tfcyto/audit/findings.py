@@ -139,5 +139,5 @@ def _label_aliases(sets: list[DatasetSummary], public: Collection[str]) -> dict[
 def _note_without_names(note: str, datasets: dict[str, str]) -> str:
     """A note quotes only a folder or a column."""
     name = max((name for name in datasets if name and note.startswith(f"{name}: ")), key=len, default="")
-    quoted = re.compile(r"([Tt]he (?:folder|column)) '.*'", re.DOTALL)
+    quoted = re.compile(r"([Tt]he (?:folder|column|same)) '.*'", re.DOTALL)
     return datasets.get(name, "") + quoted.sub(r"\1 (name hidden)", note.removeprefix(name))

@@ -109,7 +109,7 @@ def read_bags(
     cells[label] = (unify_spellings if settings.classes else read_labels)(rows[label])
     filled = rows.assign(**{heading: _fill_bags(each, names, used) for heading, each in cells.items()})
     notes = [
-        f"Rows with the same value in the column '{column}' form one bag.",
+        f"Rows with the same '{column}' form one bag.",
         f"Each bag's label is in the column '{label}'.",
     ]
     source = replace(source, rows=filled, notes=source.notes + notes)

@@ -80,7 +80,9 @@ def read_bytes(path: Path) -> bytes:
     if suffix in SLIDE_SUFFIXES:
         raise BadImageError(f"this is a whole slide. {_USE_TILE}")
     if is_feature_file(path):
-        raise BadImageError("this is a file of features, and not an image. Only a study of bags can learn from it.")
+        raise BadImageError(
+            "this is a file of features, and not an image. Only a study of bags can learn from it."
+        )
     if suffix in SCAN_SUFFIXES:
         raise BadImageError("this looks like a scan. Turn DICOM or NIfTI into images with `tfcyto slices`.")
     try:
