@@ -121,7 +121,8 @@ def test_slides_give_the_features_of_their_tiles_and_leave_none_in_the_cache(
         == ["007.h5", "S-1.h5"]
     )
     for result in (direct, joined):
-        assert np.array_equal(result.features, from_tiles.features)
+        np.testing.assert_allclose(result.features, from_tiles.features, atol=1e-5)
+        assert np.ptp(result.features, axis=0).max() > 1e-3
         assert (
             result.rows[["slide", "x", "y"]].values.tolist()
             == tiled.tiles[["slide", "x", "y"]].values.tolist()

@@ -1,5 +1,6 @@
 """The network that `--model` names, as a frozen encoder."""
 
+import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from tfcyto.device import start_keras, unused_gpu_warning
 from tfcyto.errors import UserError
 from tfcyto.files import require_exists
 from tfcyto.models.card import ModelCard, has_card, read_card
-from tfcyto.models.registry import check_model, describe
+from tfcyto.models.registry import all_models, check_model, describe
 from tfcyto.progress import warn
 
 if TYPE_CHECKING:
@@ -60,16 +61,18 @@ def choose_encoder(model: PathLike | None, weights: PathLike | None, size: int |
     if size is not None and not SIZES[0] <= size <= SIZES[1]:
         raise UserError(f"--size is {size}. Expected {SIZES[0]} to {SIZES[1]:,} pixels.")
     usual = _ready_arm()
-    name = usual.model.name if model is None else str(model)
+    name = usual.model.name if model is None else os.fspath(model)
     file = None if weights is None else as_path(weights)
-    if model is not None and (path := as_path(model)).suffix == ".keras":
+    if file:
+        require_exists(file, "Check --weights.")
+    if (path := as_path(name)).suffix == ".keras":
         if file:
             raise UserError(f"{path} has its own weights. Leave out --weights.")
         require_exists(path)
         if _is_from_a_study(path):
             return _saved_encoder(path, size)
         name, file = OWN_MODEL, path
-    elif model is not None and (example := next(path.rglob("*.keras"), None)):
+    elif name not in all_models() and (example := next(path.rglob("*.keras"), None)):
         raise UserError(
             f"--model is the folder {path}. Name one of the saved models in it, such as {example}."
         )

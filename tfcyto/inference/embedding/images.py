@@ -123,7 +123,9 @@ def _stored_columns(table: pd.DataFrame) -> pd.DataFrame:
         rows["slide"] = table[slide]
     for name in NUMBER_COLUMNS:
         if heading := find_column(table, name):
-            rows[name] = pd.to_numeric(table[heading].str.replace(",", "."), errors="coerce")
+            # In a position, a comma may as well mark the thousands.
+            cells = table[heading].str.replace(",", ".") if name == "mpp" else table[heading]
+            rows[name] = pd.to_numeric(cells, errors="coerce")
     if {"x", "y"} <= set(rows) and len(unknown := rows["path"][rows[["x", "y"]].isna().any(axis=1)]):
         warn(
             f"The position of {count(len(unknown), 'image')} is not a number, and is stored as NaN: {some_of(unknown)}."

@@ -27,6 +27,7 @@ from tfcyto.ingest.tiling.slide_table import read_slide_table
 from tfcyto.ingest.tiling.slides import find_slides
 from tfcyto.iterables import batched
 from tfcyto.progress import warn
+from tfcyto.wording import count
 
 if TYPE_CHECKING:
     from tfcyto.runtime.frozen import FrozenEncoder
@@ -122,7 +123,7 @@ class SlideInputs:
         counts = run.counts()
         if not corners or counts["blurred"] > counts["kept"]:
             warn(
-                f"{slide.name} gave {counts['kept']:,} tiles, because {counts['empty']:,} are empty and "
+                f"{slide.name} gave {count(counts['kept'], 'tile')}, because {counts['empty']:,} are empty and "
                 f"{counts['blurred']:,} are blurred. Look at it with `tfcyto tile`, or lower --min-sharpness."
             )
         rows = pd.DataFrame(corners, columns=["x", "y"]).sort_values(["y", "x"])
