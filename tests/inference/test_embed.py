@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -184,6 +185,15 @@ def test_a_bad_image_is_named_and_no_file_lacks_it_in_silence(tiny, cells, tmp_p
     repaired = embed(cells, tmp_path / "out", **tiny)
     assert list(repaired.summary) == ["path", "patient", "patient_label", "images"]
     assert len(repaired.rows) == sum(encoded) == 40
+
+
+def test_the_suggested_study_takes_the_folder(tfcyto, tiny, cells, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hint = tfcyto("embed", cells, "--out", "my features", *as_options(tiny)).stderr.splitlines()[-1]
+    command = shlex.split(hint.removeprefix("Next: tfcyto "))
+    assert command == ["kfold", "--config", "slide_labels.yaml", "--data", "my features/manifest.csv"]
+    tfcyto(*command, "--out", "study", "--set", "split.repeats=1", "--set", "train.epochs=1")
+    assert sorted(pd.read_csv("study/predictions.csv").path) == [f"P{number}" for number in range(8)]
 
 
 def test_each_folder_can_be_a_slide(tiny, cells, tmp_path):

@@ -80,7 +80,11 @@ class SlideInputs:
         own = card.tiling if card else None
         cut: dict[str, Any] = own.model_dump(exclude={"format"}) if own else {}
         size = card.tile_size if card and options.tile_size is None else options.tile_size
-        asked = {"size": size, "overlap": options.overlap, "min_sharpness": options.min_sharpness}
+        asked: dict[str, Any] = {
+            "size": size,
+            "overlap": options.overlap,
+            "min_sharpness": options.min_sharpness,
+        }
         self._tiling = Tiling(
             mpp, **cut | {name: value for name, value in asked.items() if value is not None}
         )

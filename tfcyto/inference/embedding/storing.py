@@ -93,5 +93,5 @@ def read_features(paths: Sequence[Path]) -> Iterator[np.ndarray]:
 
 
 def _only_value(rows: pd.DataFrame, name: str) -> float | None:
-    values = rows[name].unique() if name in rows else ()
+    values = rows[name].unique() if name in rows else []
     return float(values[0]) if len(values) == 1 and values[0] > 0 else None
