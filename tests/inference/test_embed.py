@@ -207,7 +207,7 @@ def test_each_folder_can_be_a_slide(tiny, cells, tmp_path):
     ("change", "options", "message"),
     [
         ({"path": "gone.png"}, {}, "40 of 40 images cannot be found"),
-        ({"path": ""}, {}, "has no path in row"),
+        ({"path": ["P0/0.png", ""] * 20}, {}, "has no path in row"),
         ({"patient": None}, {}, "does not say which slide"),
         ({"slide": ""}, {}, "'slide' is empty for"),
         ({"slide": "1"}, {}, "'patient' differs within 1"),

@@ -42,7 +42,7 @@ def test_after_tiling_the_hint_follows_what_was_labelled(tfcyto, cohort, tmp_pat
     )
     for options in ([], ["--from-slide", "all"]):
         assert after(*table, *options) == bag_study
-        assert "same 'slide' form one bag" in tfcyto(*bag_study, *QUICK).output
+        assert "in 12 slides" in tfcyto(*bag_study, *QUICK).output
 
     (tmp_path / "t.csv").write_text(
         "slide,diagnosis\n"
@@ -67,6 +67,4 @@ def test_several_slices_of_a_scan_are_a_bag(tfcyto, tmp_path, monkeypatch, choic
         )
     command = hint(tfcyto("slices", "scans", "--out", "slices", "--class-folders", choice))
     assert command[2] == config
-    assert ("same 'series' form one bag" in tfcyto(*command, *QUICK).output) == (
-        config == "slide_labels.yaml"
-    )
+    assert ("in 12 scans" in tfcyto(*command, *QUICK).output) == (config == "slide_labels.yaml")
