@@ -105,7 +105,7 @@ def _cohort_table(study: StudyFolder) -> Table:
         examples, images = study.examples_of(name), study.images_of(name)
         for label, labels in [*((each, [each]) for each in _classes(study)), ("All", record.classes)]:
             own = examples[examples["label"].isin(labels)]
-            row = {"Data set": name} if name else {}
+            row: dict[str, object] = {"Data set": name} if name else {}
             row |= {"Class": label, f"{heading(noun)}s": len(own), "Share": f"{len(own) / len(examples):.1%}"}
             if noun != "patient":
                 row["Patients"] = own["group"].nunique() if dataset.grouped_by else "not given"

@@ -84,6 +84,7 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
         yield "No fit has finished."
         return
     times = count(done["repeat"].nunique(), "repeat")
+    train_sets = "each of " * (len(record.train_sets) > 1) + listed(record.train_sets)
     tested = [arm for each in comparison.evaluations for arm in each.arms.values() if arm.fits]
     is_drawn = tested and record.design == "holdout"
     share = f" of {tested[0].test_share:.0%} of the {example_noun(folder)}s" if is_drawn else ""
@@ -91,7 +92,7 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
         "kfold": f"We ran {times} of stratified {record.folds}-fold cross-validation.",
         "holdout": f"We ran {times} of a stratified hold-out, with a test part{share}.",
         "given": f"We ran {times} on the split given with the data, each with its own training seed.",
-        "external": f"In {times}, models were trained on each of {listed(record.train_sets)}, and tested on that "
+        "external": f"In {times}, models were trained on {train_sets}, and tested on that "
         "set's held-out part and on every other set. Anything that another set shared with the training set "
         "was left out of its test.",
     }[record.design]
