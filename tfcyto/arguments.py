@@ -33,7 +33,7 @@ def as_path(given: TableLike, name: str = "the DataFrame") -> Path:
 
 def as_paths(given: "TableLike | Iterable[TableLike]") -> list[Path]:
     if isinstance(given, str | os.PathLike) or hasattr(given, "columns") or not isinstance(given, Iterable):
-        return [as_path(given)]  # type: ignore[arg-type]
+        return [as_path(given)]
     tables = list(given)
     if len(tables) == 1:
         return [as_path(tables[0])]

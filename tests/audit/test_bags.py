@@ -126,6 +126,11 @@ def test_inherited_labels_are_scored_by_their_owner_or_not_at_all(slides):
     assert by_bag(findings) == {None} and {each.auc for each in findings.shortcuts} == {None}
 
 
+def test_inherited_labels_that_contradict_each_other_leave_nothing_to_score(slides):
+    muddled = slides.assign(slide_label=np.where(np.arange(len(slides)) % 2, "AML", "APL"))
+    assert {each.auc for each in audit_data(muddled, label="slide_label").findings.shortcuts} == {None}
+
+
 def test_each_data_set_is_scored_in_its_own_way(slides):
     cells = slides.drop(columns="slide_label").assign(label=np.arange(len(slides)) % 2)
     table = audit_data([slides, cells]).shortcuts

@@ -166,6 +166,7 @@ def test_rows_with_no_bag_label_or_patient_are_reported():
         (SLIDES + "7.png,E,P1,cancer\n1.png,E,P1,\n", {}, r"or bag: 1.png \(rows 0, 7\)"),
         (SLIDES.replace("patient", "note"), {}, "data.group=slide"),
         (SLIDES.replace("slide,patient", "a,b"), {}, "which slide, scan or patient"),
+        (rows_of(slide_label=""), {}, "gives no diagnosis"),
         (SLIDES, {"bag": "slid"}, "Did you mean 'slide'"),
         (SLIDES, {"bag": "slide_label"}, "is the label"),
         (SLIDES, {"image_label": "slide_label"}, "has the label of each slide"),

@@ -213,7 +213,12 @@ def _label_column(source: Source, chosen: str, names: pd.Series, noun: str) -> s
     if label and diagnosis:
         is_complete = (rows[label] != "")[rows[diagnosis] != ""].all()
         return label if is_complete and differing(unify_spellings(rows[label]), names).empty else diagnosis
-    return diagnosis or source.label_column(chosen)
+    if heading := diagnosis or label:
+        return heading
+    raise UserError(
+        f"{source.path} gives no diagnosis. Write each {noun}'s in a column 'diagnosis', or name the column that has "
+        f"it with data.label (or --label). The columns are: {some_of(rows, 30)}."
+    )
 
 
 def _fill_bags(cells: pd.Series, names: pd.Series, used: pd.Series) -> pd.Series:
