@@ -108,6 +108,7 @@ def test_a_table_finds_its_files(tmp_path, columns):
 def test_two_folders_of_features_are_refused_and_images_are_left_alone(tmp_path):
     for network in ("uni", "virchow"):
         write_features(tmp_path / network / "a.h5", VALUES)
+    assert list_feature_files(pd.DataFrame({"path": [""]}), tmp_path, tmp_path) is None
     with pytest.raises(UserError, match="uni, virchow"):
         list_feature_files(pd.DataFrame({"slide": ["a"]}), tmp_path / "t.csv", tmp_path)
     assert list_feature_files(pd.DataFrame({"path": ["a.png"], "slide": ["a"]}), tmp_path, tmp_path) is None

@@ -113,6 +113,16 @@ def test_fine_tuning_is_killed_and_ends_the_same(manifest, tmp_path, tfcyto, no_
         assert same_predictions(tmp_path / "killed", tmp_path / "whole", name)
 
 
+def test_images_are_given_no_accuracy_against_inherited_labels(manifest, frozen, tmp_path, no_report):
+    rows, events = table(manifest), []
+    rows = rows.assign(
+        path=f"{manifest.parent}/" + rows["path"], label=rows["slide_label"], label_note=FROM_SLIDE
+    )
+    result = study.train("quick.yaml", data=rows, out=tmp_path, overrides=frozen, progress=events.append)
+    assert result.fits[0].validation_accuracy is not None
+    assert not any("validation accuracy" in event.text for event in events)
+
+
 def test_a_given_split_takes_whole_bags(manifest, frozen, monkeypatch):
     monkeypatch.chdir(manifest.parent)
     rows = table(manifest).assign(split=["train"] * 64 + ["test"] * 32)

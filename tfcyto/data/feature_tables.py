@@ -27,7 +27,7 @@ def list_feature_files(
         return None
     cells = table[heading].str.replace("\\", "/", regex=False).str.replace(r"^(\./)+", "", regex=True)
     given, notes = cells[cells != ""], []
-    are_named = 2 * given.map(is_feature_file).sum() > len(given)
+    are_named = 2 * sum(map(is_feature_file, given)) > len(given)
     if not are_named and (named or 2 * given.nunique() <= len(given)):
         return None
     paths = cells

@@ -13,10 +13,11 @@ LOG_SECONDS = 300
 
 
 class StudyProgress(ExitStack):
-    """The bars last until it is closed."""
+    """The bars last until it is closed. Accuracy is not shown where images only inherited their labels."""
 
-    def __init__(self, pending: list[Task], total_fits: int, workers: int) -> None:
+    def __init__(self, pending: list[Task], total_fits: int, workers: int, shows_accuracy: bool) -> None:
         super().__init__()
+        self._shows_accuracy = shows_accuracy
         self._total_fits, self._fits_ended, self._workers = total_fits, total_fits - len(pending), workers
         self._steps_left: Counter[str] = Counter()
         for task in pending:
@@ -56,7 +57,7 @@ class StudyProgress(ExitStack):
             how = f"FAILED: {result.error.rstrip('.')}"
         else:
             how = duration(result.seconds)
-            if result.validation_accuracy is not None:
+            if self._shows_accuracy and result.validation_accuracy is not None:
                 how += f", validation accuracy {result.validation_accuracy:.3f}"
         left = self._time_left() if self._fits_ended < self._total_fits else ""
         self._study_bar(self._fits_ended, text=f"{self._fits_ended} of {self._total_fits} fits{left}")

@@ -3,18 +3,16 @@
 import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from tfcyto.analysis.compare import ComparisonWithVerdict, compare
 from tfcyto.errors import UserError
 from tfcyto.folder.record import FitResult
 from tfcyto.folder.study_folder import EVIDENCE_TABLE, METRICS, PATIENTS, StudyFolder, read_rows
 from tfcyto.notebook import Displayable, Overview
+from tfcyto.report.result_tables import main_results
 from tfcyto.wording import count
-
-if TYPE_CHECKING:
-    from tfcyto.analysis.compare import ComparisonWithVerdict
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -65,10 +63,8 @@ class StudyResult(Displayable):
         return self._table(EVIDENCE_TABLE, "It needs a study of bags (data.bag) with a test part.")
 
     @functools.cached_property
-    def comparison(self) -> "ComparisonWithVerdict":
+    def comparison(self) -> ComparisonWithVerdict:
         """What `tfcyto.compare` gives for this study."""
-        from tfcyto.analysis.compare import compare
-
         return compare([self.folder.path])
 
     @property
@@ -85,6 +81,8 @@ class StudyResult(Displayable):
             shown = Overview(headline=f"{count(done, 'final model' if self.is_final else 'fit')} finished.")
         else:
             shown = self.comparison.overview()
+            if main := main_results(self.comparison):
+                shown = replace(shown, table=main.shown, notes=[*shown.notes, main.caption])
         failures = [self.describe_failures()] if self.failed else []
         files = {"Folder": self.folder.path, "Report": self.report}
         return replace(shown, notes=[*failures, *shown.notes], files=files)

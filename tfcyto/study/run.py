@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfcyto.analysis.units import study_unit
 from tfcyto.audit.run import audit_bag_sizes, audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
 from tfcyto.device import start_keras
@@ -89,7 +90,10 @@ def _run_fits(store: Store, workers: int | None, ray: str | None) -> None:
             note(f"Training {count(len(pending), 'fit')} on {runner.device}.")
             store.record_run(runner.device)
             written_at, repeat = time.monotonic(), pending[0].key.repeat
-            with StudyProgress(pending, len(plan.tasks), runner.workers) as progress:
+            inherits = any(study_unit(store.folder, name).inherited_from for name in plan.record.train_sets)
+            with StudyProgress(
+                pending, len(plan.tasks), runner.workers, shows_accuracy=not inherits
+            ) as progress:
                 for task, outcome in runner.run(pending, progress.on_step):
                     if task.key.repeat > repeat and time.monotonic() - written_at > TABLES_SECONDS:
                         store.write_tables()
