@@ -146,7 +146,7 @@ def test_a_folder_is_a_bag_and_its_images_are_encoded_once_for_all_models(predic
     )
     assert [name.removeprefix(f"{tmp_path}/") for name in result.groups["group"]] == ["a/one", "b/one", "two"]
     tfcyto.predict(predictor, tmp_path)
-    assert encoded == [len(new)]
+    assert encoded == [len(new)] and "fewer than half" in said and "two (" not in said
     result, said = said_by(tfcyto.predict, predictor, pd.DataFrame({"path": new, "patient": "N"}))
     assert "has no such column. Rows with the same 'patient'" in said and len(result.bags) == 1
 

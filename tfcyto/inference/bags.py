@@ -7,33 +7,32 @@ import pandas as pd
 
 from tfcyto.data.bags import (
     BAG,
-    SCAN_HEADINGS,
-    SLIDE_HEADINGS,
+    NOUNS,
+    bag_column,
     bag_noun,
+    differing,
+    list_differences,
     members_of,
     require_one_patient_each,
 )
-from tfcyto.data.patient_ids import EXACT_IDS_OPTION, check_spellings, find_patient_column, patient_cells
+from tfcyto.data.patient_ids import EXACT_IDS_OPTION, check_spellings, patient_cells
 from tfcyto.data.sources import Source
 from tfcyto.errors import UserError
+from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.progress import note, warn
 from tfcyto.spelling import text_key, unify_spellings
 from tfcyto.tables import find_column, require_column
 from tfcyto.wording import count, some_of
 
 
-def bag_column(source: Source, own: str, chosen: str | None) -> tuple[str, str]:
+def choose_bag_column(source: Source, own: str, chosen: str | None) -> tuple[str, str]:
     """The table's column of bags, and a sentence that says so. `own` formed the bags in the model's study."""
     rows, noun = source.rows, bag_noun(own)
-    of_kind = {
-        "patient": find_patient_column(rows),
-        "slide": find_column(rows, *SLIDE_HEADINGS),
-        "scan": find_column(rows, *SCAN_HEADINGS),
-    }
+    of_kind = {each: bag_column(rows, each) for each in NOUNS}
     alike = (
         require_column(rows, chosen, source.path) if chosen else find_column(rows, own) or of_kind.get(noun)
     )
-    if not (heading := alike or next(filter(None, of_kind.values()), None)):
+    if not (heading := alike or of_kind["patient"] or of_kind["slide"] or of_kind["scan"]):
         raise UserError(
             f"The model judges a whole {noun}, but {source.path} does not say which {noun} each image is from. "
             f"Add a column '{own}', or name the column with --bag. The columns are: {some_of(rows, 30)}."
@@ -45,7 +44,7 @@ def bag_column(source: Source, own: str, chosen: str | None) -> tuple[str, str]:
 
 
 def bags_from_table(source: Source, own: str, chosen: str | None, exact_ids: bool) -> pd.Series:
-    heading, sentence = bag_column(source, own, chosen)
+    heading, sentence = choose_bag_column(source, own, chosen)
     bags = patient_cells(source.rows[heading], exact=exact_ids)
     if (bags == "").any():
         raise UserError(
@@ -66,17 +65,17 @@ def settle_bags(table: pd.DataFrame, paths: list[Path], own: str, is_features: b
         table.loc[unlisted, BAG] = names
         what = "each feature file is" if is_features else "the images in each folder are"
         note(
-            f"No table says which {bag_noun(own)} each input is from, so {what} judged as one {bag_noun(own)}. "
+            f"No table was given to name the {bag_noun(own)}s, so {what} judged as one {bag_noun(own)}. "
             f"That makes {count(names.nunique(), 'bag')}: {some_of(sorted(set(names)))}. To group them in another "
             f"way, give a table with the columns 'path' and '{own}'."
         )
-    require_one_patient_each(table[table["group"] != ""], paths[0], own)
+    require_one_patient_each(table, paths[0], own)
     labels = table["label"].mask(table["label"] == "", table["given_label"])
-    if len(mixed := labels[labels != ""].groupby(table[BAG]).nunique().loc[lambda n: n > 1]):
+    if len(mixed := differing(labels, table[BAG])):
         # To score the other bags alone would leave out just those with a finding.
         warn(
             f"No metrics are computed, because the images of {count(len(mixed), 'bag')} have different labels: "
-            f"{some_of(mixed.index)}. The model needs one diagnosis for each bag. Name its column with --label."
+            f"{list_differences(mixed)}. Name the column that has each bag's diagnosis with --label."
         )
         table[["label", "given_label"]] = ""
     for name in ("group", "label", "given_label"):
@@ -90,6 +89,17 @@ def _names_by_place(table: pd.DataFrame, is_features: bool, taken: set[str]) -> 
     names = whole.map(lambda place: place.name)
     is_shared = (whole.groupby(names).transform("nunique") > 1) | names.isin(taken)
     return names.mask(is_shared, places.map(Path.as_posix).groupby(whole.map(str)).transform("min"))
+
+
+def warn_of_small_bags(bags: pd.Series, study: StudyFolder) -> None:
+    """A model gives a confident answer from three cells too. `bags` has a row for each image, or each tile."""
+    smallest = int(study.images[BAG].iloc[study.image_rows].value_counts().min())
+    if len(small := bags.value_counts().loc[lambda sizes: 2 * sizes < smallest].sort_index()):
+        listed = some_of(f"{bag} ({size:,})" for bag, size in small.items())
+        warn(
+            f"The smallest bag in the model's study had {count(smallest, 'image')}. These have fewer than half as "
+            f"many, so their answers are less reliable: {listed}."
+        )
 
 
 def members_in_order(bags: pd.Series, content: pd.Series) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from tfcyto.data.bags import BAG
 from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
-from tfcyto.inference.bags import members_in_order
+from tfcyto.inference.bags import members_in_order, warn_of_small_bags
 from tfcyto.inference.ensemble import Outputs, rows_by_member
 from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.predictor import Batch, Predictor
@@ -46,16 +46,22 @@ class ClassificationResult(Displayable):
 
     def overview(self) -> Overview:
         cases = self.images if self.bags is None else self.bags
-        called = cases["prediction"].value_counts()
-        totals = some_of((f"{name} {number:,}" for name, number in called.items()), 10)
+        totals = _totals(cases, self.noun)
+        if self.groups is not None and len(self.groups) < len(cases):
+            totals += f" They are from {_totals(self.groups, 'patient')}"
         metrics = [] if self.scores is None else scores_as_text(self.scores).items()
         lines = [f"{level}: {'; '.join(cells.index + ' ' + cells)}." for level, cells in metrics]
         return Overview(
-            headline=f"Predicted {count(len(cases), self.noun)}: {totals}.",
+            headline=f"Predicted {totals}",
             table=cases if self.groups is None else self.groups,
             notes=[*lines, self.remark] if lines else [],
             files={_holds(file, self.files[0]): file for file in self.files},
         )
+
+
+def _totals(answers: pd.DataFrame, noun: str) -> str:
+    called = answers["prediction"].replace("", "no decision").value_counts()
+    return f"{count(len(answers), noun)}: {some_of((f'{name} {n:,}' for name, n in called.items()), 10)}."
 
 
 def _holds(file: Path, first: Path) -> str:
@@ -82,6 +88,8 @@ def classify_images(
         cases = _bags_of(inputs, predictor.noun) if predictor.has_bags else inputs
         cases["scored"] = rows_to_score(cases, predictor, score)
         if predictor.has_bags:
+            if study := predictor.sources[0].study:
+                warn_of_small_bags(inputs[BAG], study)
             probabilities, evidence = predict_with_evidence(predictor, inputs, batch, saved)
         else:
             probabilities = predict_images(predictor, inputs, batch, saved)
@@ -208,8 +216,8 @@ def _decide_patients(
     if (sizes == 1).all() and threshold is None and not predictor.rules.for_patient().has_threshold:
         own = images.iloc[first][["group", "prediction", *columns]].reset_index(drop=True)
         noun = predictor.noun
-        rule = f"Each patient has one {noun}, and is given that {noun}'s class." * (noun != "patient")
-        return own.assign(images=1, **known), rule
+        words = f"Each patient has one {noun}, and is given that {noun}'s class." * (noun != "patient")
+        return own.assign(images=1, **known), words
 
     rules, probabilities = _patient_rules(predictor, inputs, numbers), images[columns].to_numpy()
     scores, by_rule = np.empty((len(ids), len(classes))), positions(map(id, rules)).values()

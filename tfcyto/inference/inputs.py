@@ -10,7 +10,7 @@ import pandas as pd
 
 from tfcyto.arguments import is_dataframe
 from tfcyto.config.schema import DataSettings
-from tfcyto.data.bags import BAG
+from tfcyto.data.bags import BAG, NOUNS, diagnosis_column
 from tfcyto.data.cache import ImageCache
 from tfcyto.data.feature_files import FeatureRows, is_feature_file, read_feature_files
 from tfcyto.data.grouping import groups_from_paths
@@ -186,10 +186,10 @@ def _label_column(
 ) -> str | None:
     if chosen:
         return source.label_column(chosen)
-    names = [study.label] if study.label != "label" else []
-    if predictor.has_bags:
-        names += [f"{predictor.noun}_label", "slide_label", "patient_label"]
-    return next(filter(None, (find_column(source.rows, name) for name in [*names, "label"])), None)
+    rows, nouns = source.rows, sorted(NOUNS, key=lambda noun: noun != predictor.noun)
+    found = [find_column(rows, study.label)] if study.label != "label" else []
+    found += [diagnosis_column(rows, noun) for noun in nouns if predictor.has_bags]
+    return next(filter(None, found), find_column(rows, "label"))
 
 
 def _feature_files_in(folder: Path) -> list[str]:

@@ -133,7 +133,7 @@ class Predictor(Displayable):
             f" Positive: {self.positive}." * bool(self.positive),
         )
         return Overview(
-            headline=f"{models} that can give each {self.noun} a class: {some_of(self.classes, 10)}.{positive}",
+            headline=f"{models}, to classify {self.noun}s as: {some_of(self.classes, 10)}.{positive}",
             table=pd.DataFrame(
                 [
                     (each.path, each.card.model.name, each.card.preprocessing.image_size)

@@ -24,7 +24,7 @@ from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.inference.bags import bag_column, members_in_order
+from tfcyto.inference.bags import choose_bag_column, members_in_order
 from tfcyto.inference.ensemble import share_engines
 from tfcyto.inference.predictor import Batch, Predictor, from_cache, load_predictor
 from tfcyto.inference.sources import check_study_options, open_file, open_study
@@ -328,7 +328,7 @@ def _bag_column(source: Source, curves: list[Curve], chosen: str | None) -> tupl
         raise UserError(
             "--bag is only for a model that was trained on bags. For the column of patients, use --group."
         )
-    found = dict(bag_column(source, own, chosen) for own in owns)
+    found = dict(choose_bag_column(source, own, chosen) for own in owns)
     if len(found) > 1:
         raise UserError(
             f"These models need different bags: {some_of(map(repr, found))}. Choose one with --bag, or score them "
