@@ -21,7 +21,7 @@ from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.predictor import Batch, ModelLike, Predictor, load_predictor
 from tfcyto.inference.sources import Names
 from tfcyto.notebook import Displayable, Overview
-from tfcyto.progress import Progress, reporting, track, warn
+from tfcyto.progress import Progress, note, reporting, track
 from tfcyto.report.contact_sheet import IMAGES_PER_SHEET, contact_sheet
 from tfcyto.report.overlay import is_empty, overlay
 from tfcyto.report.page import image_uri
@@ -141,7 +141,7 @@ def gradcam(
         if folder:
             _write(result, folder)
         if empty := int(result.table["empty"].sum()):
-            warn(
+            note(
                 f"{empty:,} of {count(len(maps), 'map')} came out empty, because at this layer nothing in the image "
                 "supports the class. The table and the contact sheet mark them."
             )
