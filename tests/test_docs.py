@@ -11,7 +11,6 @@ from tfcyto.cli.main import main
 ROOT = Path(__file__).resolve().parents[1]
 README = ROOT / "README.md"
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
-NOT_WRITTEN_YET = {"python.md", "keras.md", "own-network.md", "api.md"}
 
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
@@ -41,8 +40,7 @@ def broken_links(page):
     return [
         f"{target.name}#{anchor}"
         for target, anchor in relative_links(page)
-        if target.name not in NOT_WRITTEN_YET
-        and (not target.exists() or (anchor and anchor not in anchors(target)))
+        if not target.exists() or (anchor and anchor not in anchors(target))
     ]
 
 

@@ -35,7 +35,7 @@ class FrozenEncoder:
         return self._cache.load(images, lambda rows: self.encode(images, rows))
 
     def encode(self, images: Rows, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """Past the cache. Batches are always of one size, so an image's features do not depend on its company."""
+        """Past the cache. An image's place in its batch can change the last digit of its features."""
         return self._pure.predict(self._weights, (images[batch] for batch in in_batches(rows)))
 
 
