@@ -10,7 +10,7 @@ import pytest
 from tfcyto.analysis.compare import compare
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("format*")), ids=lambda path: path.name)
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("format?")), ids=lambda path: path.name)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 

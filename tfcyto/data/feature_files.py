@@ -51,8 +51,13 @@ class FeatureFile:
         first, end = rows[0], rows[-1] + 1
         with self._reopened() as file:
             features = file[self.dataset]
-            # HDF5 reads a whole run of rows much faster than a list of them.
-            found = features[first:end][rows - first] if end - first <= 2 * len(rows) else features[rows]
+            # HDF5 is fastest on a run of rows, and slowest on a list of rows that are each a chunk, as in CLAM.
+            if end - first <= 2 * len(rows):
+                found = features[first:end][rows - first]
+            elif features.chunks and features.chunks[0] == 1:
+                found = np.stack([features[row] for row in rows.tolist()])
+            else:
+                found = features[rows]
         return found.astype(np.float32, copy=False)[order]
 
     def coords(self) -> np.ndarray | None:
