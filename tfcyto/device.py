@@ -28,6 +28,13 @@ class Device:
         return f"{self.name}, with {'JAX' if self.backend == 'jax' else 'TensorFlow'}"
 
     @property
+    def precision(self) -> str:
+        """The Keras dtype policy that is fastest here."""
+        if not self.is_gpu:
+            return "float32"
+        return "mixed_bfloat16" if self.has_bfloat16 else "mixed_float16"
+
+    @property
     def uses_xla(self) -> bool:
         """XLA is about eight times slower than oneDNN on a CPU, but JAX has nothing else."""
         return self.is_gpu or self.backend == "jax"

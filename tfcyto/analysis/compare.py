@@ -10,7 +10,7 @@ import pandas as pd
 from tfcyto.analysis.comparison import Comparison, compare_results, compare_scores
 from tfcyto.analysis.foreign import ScoreTable, read_results
 from tfcyto.analysis.predictions import set_columns
-from tfcyto.analysis.sources import SourceLike, as_names, gather, source_paths
+from tfcyto.analysis.sources import SourceLike, gather, source_paths, split_names
 from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.notebook import Displayable, Overview
@@ -110,7 +110,7 @@ def compare(
         'There is one arm, so there is nothing to compare it with.'
     """
     with reporting(progress):
-        paths, grades = source_paths(sources), as_names(grades)
+        paths, grades = source_paths(sources), split_names(grades)
         if len({path.resolve() for path in paths}) < len(paths):
             raise UserError(f"One of {some_of(paths)} is given twice. Give each source once.")
         read = {path: StudyFolder(path) if path.is_dir() else read_results(path) for path in paths}
@@ -131,4 +131,4 @@ def compare(
         else:
             results = gather(others, positive, aggregate, target_sensitivity, grades)
             comparison = compare_results(results, metric, level, baseline)
-        return ComparisonWithVerdict(**vars(comparison), by=comparison.results.groupings(as_names(by)))
+        return ComparisonWithVerdict(**vars(comparison), by=comparison.results.groupings(split_names(by)))

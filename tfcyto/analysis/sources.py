@@ -56,7 +56,7 @@ def source_paths(given: SourceLike | Iterable[SourceLike]) -> list[Path]:
     return [source_path(each, f"DataFrame {number}") for number, each in enumerate(sources, 1)]
 
 
-def as_names(given: str | Iterable[object]) -> list[str]:
+def split_names(given: str | Iterable[object]) -> list[str]:
     """From a list, or from one text with commas between the names."""
     names = given.split(",") if isinstance(given, str) else map(str, given)
     return [name.strip() for name in names if name.strip()]

@@ -36,7 +36,8 @@ class Network:
 
     def reset(self, seed: int) -> None:
         """Give every variable the value that a fresh fit with this seed starts from."""
-        self.encoder.builder.reset(seed)
+        if not self.encoder.is_frozen:  # nothing changes a frozen one
+            self.encoder.builder.reset(seed)
         self._head_builder.reset(seed)
 
     def standardize_by(self, features: np.ndarray) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 from tfcyto.analysis.comparison import Comparison, compare_results
 from tfcyto.analysis.cross_fitting import GROUP
 from tfcyto.analysis.intervals import LEAST_GROUPS
-from tfcyto.analysis.sources import OWN_COLUMNS, Results, StudyLike, as_names, gather, source_path
+from tfcyto.analysis.sources import OWN_COLUMNS, Results, StudyLike, gather, source_path, split_names
 from tfcyto.arguments import PathLike, as_path
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
@@ -75,8 +75,10 @@ def write_report(
         study = StudyFolder(source_path(folder))
         page = _page(study.path, as_path(out) if out else None)
         titles = arm_titles(study.record)
-        results = gather({study.path: study}, None, aggregate, target_sensitivity, as_names(grades), titles)
-        return _write(page, study, results, images, as_names(by))
+        results = gather(
+            {study.path: study}, None, aggregate, target_sensitivity, split_names(grades), titles
+        )
+        return _write(page, study, results, images, split_names(by))
 
 
 def _write(page: Path, study: StudyFolder, results: Results, images: bool, by: Sequence[str]) -> Path:

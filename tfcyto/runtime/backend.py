@@ -97,7 +97,9 @@ def to_device(arrays: Any) -> Any:
         import jax
 
         return jax.device_put(arrays)
-    return keras.tree.map_structure(keras.ops.convert_to_tensor, arrays)
+    import tensorflow as tf
+
+    return keras.tree.map_structure(tf.convert_to_tensor, arrays)
 
 
 def to_host(tensors: Any) -> Any:

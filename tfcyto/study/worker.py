@@ -118,8 +118,8 @@ class Worker:
                 augment=arm.train.augment,
                 prediction_batch=FEATURE_BATCH if model is network.head else PREDICTION_BATCH,
             )
-        # A step on single features takes less time than handing its batch from one thread to another.
-        is_quick = model is network.head and not network.pooling
+        # A step on features takes less time than handing its batch from one thread to another.
+        is_quick = model is network.head and (isinstance(rows, np.ndarray) or not network.pooling)
         step = StepSettings.of(arm.train, warp_in_step, self.precision(arm), network.pooling)
         return Fit(
             trainer=self._trainer(self._pure(model), step),
@@ -140,11 +140,7 @@ class Worker:
         return BagPooling(name=arm.model.pooling, classes=len(classes), reference=negative)
 
     def precision(self, arm: Arm) -> str:
-        if arm.train.precision != "auto":
-            return arm.train.precision
-        if not self.device.is_gpu:
-            return "float32"
-        return "mixed_bfloat16" if self.device.has_bfloat16 else "mixed_float16"
+        return self.device.precision if arm.train.precision == "auto" else arm.train.precision
 
     def _run(self, task: Task, on_step: OnStep) -> Outcome:
         started = time.monotonic()

@@ -49,10 +49,9 @@ class EncoderChoice:
             model = keras.Model(whole.input, whole.get_layer(VECTOR_LAYER).output)
         else:
             # As in a study, which then finds these features in the cache.
-            mixed = "mixed_bfloat16" if device.has_bfloat16 else "mixed_float16"
             with _in_option_names():
                 size = self.preprocessing.image_size
-                model = build_encoder(self.settings, size, mixed if device.is_gpu else "float32").model
+                model = build_encoder(self.settings, size, device.precision).model
         return FrozenEncoder(model, device.uses_xla)
 
 
