@@ -24,6 +24,7 @@ def fit(model, epochs=1, optimizer=None, inputs=INPUTS, **options):
 
 def with_state():
     """Every kind of layer that SAM's second pass could get wrong."""
+    keras.utils.set_random_seed(0)
     return small_model(
         layers.Dense(6, use_bias=False, kernel_regularizer=keras.regularizers.L2(0.05)),
         layers.BatchNormalization(momentum=0.5),
@@ -69,6 +70,7 @@ def test_the_logged_loss_is_the_one_at_the_real_weights():
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision_follows_float32(policy):
     def update():
+        keras.utils.set_random_seed(0)
         model = small_model(layers.Dense(16, "tanh"))
         start = flat(model)
         sam = SAMModel(model, 0.5)

@@ -54,6 +54,7 @@ def test_look_sam_equals_numpy():
 @pytest.mark.parametrize("optimizer", ["sgd", "adam", "adamw"])
 def test_as_rho_vanishes_it_is_stock_fit(optimizer):
     def model():
+        keras.utils.set_random_seed(0)
         dense = LAYERS.Dense(6, use_bias=False, kernel_regularizer=keras.regularizers.L2(0.05))
         return small_model(
             dense, LAYERS.BatchNormalization(momentum=0.5), LAYERS.ReLU(), LAYERS.Dropout(0.4, seed=1)
