@@ -110,5 +110,5 @@ def test_a_begun_study_says_so_if_newly_found_copies_cross_its_splits(own_config
         monkeypatch.setattr("tfcyto.study.cohort.find_duplicates", lambda *_: copies)
         again = make_plan(request, cache)
     assert again.cohort.images["block"][copies[0]].nunique() == 1
-    assert "copies" in leak_cautions(Store(again).folder)[0]
+    assert "a copy in both" in leak_cautions(Store(again).folder)[0]
     assert not any("stays on one side" in note for note in again.record.notes)
