@@ -62,7 +62,10 @@ def test_the_signed_rank_test_sees_ties_through_floating_point_noise(steps):
 
 def test_five_repeats_are_said_to_be_too_few_for_wilcoxon():
     scores = pd.DataFrame({"a": np.arange(5) / 10, "b": np.arange(5) / 5 + 1})
-    assert "cannot give a p-value under 0.0625" in seed_tables.seed_pairs(scores, [("a", "b")], paired=True).caption
+    assert (
+        "cannot give a p-value under 0.0625"
+        in seed_tables.seed_pairs(scores, [("a", "b")], paired=True).caption
+    )
 
 
 def test_identical_arms_give_no_nan():
