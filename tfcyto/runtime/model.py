@@ -25,23 +25,23 @@ class Weights(NamedTuple):
 class PureModel:
     def __init__(self, model: keras.Model, xla: bool) -> None:
         self.model, self.xla = model, xla
+        self._fastest = backend.with_fastest_kernels(model, xla)
         # Kernels come first, so that weight decay, which spares biases and norms, covers one stretch.
         self._in_vector = sorted(model.trainable_variables, key=lambda variable: not _decays(variable))
-        self._others = model.non_trainable_variables
+        self._others = self._fastest.non_trainable_variables
         sizes = [int(np.prod(variable.shape)) for variable in self._in_vector]
         self._ends = list(itertools.accumulate(sizes))[:-1]
         self.size = sum(sizes)
         self.decayed = sum(itertools.compress(sizes, map(_decays, self._in_vector)))
-        self._fastest = backend.with_fastest_kernels(model, xla)
         self._predict = backend.compiled(lambda weights, inputs: self(weights, inputs, False)[0], xla)
         self._finite = backend.compiled(_all_finite, xla)
 
     def __call__(self, weights: Weights, inputs: Any, training: bool) -> tuple[Any, list[Any], list[Any]]:
         """The outputs, `others` as the call leaves them, and the layers' regularisation losses."""
-        with self.holding(weights) as scope:
-            floats = keras.tree.map_structure(lambda each: ops.cast(each, "float32"), inputs)
-            outputs, losses = self._fastest(floats, training=training), self._fastest.losses
-        return outputs, list(map(scope.get_current_value, self._others)), losses
+        value_of, model = self.holding(weights).get_current_value, self._fastest
+        floats = keras.tree.map_structure(lambda each: ops.cast(each, "float32"), inputs)
+        trainable = list(map(value_of, model.trainable_variables))
+        return model.stateless_call(trainable, weights.others, floats, training=training, return_losses=True)
 
     def holding(self, weights: Weights) -> keras.StatelessScope:
         """A block in which the model's layers use these weights. Their own stay as they are."""
