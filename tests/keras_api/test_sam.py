@@ -153,6 +153,18 @@ def test_a_negative_rho_is_refused():
 @pytest.mark.skipif(keras.backend.backend() == "jax", reason="this is the run on JAX")
 def test_on_jax():
     files = [Path(__file__).with_name(name) for name in ("test_sam.py", "test_layers.py", "test_gradcam.py")]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
+    # JAX compiles each case anew, so variants of one case are left to TensorFlow.
+    variants = "bfloat16 or (saturated and not Sequential) or each_boundary or logged_loss"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        f"not ({variants})",
+        *files,
+    ]
     done = subprocess.run(command, env=os.environ | {"KERAS_BACKEND": "jax"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -70,9 +70,10 @@ def test_a_study_of_the_users_model_reports_predicts_and_guards_its_start(config
         require_same_weights(ModelSettings(weights=str(file)), began_with)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["keras:VGG16", "efficientnet_b0", "convnext_tiny"])
-def test_a_network_exports_to_onnx(name, tmp_path, tfcyto, shared):
-    """The command compares the exported answers with those of Keras. `shared` marks this as a slow test."""
+def test_a_network_exports_to_onnx(name, tmp_path, tfcyto):
+    """The command compares the exported answers with those of Keras."""
     pytest.importorskip("tf2onnx")
     round_trip(build_network(ModelSettings(name=name, weights="none"), 32, 2), tmp_path / "m.keras")
     tfcyto("export", "--model", tmp_path / "m.keras", "--out", tmp_path / "m.onnx")

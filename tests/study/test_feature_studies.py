@@ -66,6 +66,7 @@ def test_slide_names_and_rows_read_from_disk_give_the_same(own, finished, monkey
     assert list(result.predictions["p_high"]) == list(table("study/predictions.csv")["p_high"])
 
 
+@pytest.mark.slow
 def test_workers_give_the_same(finished, tmp_path):
     folder = finished[0]
     script = (
