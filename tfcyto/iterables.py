@@ -3,7 +3,10 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    import numpy as np
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -29,3 +32,7 @@ def batched(values: Iterator[T], size: int) -> Iterator[list[T]]:
     """`itertools.batched`, which Python 3.11 lacks."""
     while batch := list(itertools.islice(values, size)):
         yield batch
+
+
+def in_batches(rows: "np.ndarray", size: int) -> "list[np.ndarray]":
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -23,6 +23,7 @@ from tfcyto.data import images
 from tfcyto.data.shards import AddArray, ShardFolder, is_leased, is_locked, prune_shards, read_arrays
 from tfcyto.errors import UserError
 from tfcyto.files import free_bytes, remove_partials
+from tfcyto.iterables import in_batches
 from tfcyto.parallel import in_parallel, usable_cores
 from tfcyto.progress import Progress, note, reporting, track
 from tfcyto.wording import count, file_size
@@ -96,7 +97,7 @@ class CachedImages:
         return batch
 
     def batches(self, indices: np.ndarray, size: int = 1024) -> Iterator[np.ndarray]:
-        return (self[indices[start : start + size]] for start in range(0, len(indices), size))
+        return (self[batch] for batch in in_batches(indices, size))
 
 
 class ImageCache(ExitStack):

@@ -16,6 +16,7 @@ from filelock import FileLock
 from tfcyto.data.cache import FEATURE_FOLDER, cache_root
 from tfcyto.data.shards import Rows, ShardFolder, read_arrays
 from tfcyto.files import remove_partials
+from tfcyto.iterables import in_batches
 from tfcyto.progress import progress_bar
 
 # After a kill, at most this many images are encoded again.
@@ -54,11 +55,10 @@ class FeatureCache(ExitStack):
 
     def load(self, images: Rows, encode: Encode) -> CachedFeatures:
         """The features of all the preprocessed images. `encode` is called for those that are not here yet."""
-        rows = np.arange(len(images))
         hashes = [
             hashlib.sha256(image).hexdigest()[:32]
-            for start in range(0, len(rows), HASHED_AT_ONCE)
-            for image in np.ascontiguousarray(images[rows[start : start + HASHED_AT_ONCE]])
+            for batch in in_batches(np.arange(len(images)), HASHED_AT_ONCE)
+            for image in np.ascontiguousarray(images[batch])
         ]
         if len(self._missing(hashes)):
             # A second process waits here, and then finds the work done.

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 from tfcyto.device import start_keras
+from tfcyto.iterables import in_batches
 from tfcyto.models.bag_pooling import BagPooling
 from tfcyto.models.card import ModelCard
 from tfcyto.models.encoder import VECTOR_LAYER
@@ -20,7 +21,7 @@ from tfcyto.models.saved import architecture_of, load_model, load_weights
 from tfcyto.runtime import backend
 from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
 from tfcyto.runtime.gradcam import GradCam
-from tfcyto.runtime.model import PREDICTION_BATCH, SMALLEST_BATCH, PureModel, Weights, call_padded, in_batches
+from tfcyto.runtime.model import PREDICTION_BATCH, SMALLEST_BATCH, PureModel, Weights, call_padded
 
 BATCH_PIXELS = PREDICTION_BATCH * 224**2
 FEATURE_BATCH = 512

@@ -8,10 +8,11 @@ import numpy as np
 from keras import ops
 
 from tfcyto.errors import UserError
+from tfcyto.iterables import in_batches
 from tfcyto.report.overlay import scaled_to_image
 from tfcyto.runtime import backend
 from tfcyto.runtime.gradcam import GradCam
-from tfcyto.runtime.model import SMALLEST_BATCH, call_padded, in_batches
+from tfcyto.runtime.model import SMALLEST_BATCH, call_padded
 
 BATCH_SIZE = 16
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from tfcyto.data.feature_cache import CachedFeatures, FeatureCache
 from tfcyto.data.shards import Rows
+from tfcyto.iterables import in_batches
 from tfcyto.runtime import backend
-from tfcyto.runtime.model import PureModel, in_batches
+from tfcyto.runtime.model import PREDICTION_BATCH, PureModel
 
 INCIDENTAL = ("seed", "shared_object_id", "build_config")
 
@@ -36,7 +37,9 @@ class FrozenEncoder:
 
     def encode(self, images: Rows, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Past the cache. An image's place in its batch can change the last digit of its features."""
-        return self._pure.predict(self._weights, (images[batch] for batch in in_batches(rows)))
+        return self._pure.predict(
+            self._weights, (images[batch] for batch in in_batches(rows, PREDICTION_BATCH))
+        )
 
 
 def encoder_key(model: keras.Model, xla: bool) -> str:

@@ -77,10 +77,6 @@ class PureModel:
         return bool(backend.to_host(self._finite(weights)))
 
 
-def in_batches(rows: np.ndarray, size: int = PREDICTION_BATCH) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
 def call_padded(function: Callable[[Any], Any], batches: Iterable[Any], size: int) -> Iterator[np.ndarray]:
     """Call `function` on each batch, filled up to `size` rows: outside training, rows do not mix.
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from tfcyto.config.schema import Augment
 from tfcyto.data.shards import Rows
+from tfcyto.iterables import in_batches
 from tfcyto.models.bag_pooling import BagPooling
-from tfcyto.runtime.model import PREDICTION_BATCH, PureModel, Weights, in_batches
+from tfcyto.runtime.model import PREDICTION_BATCH, PureModel, Weights
 from tfcyto.training.augment import warp_on_host
 from tfcyto.training.epochs import draw_transforms
 
@@ -33,7 +34,7 @@ class SingleExamples:
         return warp_on_host(self.rows[indices], transforms) if self.warp else self.rows[indices]
 
     def logits(self, model: PureModel, weights: Weights, indices: np.ndarray) -> Iterable[np.ndarray]:
-        return model.predict(weights, (self.rows[batch] for batch in in_batches(indices)))
+        return model.predict(weights, (self.rows[batch] for batch in in_batches(indices, PREDICTION_BATCH)))
 
 
 @dataclass(frozen=True, kw_only=True)
