@@ -1,7 +1,6 @@
 """Writing a model as ONNX or a TensorFlow SavedModel, and checking that the file gives the same answers."""
 
 import functools
-import importlib.util
 import json
 import logging
 import os
@@ -134,8 +133,6 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
             "One exported file takes one kind of input, but these models differ in image size, equalisation, "
             "range of 16-bit values or order of classes. Export each on its own."
         )
-    if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "tf2onnx"))):
-        raise UserError('ONNX needs three more packages. In tfcyto\'s folder: pip install ".[onnx]"')
     if is_onnx and sum(member.path.stat().st_size for member in predictor.members) > MAX_ONNX_BYTES:
         raise UserError(
             f"An ONNX file holds at most 2 GB, which is too little for {count(len(predictor.members), 'model')} "
@@ -268,14 +265,15 @@ def _serving_module(predictor: Predictor) -> Any:
 def _write_onnx(module: Any, path: Path, inputs: dict[str, np.ndarray], description: str) -> Answers:
     """Returns the written file's answers for `inputs`."""
     import onnx
-    import onnxruntime
     import tf2onnx
+
+    from tfcyto.onnx_sessions import open_session
 
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     graph, _ = tf2onnx.convert.from_function(module.serve, module.serve.input_signature, opset=OPSET)
     onnx.helper.set_model_props(graph, {"tfcyto": description})
     path.write_bytes(graph.SerializeToString())
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    session = open_session(path.read_bytes())
     names = [each.name for each in session.get_outputs()]
     return dict(zip(names, session.run(names, inputs), strict=True))
 
