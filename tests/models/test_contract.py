@@ -29,7 +29,7 @@ def take_step(model, images, rho):
     train = TrainSettings(optimizer="sgd", batch_size=len(images), sam_rho=rho)
     trainer = Trainer(PureModel(model, xla=False), StepSettings.of(train))
     ones, labels = np.ones(len(images), np.float32), np.arange(len(images), dtype=np.int32)
-    batch = TrainingBatch(images, labels, ones, ones, np.float32(1e-4), np.float32(rho), np.array(True))
+    batch = TrainingBatch(images, labels, ones, ones, ones, np.float32(1e-4), np.float32(rho), np.array(True))
     return trainer.model, backend.to_host(
         trainer.train_step(trainer.start(), backend.to_device(batch)).weights
     )

@@ -7,7 +7,7 @@ from tfcyto.device import Device
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.study import runners
 
-SETTINGS = sets("train.sam_rho=0.05", "train.epochs=2")
+SETTINGS = sets("train.sam_rho=0.05", "train.epochs=2", "train.augment.stain=1")
 
 
 def outputs(study):
@@ -25,6 +25,7 @@ def test_it_gives_nearly_the_predictions_of_the_cpu(config, tmp_path, tfcyto, no
         raise AssertionError("a GPU augments inside its step")
 
     monkeypatch.setattr("tfcyto.training.examples.warp_on_host", refuse)
+    monkeypatch.setattr("tfcyto.training.examples.restain_on_host", refuse)
     for recent, precision in ((True, "mixed_bfloat16"), (False, "mixed_float16")):
         gpu, out = Device("tensorflow", "GPU", True, recent), tmp_path / precision
         monkeypatch.setattr(runners, "start_keras", lambda gpu=gpu: gpu)

@@ -11,6 +11,7 @@ from tfcyto.models.network import build_network
 from tfcyto.runtime import backend
 from tfcyto.runtime.model import PureModel
 from tfcyto.training.epochs import draw_transforms
+from tfcyto.training.stain import draw_stains
 from tfcyto.training.step import StepSettings, Trainer, TrainingBatch
 
 RNG = np.random.default_rng(0)
@@ -41,6 +42,7 @@ def take_steps(model, steps=1, inputs=INPUTS, precision="float32", xla=False, wa
     train = TrainSettings(**{"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 8} | settings)
     trainer = Trainer(PureModel(model, xla), StepSettings.of(train, warp, precision))
     state, transforms = trainer.start(), draw_transforms(8, train.augment, np.random.default_rng(0))
+    stains = draw_stains(8, train.augment.stain, np.random.default_rng(0))
     for step in range(steps):
         scalars = (
             np.float32(train.learning_rate),
@@ -48,7 +50,7 @@ def take_steps(model, steps=1, inputs=INPUTS, precision="float32", xla=False, wa
             np.array(step % train.sam_every == 0),
         )
         state = trainer.step(
-            state, backend.to_device(TrainingBatch(inputs, LABELS, WEIGHTS, transforms, *scalars))
+            state, backend.to_device(TrainingBatch(inputs, LABELS, WEIGHTS, transforms, stains, *scalars))
         )
     trainer.model.write(state.weights)
     return backend.to_host(state)

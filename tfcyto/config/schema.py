@@ -71,6 +71,7 @@ class ImageSettings(SettingsGroup):
 
     image_size: int = Field(default=224, ge=16, le=2048)
     equalize: Annotated[Literal["none", "histogram", "clahe"], AnyCase] = "none"
+    stain: Annotated[Literal["none", "reinhard"], AnyCase] = "none"
 
 
 class ManifestSettings(SettingsGroup):
@@ -169,6 +170,7 @@ class Augment(SettingsGroup):
     flip: Annotated[Literal["none", "horizontal", "vertical", "both"], AnyCase] = "none"
     shift: float = Field(default=0.0, ge=0, le=0.5)
     zoom: float = Field(default=0.0, ge=0, le=1)
+    stain: float = Field(default=0.0, ge=0, le=3)
 
     @model_validator(mode="before")
     @classmethod
@@ -264,6 +266,8 @@ class Preprocessing(ImageSettings):
         key = f"{fields.pop('image_size')}px-{fields.pop('equalize')}"
         if value_range := fields.pop("value_range", None):
             key += "-{}to{}".format(*value_range)
+        if (stain := fields.pop("stain")) != "none":
+            key += f"-{stain}"
         return f"{key}-{hashlib.sha256(repr(fields).encode()).hexdigest()[:12]}" if fields else key
 
     def with_range(self, value_range: ValueRange | None) -> Self:

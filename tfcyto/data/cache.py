@@ -210,6 +210,7 @@ def _contents(folder: str, bytes_each: int) -> str:
     words = [
         f"Images at {size.removesuffix('px')} px",
         {"none": "", "clahe": "CLAHE"}.get(equalize, "equalised"),
+        "Reinhard's normalisation" if "reinhard" in others else "",
     ]
     words += [f"16-bit values {each.replace('to', ' to ')}" for each in others if "to" in each]
     return ", ".join(filter(None, words))

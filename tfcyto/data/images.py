@@ -15,6 +15,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, TILEWIDTH, TiffImageFile
 
 from tfcyto.arguments import PathLike
 from tfcyto.config.schema import Preprocessing, ValueRange
+from tfcyto.data.colour import describe_reinhard, reinhard
 from tfcyto.data.feature_files import is_feature_file
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter
@@ -158,7 +159,7 @@ def to_8_bit(pixels: np.ndarray, value_range: ValueRange | None = None) -> np.nd
 
 
 def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
-    """Bring to 8 bits, resize to a square, then equalise the luminance."""
+    """Bring to 8 bits, resize to a square, normalise the stain, then equalise the luminance."""
     if pixels.dtype == np.uint16 and preprocessing.value_range:
         _require_in_range(pixels, *preprocessing.value_range)
     pixels = to_8_bit(pixels, preprocessing.value_range)
@@ -171,6 +172,8 @@ def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
             pixels = cv2.resize(pixels, smaller, interpolation=cv2.INTER_AREA)
         interpolation = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
         pixels = cv2.resize(pixels, (size, size), interpolation=interpolation)
+    if preprocessing.stain == "reinhard":
+        pixels = reinhard(pixels)
     if preprocessing.equalize == "none":
         return pixels
     luminance, *colour = cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb))
@@ -189,6 +192,7 @@ def describe_preprocessing(preprocessing: Preprocessing) -> str:
     return (
         f"In a 16-bit image, scale {low} to 0 and {high} to 255, clip and round. "
         f"Resize to {size} × {size} with cv2.INTER_AREA, or cv2.INTER_LINEAR to enlarge."
+        + (f" {describe_reinhard()}" if preprocessing.stain == "reinhard" else "")
         + (f" Then apply {equalizer} to the Y of YCrCb." if equalizer else "")
     )
 

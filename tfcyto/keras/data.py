@@ -20,8 +20,7 @@ from tfcyto.errors import UserError
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import Progress, note, reporting, warn
 from tfcyto.study.cohort import load_cohort
-from tfcyto.training.augment import warp_on_host
-from tfcyto.training.epochs import draw_transforms
+from tfcyto.training.augment import augment_on_host
 from tfcyto.wording import count
 
 PARTS = ("train", "validation", "test")
@@ -234,11 +233,7 @@ def _pipeline(
         ) from None
 
     def read(rows: np.ndarray, draw: np.ndarray) -> np.ndarray:
-        if not augment.active:
-            return pixels[rows]
-        return warp_on_host(
-            pixels[rows], draw_transforms(len(rows), augment, np.random.default_rng(int(draw)))
-        )
+        return augment_on_host(pixels[rows], augment, np.random.default_rng(int(draw)))
 
     def make(rows: Any, draw: Any) -> tuple[Any, Any]:
         images = tf.ensure_shape(

@@ -18,6 +18,7 @@ from tfcyto.report.wording import case_noun, listed, network_title, unit_of
 from tfcyto.wording import count
 
 SCALED = "16-bit values from {:,} to {:,} scaled linearly to 8 bits"
+REINHARD = "Reinhard's colour normalisation of each image (in CIELAB, to a fixed target)"
 EQUALIZED = {
     "none": "",
     "histogram": " with histogram equalisation",
@@ -188,12 +189,14 @@ def _network_and_images(arm: Arm, pretrained: bool, has_bags: bool) -> list[str]
         (augment.flip != "none", f"{augment.flip.replace('both', 'horizontal and vertical')} flips"),
         (augment.shift, f"shifts (up to {augment.shift:.0%})"),
         (augment.zoom, f"zooms (by a factor of up to {1 + augment.zoom:g} along each axis)"),
+        (augment.stain, f"changes of stain colour (in optical density, at strength {augment.stain:g})"),
     )
     return [
         f"the network {network_title(model.name)}{' as the encoder of each image' * has_bags}, starting from {start}"
         + (f", with {listed(extras)}" if extras else ""),
         *([SCALED.format(*arm.data.value_range)] if arm.data.value_range else []),
         f"images resized to {arm.data.image_size}×{arm.data.image_size} pixels{EQUALIZED[arm.data.equalize]}",
+        *([REINHARD] if arm.data.stain == "reinhard" else []),
         f"random {listed(moves)} of training images" if moves else "no augmentation",
     ]
 

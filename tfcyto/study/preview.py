@@ -103,6 +103,8 @@ def _summary(arm: Arm, has_bags: bool) -> str:
         model.gabor and "Gabor",
         model.freeze != "none" and f"{model.freeze} frozen",
         arm.data.equalize != "none" and arm.data.equalize,
+        arm.data.stain == "reinhard" and "Reinhard's normalisation",
+        train.augment.stain and f"stain augmentation {train.augment.stain:g}",
     ]
     parts = [
         *(["features from files"] if model.name == GIVEN_FEATURES else network),

@@ -108,7 +108,7 @@ class Worker:
         """`model` is the whole network or its head, and `rows` are the images or features that it takes."""
         arm = task.arm
         warp_in_step = arm.train.augment.active and self.device.is_gpu and not network.pooling
-        examples: Examples = SingleExamples(rows, arm.train.augment.active and not warp_in_step)
+        examples: Examples = SingleExamples(rows) if warp_in_step else SingleExamples(rows, arm.train.augment)
         if network.pooling and (members := self.data.members):
             examples = Bags(
                 rows=rows,

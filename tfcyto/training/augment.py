@@ -1,4 +1,4 @@
-"""Carrying out planned transforms: bilinear, with the image mirrored at its edges.
+"""Carrying out planned augmentation. Transforms are bilinear, with the image mirrored at its edges.
 
 On a GPU this is part of the training step. On a CPU OpenCV does the same about ten times faster.
 """
@@ -8,6 +8,18 @@ from typing import Any
 import cv2
 import numpy as np
 from keras import ops
+
+from tfcyto.config.schema import Augment
+from tfcyto.training.epochs import draw_transforms
+from tfcyto.training.stain import LEVELS, draw_stains, restain_on_host
+
+
+def augment_on_host(images: np.ndarray, augment: Augment, rng: np.random.Generator) -> np.ndarray:
+    """Draw each image's changes and carry them out, where no epoch's plan has them."""
+    if not augment.active:
+        return images
+    warped = warp_on_host(images, draw_transforms(len(images), augment, rng))
+    return restain_on_host(warped, draw_stains(len(images), augment.stain, rng)) if augment.stain else warped
 
 
 def warp_on_host(images: np.ndarray, transforms: np.ndarray) -> np.ndarray:
@@ -50,3 +62,11 @@ def warp_on_device(images: Any, transforms: Any) -> Any:
 
     upper = row(y)
     return upper + (row(y + 1) - upper) * down
+
+
+def restain_on_device(images: Any, stains: Any) -> Any:
+    """Written without a matrix product, which a GPU would carry out at a lower precision."""
+    density = -ops.log((ops.cast(images, "float32") + 1) / LEVELS)
+    *mixing, offset = (stains[:, None, None, :, term] for term in range(4))
+    changed = offset + sum(density[..., channel, None] * share for channel, share in enumerate(mixing))
+    return ops.clip(LEVELS * ops.exp(-changed) - 1, 0, LEVELS - 1)

@@ -1,10 +1,11 @@
-"""What an epoch holds: which images, in what order, and how each is turned. Planned in NumPy, from seeds."""
+"""What an epoch holds: which images, in what order, and how each is changed. Planned in NumPy, from seeds."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfcyto.config.schema import Augment, TrainSettings
+from tfcyto.training.stain import draw_stains
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,7 @@ class Epoch:
     indices: np.ndarray  # steps × batch
     weights: np.ndarray  # steps × batch: each image's weight in the loss
     transforms: np.ndarray  # steps × batch × 2 × 3: see `draw_transforms`
+    stains: np.ndarray  # steps × batch × 3 × 4: see `draw_stains`
 
 
 def steps_per_epoch(images: int, batch_size: int) -> int:
@@ -35,7 +37,11 @@ def plan_epoch(train: np.ndarray, labels: np.ndarray, settings: TrainSettings, s
         indices = np.resize(order_rng.permutation(train), shape)
     weights = balancing[labels[indices]] if settings.balance == "weights" else np.ones(shape)
     transforms = draw_transforms(indices.size, settings.augment, augment_rng)
-    return Epoch(indices, weights.astype(np.float32), transforms.reshape(*shape, 2, 3))
+    # Drawn last, so that arms that differ in stain still share their transforms.
+    stains = draw_stains(indices.size, settings.augment.stain, augment_rng)
+    return Epoch(
+        indices, weights.astype(np.float32), transforms.reshape(*shape, 2, 3), stains.reshape(*shape, 3, 4)
+    )
 
 
 def draw_transforms(images: int, augment: Augment, rng: np.random.Generator) -> np.ndarray:

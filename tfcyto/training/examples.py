@@ -1,7 +1,7 @@
 """What a fit learns from. An example is whatever has one label: an image, its features, or a bag of either."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,12 +11,14 @@ from tfcyto.data.shards import Rows
 from tfcyto.iterables import in_batches
 from tfcyto.models.bag_pooling import BagPooling
 from tfcyto.runtime.model import PREDICTION_BATCH, PureModel, Weights
-from tfcyto.training.augment import warp_on_host
-from tfcyto.training.epochs import draw_transforms
+from tfcyto.training.augment import augment_on_host, warp_on_host
+from tfcyto.training.stain import restain_on_host
 
 
 class Examples(Protocol):
-    def training_inputs(self, indices: np.ndarray, transforms: np.ndarray, seed: list[int]) -> Any:
+    def training_inputs(
+        self, indices: np.ndarray, transforms: np.ndarray, stains: np.ndarray, seed: list[int]
+    ) -> Any:
         """A step's inputs: one or more arrays, of the same shape at every step. `seed` is the step's own."""
 
     def logits(self, model: PureModel, weights: Weights, indices: np.ndarray) -> Iterable[np.ndarray]:
@@ -28,10 +30,13 @@ class SingleExamples:
     """Each example is one row: of cached images, or of the features that a frozen encoder gave for them."""
 
     rows: Rows
-    warp: bool = False  # whether images are augmented here, and not in the step
+    augment: Augment = field(default_factory=Augment)  # what is done here, and not in the step
 
-    def training_inputs(self, indices: np.ndarray, transforms: np.ndarray, seed: list[int]) -> np.ndarray:
-        return warp_on_host(self.rows[indices], transforms) if self.warp else self.rows[indices]
+    def training_inputs(
+        self, indices: np.ndarray, transforms: np.ndarray, stains: np.ndarray, seed: list[int]
+    ) -> np.ndarray:
+        inputs = warp_on_host(self.rows[indices], transforms) if self.augment.active else self.rows[indices]
+        return restain_on_host(inputs, stains) if self.augment.stain else inputs
 
     def logits(self, model: PureModel, weights: Weights, indices: np.ndarray) -> Iterable[np.ndarray]:
         return model.predict(weights, (self.rows[batch] for batch in in_batches(indices, PREDICTION_BATCH)))
@@ -49,7 +54,7 @@ class Bags:
     prediction_batch: int = PREDICTION_BATCH
 
     def training_inputs(
-        self, indices: np.ndarray, transforms: np.ndarray, seed: list[int]
+        self, indices: np.ndarray, transforms: np.ndarray, stains: np.ndarray, seed: list[int]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The drawn rows, bag after bag, and their mask.
 
@@ -59,8 +64,7 @@ class Bags:
         bags = [self.members[index] for index in indices]
         draws = [draw_rng.choice(bag, min(len(bag), self.draw_size), replace=False) for bag in bags]
         inputs = self.rows[np.concatenate([np.resize(draw, self.draw_size) for draw in draws])]
-        if self.augment.active:
-            inputs = warp_on_host(inputs, draw_transforms(len(inputs), self.augment, augment_rng))
+        inputs = augment_on_host(inputs, self.augment, augment_rng)
         return inputs, np.array([np.arange(self.draw_size) < len(draw) for draw in draws], np.float32)
 
     def logits(self, model: PureModel, weights: Weights, indices: np.ndarray) -> Iterable[np.ndarray]:

@@ -67,11 +67,13 @@ class Fit:
 
         def make(step: int) -> TrainingBatch:
             indices, transforms, done = plan.indices[step], plan.transforms[step], epoch * self.steps + step
+            stains = plan.stains[step]
             return TrainingBatch(
-                inputs=self.examples.training_inputs(indices, transforms, [*self.seed, epoch, step]),
+                inputs=self.examples.training_inputs(indices, transforms, stains, [*self.seed, epoch, step]),
                 labels=self.labels[indices].astype(np.int32),
                 weights=plan.weights[step],
                 transforms=transforms,
+                stains=stains,
                 learning_rate=np.array(self._rate(done), np.float32),
                 rho=np.array(self.settings.sam_rho, np.float32),
                 second_pass=np.array(done % self.settings.sam_every == 0),

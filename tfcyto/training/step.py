@@ -16,7 +16,7 @@ from tfcyto.models.bag_pooling import BagPooling
 from tfcyto.runtime import backend
 from tfcyto.runtime.model import PureModel, Weights
 from tfcyto.training import optimizers, sam
-from tfcyto.training.augment import warp_on_device
+from tfcyto.training.augment import restain_on_device, warp_on_device
 
 
 class State(NamedTuple):
@@ -32,6 +32,7 @@ class TrainingBatch(NamedTuple):
     labels: Any
     weights: Any
     transforms: Any
+    stains: Any
     learning_rate: Any
     rho: Any
     second_pass: Any  # for LookSAM: whether this step takes one
@@ -48,6 +49,7 @@ class StepSettings:
     look_sam: bool
     batch_size: int
     warp: bool
+    restain: bool
     scale_loss: bool
     pooling: BagPooling | None  # with bags
 
@@ -67,6 +69,7 @@ class StepSettings:
             look_sam=train.sam_rho > 0 and train.sam_every > 1,
             batch_size=train.batch_size,
             warp=warp,
+            restain=warp and train.augment.stain > 0,
             scale_loss=precision == "mixed_float16",
             pooling=pooling,
         )
@@ -94,6 +97,7 @@ class Trainer:
         settings, (weights, others) = self.settings, state.weights
         inputs, mask = batch.inputs if settings.pooling else (batch.inputs, None)
         inputs = warp_on_device(inputs, batch.transforms) if settings.warp else inputs
+        inputs = restain_on_device(inputs, batch.stains) if settings.restain else inputs
         scale = state.loss_scale.factor if settings.scale_loss else 1.0
 
         def loss_at(trainable: Any) -> tuple[Any, Any]:
