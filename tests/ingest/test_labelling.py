@@ -1,18 +1,15 @@
 import io
 import shutil
 
-import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from tests.ingest.builders import read_csv
 from tfcyto.data.sources import read_source
 from tfcyto.ingest.labelling import handing_out, merging
-from tfcyto.ingest.labelling.merging import agreement, settle
+from tfcyto.ingest.labelling.merging import settle
 
 # Image n is grey level 20n, so a rater here answers by looking, as a real one does.
 ANSWERS = {
@@ -145,17 +142,6 @@ def test_a_decider_settles_only_disagreements():
     assert settle({"A": "x", "B": "z", "C": "y"}, "ABC", "C") == ("y", "decided by C")
     assert settle({"A": "x", "B": "y"}, "AB", "B")[0] == "y"
     assert settle({"A": "x", "B": "x", "C": "y"}, "ABC", None)[0] == ""
-
-
-@given(st.lists(st.tuples(*[st.sampled_from(["a", "b", "c", ""])] * 2), min_size=1))
-def test_kappa_equals_its_formula(pairs):
-    both = np.array([pair for pair in pairs if all(pair)]).reshape(-1, 2)
-    kappa = agreement(pd.DataFrame(pairs)).kappa[0]
-    if len(np.unique(both)) < 2:
-        assert np.isnan(kappa)
-    else:
-        chance = sum((both == answer).mean(axis=0).prod() for answer in "abc")
-        assert kappa == pytest.approx(((both[:, 0] == both[:, 1]).mean() - chance) / (1 - chance))
 
 
 def test_a_class_merged_into_another_in_other_capitals_is_no_disagreement(tfcyto, manifest):

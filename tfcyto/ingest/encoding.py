@@ -14,8 +14,8 @@ def encode_png(pixels: np.ndarray) -> bytes:
     return bytes(imagecodecs.png_encode(pixels, level=1, strategy=png.STRATEGY.RLE, filter=png.FILTER.UP))
 
 
-def encode_jpeg(pixels: np.ndarray) -> bytes:
-    return bytes(imagecodecs.jpeg8_encode(pixels, level=JPEG_QUALITY, subsampling="444"))
+def encode_jpeg(pixels: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
+    return bytes(imagecodecs.jpeg8_encode(pixels, level=quality, subsampling="444"))
 
 
 def resized(pixels: np.ndarray, width: int, height: int) -> np.ndarray:

@@ -1,37 +1,30 @@
-"""Bringing the raters' answers back into the manifest, and how well the raters agree."""
+"""Bringing the raters' answers back into the manifest."""
 
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import cohen_kappa_score
 
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
+from tfcyto.data.grades import in_given_order, known_order
 from tfcyto.data.labels import class_finder
 from tfcyto.data.sources import Source
 from tfcyto.errors import UserError
 from tfcyto.ingest.file_names import folder_key, folder_name
 from tfcyto.ingest.id_tables import as_names, check_known
-from tfcyto.ingest.labelling.handing_out import (
-    KEY,
-    UNCLASSIFIABLE,
-    RatingKey,
-    can_write_in,
-    check_names,
-    labelling_folder,
-    packet_folder,
-    read_packet,
-    read_rows_to_label,
-)
+from tfcyto.ingest.labelling.agreement import agreement_table, require_above_chance, who_said_what
+from tfcyto.ingest.labelling.answers import read_answers
+from tfcyto.ingest.labelling.handing_out import can_write_in, check_names, read_rows_to_label
+from tfcyto.ingest.labelling.key import UNCLASSIFIABLE, labelling_folder, packet_folder, read_key
+from tfcyto.ingest.labelling.packets import add_packets
 from tfcyto.ingest.results import ManifestResult
 from tfcyto.notebook import Overview
-from tfcyto.output_folder import OwnTables, read_record
-from tfcyto.progress import Progress, reporting, warn
+from tfcyto.output_folder import OwnTables
+from tfcyto.progress import Progress, reporting
 from tfcyto.spelling import spelling_key
-from tfcyto.wording import count, did_you_mean, some_of
+from tfcyto.wording import count, some_of
 
 DISAGREE = "raters disagree"
 
@@ -40,6 +33,7 @@ DISAGREE = "raters disagree"
 class Merged(ManifestResult):
     rated: pd.DataFrame  # label and label_note of each image that was handed out
     agreement: pd.DataFrame
+    who_said_what: pd.DataFrame
     disagreements: Path
     for_decider: Path | None  # a packet of disputed images that awaits answers
     disputed: int  # images that have no label because the raters disagree
@@ -65,6 +59,8 @@ def merge_answers(
     answers: "TableLike | Iterable[TableLike]" = (),
     decider: str | None = None,
     merged_classes: Mapping[str, str | Sequence[str]] | None = None,
+    grades: Sequence[str] = (),
+    accept_low_agreement: bool = False,
     progress: Progress = False,
 ) -> Merged:
     """Merges the raters' answers into labels and measures their agreement, like `tfcyto label --merge`.
@@ -75,17 +71,22 @@ def merge_answers(
     Args:
         manifest: The table or DataFrame that you gave to `hand_out`.
         out: The folder that you gave to `hand_out`, if any.
-        answers: Returned sheets or folders that you have not put back in their place. A DataFrame needs the
-            columns `id` and `label`.
+        answers: Returned files or folders that you have not put in the raters' folders. Later merges remember
+            their answers. A DataFrame needs the columns `id` and `label`.
         decider: The person who settles disagreements. A new person gets a folder with only the disputed images.
         merged_classes: Classes to merge before the answers are compared, such as `{"negative": ["I", "II"]}`.
+        grades: The classes that are grades, mildest first, for weighted kappa. Names such as I to V or those of
+            the Bethesda system give their own order.
+        accept_low_agreement: Merge although two raters agree little more than by chance. Without it, that is an
+            error, and no labels are written.
         progress: `True` prints what is happening. A function is called with each `Event`.
 
     Returns:
         A result that you can give as `data` to `kfold` and the other functions. `manifest` is the path of
-        `labelled.csv`. `rated` has each image's label and the reason for it, and `agreement` has Cohen's kappa for
-        each pair of raters. `disputed` counts the images that still need a decision, the file `disagreements`
-        lists where the raters differ, and `for_decider` is the folder to give to the decider.
+        `labelled.csv`. `rated` has each image's label and the reason for it, and `agreement` has Cohen's kappa
+        with its 95% interval for each pair of raters. `who_said_what` counts each pair of answers. `disputed`
+        counts the images that still need a decision, the file `disagreements` lists where the raters differ, and
+        `for_decider` is the folder to give to the decider.
 
     Example:
         >>> import pandas as pd
@@ -99,7 +100,8 @@ def merge_answers(
     merges = {str(name): as_names(members) for name, members in (merged_classes or {}).items()}
     with reporting(progress):
         source, rows = read_rows_to_label(as_path(manifest))
-        return _merge(source, rows, labelling_folder(source, out), as_paths(answers), decider, merges)
+        out, grades = labelling_folder(source, out), as_names(grades)
+        return _merge(source, rows, out, as_paths(answers), decider, merges, grades, accept_low_agreement)
 
 
 def _merge(
@@ -109,19 +111,16 @@ def _merge(
     answers: Sequence[Path],
     decider: str | None,
     merged_classes: Mapping[str, Sequence[str]],
+    grades: Sequence[str],
+    accept_low_agreement: bool,
 ) -> Merged:
-    if not (stored := read_record(out / KEY)):
-        raise UserError(
-            f"{out} has no {KEY}. Hand the images out first with --rater, or give the same --out as you did then."
-        )
-    key = RatingKey(**stored)
+    key = read_key(out)
     if decider is not None:
         check_names("--decider", [decider], least=1, reserved=[])
         decider = {folder_key(rater): rater for rater in key.ids}.get(folder_key(decider), decider)
     elif later := [rater for rater in key.ids if rater not in key.panel]:
         decider = later[-1]
-    packets = [folder for rater in key.ids if (folder := packet_folder(out, rater)).exists()]
-    given = _read_answers(key, [*packets, *answers], out)
+    given = read_answers(key, answers, out)
     if strangers := sorted(set(given.index) - set(rows["path"])):
         raise UserError(
             f"{source.path} lacks {count(len(strangers), 'image')} handed out in {out}: {some_of(strangers)}. "
@@ -131,22 +130,24 @@ def _merge(
     merged = given.map(class_of)
     settled = [settle(each, key.panel, decider) for each in merged.to_dict("records")]
     rated = pd.DataFrame(settled, given.index, ["label", "label_note"])
-    kappas = agreement(given[key.panel]).assign(classes="as rated")
-    if merged_classes:
-        kappas = pd.concat([kappas, agreement(merged[key.panel]).assign(classes="merged")])
+    order = in_given_order(key.classes, grades, "--grades") if grades else known_order(key.classes)
+    kappas = agreement_table(given[key.panel], rows, order or [], class_of if merged_classes else None)
+    answer_pairs = who_said_what(given[key.panel], key.choices)
     differ = given[key.panel].replace("", np.nan).nunique(axis=1) > 1
     by_rater = given.add_prefix("rater_")
 
-    labelled = _write_labelled(_relabel(rows, rated, by_rater, class_of), source, out)
     own = OwnTables(out)
     differing = by_rater.join(rated)[differ].reset_index()
     disagreements = own.write(differing, "disagreements.csv", for_people=True)
     own.write(kappas, "agreement.csv", for_people=True)
+    own.write(answer_pairs, "who-said-what.csv", for_people=True)
+    require_above_chance(kappas, key, out, accept_low_agreement)
+    labelled = _write_labelled(_relabel(rows, rated, by_rater, class_of), source, out)
     disputed = rated.index[rated["label_note"] == DISAGREE]
     if decider and len(unseen := disputed.difference(list(key.ids.get(decider, {}).values()))):
-        key.add_packet(decider, unseen.to_series(), source, out)
+        add_packets(key, [decider], unseen.to_series(), source, out)
     waiting = packet_folder(out, decider) if decider and len(disputed) else None
-    return Merged(labelled, rated, kappas, disagreements, waiting, len(disputed))
+    return Merged(labelled, rated, kappas, answer_pairs, disagreements, waiting, len(disputed))
 
 
 def _write_labelled(rows: pd.DataFrame, source: Source, out: Path) -> Path:
@@ -159,38 +160,6 @@ def _write_labelled(rows: pd.DataFrame, source: Source, out: Path) -> Path:
     if labelled.exists() and labelled.samefile(source.path):
         labelled = folder / f"labelled-{folder_name(out.absolute().name)}.csv"
     return OwnTables(folder).write(rows, labelled.name)
-
-
-def _read_answers(key: RatingKey, sources: Sequence[Path], out: Path) -> pd.DataFrame:
-    """A row for each image handed out and a column for each rater."""
-    spelling = {spelling_key(each): name for name in key.choices for each in (folder_name(name), name)}
-    handed = {name: (rater, path) for rater, ids in key.ids.items() for name, path in ids.items()}
-    found: dict[str, tuple[str, str]] = {}
-    problems = []
-    for name, text, where in (each for source in sources for each in read_packet(source)):
-        answer = spelling.get(spelling_key(text))
-        if name not in handed:
-            problems.append(f"{where}: '{name}' is not an id that was handed out in {out}.")
-        elif answer is None:
-            problems.append(f"{where}: '{text}' is not a class. {did_you_mean(text, key.choices)}")
-        elif found.setdefault(name, (answer, where))[0] != answer:
-            problems.append(f"{where}: {name} is '{answer}' here but '{found[name][0]}' in {found[name][1]}.")
-    if problems:
-        more = [f"and {len(problems) - 20:,} more."] if len(problems) > 20 else []
-        raise UserError("\n  ".join(["Correct these answers, then merge again:", *problems[:20], *more]))
-    if not found:
-        raise UserError(
-            f"There are no answers in {out / 'raters'}. Put the filled sheets or sorted folders back there, "
-            "or name them with --answers."
-        )
-    columns = {
-        rater: {path: found.get(name, ("",))[0] for name, path in ids.items()}
-        for rater, ids in key.ids.items()
-    }
-    for rater, column in columns.items():
-        if missing := sum(not answer for answer in column.values()):
-            warn(f"{rater} has not answered {missing:,} of {count(len(column), 'image')}.")
-    return pd.DataFrame(columns).fillna("").sort_index().rename_axis("path")
 
 
 def _merged_class(classes: Sequence[str], merged: Mapping[str, Sequence[str]]) -> Callable[[str], str]:
@@ -232,14 +201,3 @@ def settle(answers: Mapping[str, str], panel: Sequence[str], decider: str | None
     else:
         label, why = given.pop(), "raters agree" if len(voters) > 1 else "one rater"
     return ("", UNCLASSIFIABLE) if label == UNCLASSIFIABLE else (label, why)
-
-
-def agreement(answers: pd.DataFrame) -> pd.DataFrame:
-    """For each pair of columns, over the images that both answered. Kappa is NaN if there was one answer."""
-    rows = []
-    for first, second in itertools.combinations(answers.columns, 2):
-        both = answers.loc[(answers[first] != "") & (answers[second] != "")]
-        a, b = both[first], both[second]
-        kappa = cohen_kappa_score(a, b) if len({*a, *b}) > 1 else float("nan")
-        rows.append((first, second, len(both), (a == b).mean(), kappa))
-    return pd.DataFrame(rows, columns=["rater_a", "rater_b", "images", "agreement", "kappa"])
