@@ -18,6 +18,7 @@ from tfcyto.analysis.scoring import mean_score, score
 from tfcyto.analysis.sources import Results, arm_factors, arm_names, choose
 from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
 from tfcyto.config.schema import CompareSettings
+from tfcyto.data.draws import CAUTION, Draws
 from tfcyto.errors import UserError
 from tfcyto.spelling import column_key
 from tfcyto.wording import some_of
@@ -51,6 +52,11 @@ class Evaluation:
     def cross_fitted(self) -> dict[str, CrossFitted]:
         """Empty where there are only scores."""
         return self.results.arms.get(self.sets, {})
+
+    @property
+    def draws(self) -> Draws:
+        """How the images that were tested came by their labels."""
+        return self.results.draws.get(self.sets[1] if self.sets else "", Draws())
 
     def at(self, level: str) -> dict[str, ArmPredictions]:
         arms = {name: arm.at(level) for name, arm in self.cross_fitted.items()}
@@ -297,6 +303,7 @@ def compare_scores(
     for path, source in sources.items():
         table = source.table.assign(arm=source.table["arm"].map(names[path]))
         results.factors |= arm_factors(table["arm"], source.others)
+        results.score_cautions += filter(None, source.others.get(CAUTION, pd.Series()).unique())
         if "level" in table:
             level = _level_of_scores(table, level)
             table = table[table["level"] == level]

@@ -22,10 +22,11 @@ from tfcyto.analysis.predictions import (
     predictions_by_fit,
 )
 from tfcyto.analysis.thresholds import check_target
-from tfcyto.analysis.units import Unit, study_unit, unit_of_images
+from tfcyto.analysis.units import Unit, study_draws, study_unit, unit_of_images
 from tfcyto.arguments import PathLike, as_path, is_dataframe
 from tfcyto.config.aggregates import AUTO, aggregate_option
 from tfcyto.config.schema import CompareSettings
+from tfcyto.data.draws import RANDOM_SAMPLE, Draws, draws_of
 from tfcyto.data.grades import grades_of
 from tfcyto.data.inherited_labels import inherited_from
 from tfcyto.data.labels import guess_positive
@@ -85,10 +86,16 @@ class Results:
     studies: dict[Path, tuple[StudyRecord, pd.DataFrame]] = field(default_factory=dict)  # with their fits.csv
     several_sources: bool = False
     score_columns: list[str] = field(default_factory=list)  # if the sources are tables of scores
+    score_cautions: list[str] = field(default_factory=list)  # what those tables say of their scores
     unscored_rows: int = 0  # of those, left out for having no value of the metric
     numbering: Numbering = field(default_factory=Numbering)
     labels: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))  # by image number
     patients: dict[Path, pd.Series] = field(default_factory=dict)  # each source's worst labels, by patient
+    draws: dict[str, Draws] = field(default_factory=dict)  # by data set, for those that need a caution
+
+    @property
+    def all_draws(self) -> Draws:
+        return Draws.largest(self.draws.values())
 
     @property
     def tested_arms(self) -> list[CrossFitted]:
@@ -131,6 +138,13 @@ class Results:
         arm = CrossFitted(predictions, self.scheme, self.aggregate, self.target or target)
         self.arms.setdefault(sets, {})[name] = arm
 
+    def add_draws(self, dataset: str, draws: Draws) -> None:
+        if draws.caution:
+            self.draws[dataset] = Draws.largest([draws, self.draws.get(dataset, Draws())])
+
+    def add_columns(self, paths: pd.Series, others: pd.DataFrame) -> None:
+        self.columns = self.columns.combine_first(others.set_axis(self.numbering(paths)))
+
     def add_images(self, images: pd.DataFrame, others: pd.DataFrame, source: Path) -> bytes:
         """A source's images, a row each. Returns a fingerprint that is the same for identical cohorts."""
         numbers, groups = self.numbering(images["path"]), self.numbering(images["group"])
@@ -141,7 +155,7 @@ class Results:
                 f"{source} and an earlier source give different labels to {count(len(differing), 'image')} "
                 f"({some_of(differing, 3)}). Arms can only be compared on the same labels."
             )
-        self.columns = self.columns.combine_first(others.set_axis(numbers))
+        self.add_columns(images["path"], others)
         patient_of, patients = pd.factorize(images["group"], sort=True)
         self.patients[source] = pd.Series(self.scheme.worst_labels(images["label"], patient_of), patients)
         return digest(np.sort(numbers), groups[np.argsort(numbers)])
@@ -240,6 +254,7 @@ def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], pat
     record, images = folder.record, folder.examples
     results.names = results.names or names
     cohort = results.add_images(images, images.drop(columns=OWN_COLUMNS, errors="ignore"), path)
+    _add_study_draws(results, folder)
     stored = StudyFits(folder, results.scheme, results.numbering)
     for arm, name in names.items():
         settings = record.arms[arm]
@@ -252,6 +267,11 @@ def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], pat
         for sets, tested in stored.of_arm(arm).items():
             results.add_arm(sets, name, replace(tested, cohort=cohort), target)
     results.studies[path] = record, folder.fits().assign(arm=lambda rows: rows["arm"].map(names))
+
+
+def _add_study_draws(results: Results, folder: StudyFolder) -> None:
+    for dataset in folder.record.datasets:
+        results.add_draws(dataset, study_draws(folder, dataset))
 
 
 def _add_table(results: Results, source: PredictionTable, names: dict[str, str], path: Path) -> None:
@@ -272,6 +292,12 @@ def _add_table(results: Results, source: PredictionTable, names: dict[str, str],
     owners = inherited_from(with_others, "label", results.scheme.names, results.scheme.positive)
     unit, grouped = unit_of_images(owners), not images["group"].equals(images["path"])
     study = StudyFolder(path.parent) if path.name == PREDICTIONS and is_study(path.parent) else None
+    if study:
+        _add_study_draws(results, study)
+        results.add_columns(study.examples["path"], study.examples.filter([RANDOM_SAMPLE]))
+    else:
+        for sets, part in by_sets(with_others):
+            results.add_draws(sets[1] if sets else "", draws_of(part))
     for arm, rows in table.groupby("arm", sort=False):
         results.factors[names[arm]] = factors.get(arm, {})
         for sets, part in by_sets(rows):

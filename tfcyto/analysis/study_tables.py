@@ -8,6 +8,7 @@ from tfcyto.analysis.predictions import set_columns
 from tfcyto.analysis.scoring import score
 from tfcyto.analysis.sources import Results
 from tfcyto.config.metrics import METRICS
+from tfcyto.data.draws import CAUTION
 
 KEYS = ["arm", "repeat", "fold"]
 
@@ -24,6 +25,9 @@ def metrics_table(results: Results) -> pd.DataFrame:
         for fit in arm.at(level).fits
     ]
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*KEYS, "level", *METRICS, "n"])
+    if results.draws:
+        tested_on = table.get("test_set", pd.Series("", table.index))
+        table[CAUTION] = tested_on.map({name: each.caution for name, each in results.draws.items()})
     return _in_run_order(table, results)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from tfcyto.data.bags import bag_noun
+from tfcyto.data.draws import REMOVED_ON_REVIEW, Draws, draws_of
 from tfcyto.data.inherited_labels import inherited_from
 from tfcyto.folder.study_folder import StudyFolder
 
@@ -36,6 +37,16 @@ def label_owners(folder: StudyFolder, dataset: str = "") -> pd.Series:
     record = folder.record
     label_column = record.data_of(dataset).label
     return inherited_from(folder.images_of(dataset), label_column, record.classes, record.positive)
+
+
+def study_draws(folder: StudyFolder, dataset: str = "") -> Draws:
+    """A study of bags does not learn from the labels of single images, however those came about."""
+    if folder.record.datasets[dataset].bag_column:
+        return Draws()
+    excluded = folder.excluded()
+    removed = excluded["path"][excluded["reason"] == REMOVED_ON_REVIEW]
+    own = removed.str.startswith(f"{dataset}/" if dataset else "")
+    return draws_of(folder.images_of(dataset), folder.record.data_of(dataset).label, int(own.sum()))
 
 
 def unit_of_images(owners: pd.Series) -> Unit:

@@ -18,5 +18,9 @@ METRICS = {
     "kappa": "weighted kappa",
 }
 LOWER_IS_BETTER = frozenset({"brier"})
+# These change with how common each class is among the cases.
+NEED_FAIR_SAMPLE = frozenset(
+    {"accuracy", "precision", "f1", "f2", "mcc", "pr_auc", "brier", "ppv", "npv", "kappa"}
+)
 # Those that a study file may choose as compare.metric, the default first.
 HEADLINE_METRICS = ("auc", *(name for name in METRICS if name not in ("auc", "ppv", "npv", "kappa")))

@@ -34,6 +34,10 @@ def inherited_from(
     return owners.mask(rows["label"].isin(["", *without_finding(classes, positive)]), "")
 
 
+def is_diagnosis_column(heading: str) -> bool:
+    return column_key(heading) in OWNER_OF_COLUMN
+
+
 def without_finding(classes: Sequence[str], positive: str | None) -> list[str]:
     """The healthy classes or, if the names do not say, the one of two that is not the positive class."""
     healthy = list(filter(is_healthy, classes))

@@ -12,6 +12,7 @@ import pandas as pd
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.bag_reading import Bags, read_bags, refuse_diagnoses_only, wants_bags
 from tfcyto.data.bags import BAG, IMAGE_LABEL
+from tfcyto.data.draws import REMOVED, REMOVED_ON_REVIEW, REVIEW, Draws, cells_of, draws_of
 from tfcyto.data.fields import FIELD_COLUMN, WHOLE_FIELD, Fields, find_fields
 from tfcyto.data.grouping import Grouping, group_images, refuse_label_as_group
 from tfcyto.data.labels import class_of_labels, positive_class
@@ -40,6 +41,7 @@ class Manifest:
     bag_column: str | None  # what forms its bags, if it has any. `table` then has the column `bag`
     excluded: pd.DataFrame  # path, reason, value. A reason never quotes the table: `value` holds the cell
     notes: list[str]
+    draws: Draws
     together: list[np.ndarray] = field(default_factory=list)  # rows that a split keeps whole, besides groups
 
 
@@ -80,6 +82,7 @@ def load_manifest(settings: DataSettings) -> Manifest:
         refuse_diagnoses_only(source)
     label_column = bags.label_column if bags else source.label_column(settings.label)
     labels = (unify_spellings if settings.classes else read_labels)(source.rows[label_column])
+    left_out.add((labels == "") & (cells_of(source.rows, REVIEW) == REMOVED), REMOVED_ON_REVIEW)
     left_out.add(labels == "", "no label")
 
     fields = None if bags else find_fields(source)
@@ -110,6 +113,8 @@ def load_manifest(settings: DataSettings) -> Manifest:
         refuse_label_as_group(table, grouping.name, source.path)
     patients = table.groupby("label")["group"].nunique()[classes].to_dict()
     positive = positive_class(patients, settings.positive, source.path, notes)
+    removed = int((excluded["reason"] == REMOVED_ON_REVIEW).sum())
+    draws = Draws() if bags else draws_of(table, label_column, removed)
     return Manifest(
         source=source.path,
         table=table.reset_index(drop=True),
@@ -121,7 +126,8 @@ def load_manifest(settings: DataSettings) -> Manifest:
         grouped_by=grouping.name,
         bag_column=bags.column if bags else None,
         excluded=excluded,
-        notes=list(map(name_dataframes, source.notes + notes)),
+        notes=list(map(name_dataframes, source.notes + notes + draws.facts())),
+        draws=draws,
         together=_rows_together(table, grouping.together, fields.field if fields else None),
     )
 

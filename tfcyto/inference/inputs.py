@@ -12,10 +12,11 @@ from tfcyto.arguments import is_dataframe
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.bags import BAG, NOUNS, diagnosis_column
 from tfcyto.data.cache import ImageCache
+from tfcyto.data.draws import HOW_DRAWN, RANDOM_SAMPLE, REVIEW, cells_of
 from tfcyto.data.feature_files import FeatureRows, is_feature_file, read_feature_files
 from tfcyto.data.grouping import groups_from_paths
 from tfcyto.data.images import IMAGE_SUFFIXES, list_files
-from tfcyto.data.inherited_labels import inherited_from
+from tfcyto.data.inherited_labels import inherited_from, is_diagnosis_column
 from tfcyto.data.patient_ids import EXACT_IDS_OPTION, check_spellings, find_patient_column, read_patients
 from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import contrast_caution
@@ -178,6 +179,10 @@ def _list(
     elif heading and not predictor.has_bags:
         labelled = rows.assign(label=table["label"], group=table["group"])
         table["inherited"] = inherited_from(labelled, heading, predictor.classes, predictor.positive)
+        if not is_diagnosis_column(heading):
+            table = table.assign(
+                **{name: cells_of(rows, name) for name in (HOW_DRAWN, RANDOM_SAMPLE, REVIEW)}
+            )
     return table
 
 

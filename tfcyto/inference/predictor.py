@@ -121,6 +121,12 @@ class Predictor(Displayable):
             given_target=target_sensitivity,
             given_aggregate=aggregate,
         )
+        if any(member.card.chosen_images for member in self.members):
+            warn(
+                "This model learnt from images that were chosen for labelling, and are not a fair sample. Its "
+                "probabilities and thresholds were set on them. On other images, a class that is rarer there gets "
+                "probabilities that are too high. Check the model on images that were labelled at random."
+            )
         if not self.rules.same_scores and threshold is None and self.card.threshold is not None:
             warn(
                 "The model's threshold is not used, because an ensemble or --tta changes the scores. "

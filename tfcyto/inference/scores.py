@@ -7,6 +7,7 @@ from tfcyto.analysis.intervals import Estimate, estimate
 from tfcyto.analysis.predictions import ArmPredictions, Predictions, predictions_by_fit
 from tfcyto.analysis.scoring import mean_score
 from tfcyto.config.metrics import METRICS
+from tfcyto.data.draws import CAUTION, draws_of
 from tfcyto.errors import UserError
 from tfcyto.inference.predictor import Predictor
 from tfcyto.progress import note, warn
@@ -73,10 +74,10 @@ def score_predictions(
         )
     if not levels:
         return None, ""
-    scores = []
+    scores, draws = [], draws_of(inputs)
     for level, rows in levels.items():
         fits = _fits(predictor, rows)
-        for metric in METRICS:
+        for metric in draws.fair_metrics(METRICS):
             found = estimate(ArmPredictions(fits), metric) if not by_fold and metric in SHOWN else Estimate()
             scores.append([level, metric, mean_score(fits, metric), found.low, found.high, len(rows)])
     if by_fold:
@@ -88,17 +89,20 @@ def score_predictions(
             "The brackets show 95% confidence intervals, which assume that each image is from a different "
             "patient. If that is not so, name the column of patients with --group."
         )
-    return pd.DataFrame(scores, columns=["level", "metric", "value", "low", "high", "n"]), remark
+    table = pd.DataFrame(scores, columns=["level", "metric", "value", "low", "high", "n"])
+    if draws.caution:
+        table[CAUTION], remark = draws.caution, " ".join([remark, *draws.facts()])
+    return table, remark
 
 
 def scores_as_text(scores: pd.DataFrame) -> pd.DataFrame:
     """The main metrics, with a column for each level."""
-    columns = {}
+    columns, shown = {}, [name for name in SHOWN if name in set(scores["metric"])]
     for level, rows in scores.set_index("metric").groupby("level", sort=False):
-        values = rows.loc[list(SHOWN), ["value", "low", "high"]].to_numpy(float)
+        values = rows.loc[shown, ["value", "low", "high"]].to_numpy(float)
         heading = f"By {'patient' if level == 'group' else level} ({rows['n'].iloc[0]:,})"
         columns[heading] = [str(Estimate(*each)).removesuffix(" (no interval)") for each in values]
-    return pd.DataFrame(columns, [METRICS[name] for name in SHOWN]).rename_axis("Metric")
+    return pd.DataFrame(columns, [METRICS[name] for name in shown]).rename_axis("Metric")
 
 
 def _fits(predictor: Predictor, rows: pd.DataFrame) -> list[Predictions]:

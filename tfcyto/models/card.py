@@ -49,6 +49,7 @@ class ModelCard(BaseModel):
     feature_width: int | None = Field(default=None, ge=1)
     grades: list[str] | None = None  # the classes, mildest first
     merged_labels: dict[str, list[str]] | None = None  # data.classes
+    chosen_images: bool = False  # its study's images were chosen for labelling by a model
     aggregate: Aggregate = AUTO
     rules: Rules = Field(default=Rules(), repr=False)
     threshold: float | None = None  # for images; unset, an image gets the likeliest class

@@ -1,13 +1,15 @@
 """The report's account of who was studied: in a line, as a flow diagram, and as tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import UNKNOWN
-from tfcyto.analysis.units import study_unit
+from tfcyto.analysis.units import study_draws, study_unit
+from tfcyto.data.draws import CHOSEN_CAUTION
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.plots import LINE, PAGE_WIDTH, Plot, finish, new_figure, text_height, wrap
 from tfcyto.report.table import Table
@@ -49,7 +51,15 @@ def cohort_line(study: StudyFolder) -> str:
         "external": f"The models were tested on a held-out part and on the other data sets, with {repeats}.",
         "final": "All were used to train a final model.",
     }[record.design]
+    if _has_chosen_images(study):
+        design = (
+            f"Images were chosen for labelling, so these numbers do not show how common a class is. {design}"
+        )
     return f"The study had {count(len(examples), noun)} ({classes}){whose}{sets}. {design}"
+
+
+def _has_chosen_images(study: StudyFolder) -> bool:
+    return any(study_draws(study, name).chosen for name in study.record.datasets)
 
 
 def example_noun(study: StudyFolder) -> str:
@@ -113,7 +123,10 @@ def _cohort_table(study: StudyFolder) -> Table:
                 row[f"{heading(part_noun(study))}s"] = parts[images.index[images["label"].isin(labels)]].sum()
             rows.append(row)
     several = f" A patient who has {noun}s of several classes is counted under each of them." * apart
-    return Table("cohort", f"The cohort.{several}", pd.DataFrame(rows))
+    table = Table("cohort", f"The cohort.{several}", pd.DataFrame(rows))
+    if not _has_chosen_images(study):
+        return table
+    return replace(table, shown=table.shown.drop(columns="Share")).with_caution(CHOSEN_CAUTION)
 
 
 def _classes(study: StudyFolder) -> list[str]:

@@ -8,6 +8,7 @@ from tfcyto.analysis.sources import Results
 from tfcyto.analysis.units import study_unit
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.notebook import Displayable, Overview
+from tfcyto.report.draws import draw_notes
 from tfcyto.report.table import Table
 from tfcyto.report.verdict import inherited_label_notes, progress_notes
 from tfcyto.report.wording import case_noun, heading, metric_by
@@ -23,7 +24,8 @@ class Matrix(Displayable):
         self.measure, self.noun = metric_by(self.metric, results, self.level), case_noun(results, self.level)
         self.train_sets, self.test_sets = record.train_sets, list(record.datasets)
         self.cells = list(matrix_cells(folder, results))
-        self.notes = [*progress_notes(results), *inherited_label_notes(results), *_notes(folder, self.cells)]
+        self.notes = [*progress_notes(results), *inherited_label_notes(results), *draw_notes(results)]
+        self.notes += _notes(folder, self.cells)
 
     def overview(self) -> Overview:
         headline = f"{heading(self.measure)} (95% CI) across {count(len(self.test_sets), 'data set')}."

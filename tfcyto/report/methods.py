@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tfcyto.analysis.comparison import Comparison
 from tfcyto.analysis.intervals import CORRECTED_T, JACKKNIFE, MORE_AT_CHANCE, TRAINING_ALLOWANCE
 from tfcyto.analysis.sources import Results
-from tfcyto.analysis.units import label_owners, study_unit
+from tfcyto.analysis.units import label_owners, study_draws, study_unit
 from tfcyto.config.metrics import METRICS
 from tfcyto.config.schema import Arm, TrainSettings
 from tfcyto.data.images import CLAHE_CLIP_LIMIT, CLAHE_GRID
@@ -58,6 +58,7 @@ def _cohort(folder: StudyFolder) -> Iterator[str]:
             sentence += f" from {count(examples['group'].nunique(), 'patient')}"
         yield f"{sentence}."
         yield from (bag_labels if dataset.bag_column else _inherited_labels)(folder, name)
+        yield from study_draws(folder, name).facts()
     if excluded := len(folder.excluded()):
         what = count(excluded, "feature file" if record.feature_width else "image")
         yield f"A further {what} {'was' if excluded == 1 else 'were'} excluded."

@@ -13,6 +13,7 @@ from tfcyto.analysis.pooling import UNKNOWN
 from tfcyto.analysis.predictions import ArmPredictions, set_columns
 from tfcyto.analysis.units import study_unit
 from tfcyto.data.bags import IMAGE_LABEL
+from tfcyto.data.draws import draws_of
 from tfcyto.files import safe_name
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report.result_tables import estimate_row, leading_arms, metric_table
@@ -34,7 +35,8 @@ def own_label_blocks(study: StudyFolder, comparison: Comparison, images: bool) -
         if blocks and evaluation.sets:
             yield f"{title_of(evaluation)}:"
         yield from dict.fromkeys(block for block in blocks if isinstance(block, str))
-        tables = (block for block in blocks if isinstance(block, Table))
+        caution = draws_of(study.images_of(dataset)).caution if blocks else ""
+        tables = (block.with_caution(caution) for block in blocks if isinstance(block, Table))
         yield from (replace(table, name=table.name + sets_suffix(evaluation)) for table in tables)
 
 

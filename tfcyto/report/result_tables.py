@@ -43,13 +43,15 @@ def main_results(comparison: Comparison) -> Table | None:
         return None
     first = comparison.evaluations[0]
     caption = (
-        f"The main results. Sensitivity and specificity {_refer_to(comparison.results.scheme.positive)}. "
+        f"The main results. Sensitivity and specificity {refer_to(comparison.results.scheme.positive)}. "
         f"Each value is the mean over the test parts. {interval_note(first)}"
     )
     if len(first.ranked) > most:
         caption += " Only the best arms are shown, with the baseline if there is one."
     keys = ["trained on", "tested on"] * bool(first.sets) + ["by", "arm"]
-    return metric_table("main_results", caption, keys, rows, MAIN_METRICS)
+    draws = comparison.results.all_draws
+    table = metric_table("main_results", caption, keys, rows, draws.fair_metrics(MAIN_METRICS))
+    return table.with_caution(draws.caution)
 
 
 def arm_scores(evaluation: Evaluation) -> Table:
@@ -73,7 +75,8 @@ def arm_scores(evaluation: Evaluation) -> Table:
         variation = f"{rounded(own.std())} ({count(own.count(), 'repeat')})" if own.count() else "–"
         shown.append([arm, rounded(found.value), span(found.low, found.high), variation, found.fits or "–"])
     header = ["Arm", f"Mean {measure}", f"95% interval over {unit}", "Seed variation (SD)", "Fits"]
-    return Table("results", caption, pd.DataFrame(shown, columns=header), pd.DataFrame(exact))
+    table = Table("results", caption, pd.DataFrame(shown, columns=header), pd.DataFrame(exact))
+    return table.with_caution(evaluation.draws.caution)
 
 
 def leading_pairs(evaluation: Evaluation) -> list[Pair]:
@@ -111,7 +114,7 @@ def differences(evaluation: Evaluation, pairs: list[Pair]) -> Table:
         pd.DataFrame(
             exact, columns=["a", "b", "difference", "low", "high", "p_unadjusted", "p", "method", "verdict"]
         ),
-    )
+    ).with_caution(evaluation.draws.caution)
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,8 @@ def details(evaluation: Evaluation, by: Sequence[str] = ()) -> Details:
             papers += [_by(table, name) for table in seed_tables.seed_tests(evaluation, name)[0]]
     if training := seed_tables.training(evaluation):
         papers.append(training)
+    caution = evaluation.draws.caution
+    figures, papers = ([table.with_caution(caution) for table in each] for each in (figures, papers))
     return Details(figures, papers, ranking, bool(tests))
 
 
@@ -174,7 +179,7 @@ def leading_arms(evaluation: Evaluation, most: int = MOST_LEADING_ARMS) -> list[
     return [arm for arm in evaluation.estimates if arm in first]
 
 
-def _refer_to(positive: str | None) -> str:
+def refer_to(positive: str | None) -> str:
     """Completes 'sensitivity and specificity ...'."""
     return f"refer to '{positive}'" if positive else "are means over the classes"
 
@@ -205,11 +210,15 @@ def metric_table(
 
 def by_arm(evaluation: Evaluation) -> Iterator[Table]:
     scheme = evaluation.results.scheme
-    metrics = CLINICAL + ["kappa"] * (scheme.multiclass and bool(scheme.grades))
+    metrics = evaluation.draws.fair_metrics(
+        CLINICAL + ["kappa"] * (scheme.multiclass and bool(scheme.grades))
+    )
     about = (
-        f"Sensitivity, specificity and the predictive values (PPV, NPV) {_refer_to(scheme.positive)}. "
+        f"Sensitivity, specificity and the predictive values (PPV, NPV) {refer_to(scheme.positive)}. "
         "Predictive values apply only to populations in which each class is as common as in this study."
     )
+    if "ppv" not in metrics:
+        about = f"Sensitivity and specificity {refer_to(scheme.positive)}."
     if "kappa" in metrics:
         about += f" Kappa has quadratic weights, for grades in this order: {', '.join(scheme.grades or [])}."
     for level in evaluation.levels:
@@ -228,9 +237,8 @@ def by_class(evaluation: Evaluation) -> Table:
     }
     noun = evaluation.noun(evaluation.level)
     caption = f"Results for each class against all the others, by {noun}. {interval_note(evaluation)}"
-    return metric_table(
-        "by_class", caption, ["arm", "class"], rows, ["auc", "sensitivity", "specificity", "ppv", "npv"]
-    )
+    metrics = evaluation.draws.fair_metrics(["auc", "sensitivity", "specificity", "ppv", "npv"])
+    return metric_table("by_class", caption, ["arm", "class"], rows, metrics)
 
 
 def by_subgroup(evaluation: Evaluation, column: str) -> Table:
@@ -238,7 +246,8 @@ def by_subgroup(evaluation: Evaluation, column: str) -> Table:
         f"Results by {column}, for {evaluation.noun(evaluation.level)}s. {interval_note(evaluation)} A value is "
         "undefined if the subgroup lacks a class that it needs. Differences between subgroups were not tested."
     )
-    metrics = list(dict.fromkeys([evaluation.metric, "accuracy", "sensitivity", "specificity"]))
+    usual = evaluation.draws.fair_metrics(["accuracy", "sensitivity", "specificity"])
+    metrics = list(dict.fromkeys([evaluation.metric, *usual]))
     has_bags = any(unit.is_bag for unit in evaluation.results.units)
     keys = ["subgroup", "arm", f"{evaluation.noun(evaluation.level)}s" if has_bags else "images"]
     return metric_table("subgroups", caption, keys, subgroups(evaluation, column), metrics)
@@ -260,11 +269,12 @@ def by_operating_point(evaluation: Evaluation, level: str) -> Table:
             if target is not None:
                 exact.append(about | {"metric": "specificity_on_curve", "mean": on_curve})
             shown.append([name, point, value_range(thresholds), *map(str, found.values()), rounded(on_curve)])
+    expected = "on images that are chosen in the same way" if evaluation.draws.chosen else "in use"
     caption = (
         f"Operating points by {evaluation.noun(level)}. Each threshold was set on other patients, so its "
-        "sensitivity and specificity are what you can expect in use. Youden's point is the threshold at which their "
-        "sum is highest. The last column is read from the ROC curve of the test patients themselves, so a threshold "
-        "that is chosen in advance may not reach it. " + interval_note(evaluation)
+        f"sensitivity and specificity are what you can expect {expected}. Youden's point is the threshold at which "
+        "their sum is highest. The last column is read from the ROC curve of the test patients themselves, so a "
+        "threshold that is chosen in advance may not reach it. " + interval_note(evaluation)
     )
     header = ["Arm", "Operating point", "Threshold", "Sensitivity", "Specificity", "Specificity on the curve"]
     return Table(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,13 @@ from tfcyto.analysis.rule import Rule
 from tfcyto.analysis.sources import Results
 from tfcyto.analysis.study_rules import StudyRules
 from tfcyto.analysis.units import study_unit
+from tfcyto.data.draws import Draws
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report import comparison_plots, performance_plots, result_tables
 from tfcyto.report.matrix import Matrix
 from tfcyto.report.page import Section
 from tfcyto.report.plots import COLOURS, Plot
+from tfcyto.report.random_sample import random_sample_tables
 from tfcyto.report.result_tables import (
     MAIN_METRICS,
     Details,
@@ -33,17 +36,34 @@ from tfcyto.report.table import Table
 from tfcyto.report.wording import measure_of, named, sets_suffix, title_of, unit_of
 from tfcyto.wording import count, some_of
 
+Block = TypeVar("Block")
+
 LEAST_OPEN_REPEATS = 5
 MOST_OPEN_ROWS = 12
 ALWAYS_OPEN = ("results", "clinical_by_image", "clinical_by_bag", "clinical_by_group", "seeds")
 ALWAYS_FOLDED = ("calibration", "nemenyi")
+CHOSEN_THRESHOLDS = (
+    "Those patients' images were chosen for labelling. On all of a patient's images, these thresholds may give "
+    "another sensitivity and specificity."
+)
 
 
 def matrix_blocks(study: StudyFolder, results: Results) -> list[object]:
     """An external study's train × test matrix, as tables and heat maps."""
     matrix = Matrix(study, results)
     maps = comparison_plots.matrix_maps(matrix, results.factors, len(study.record.classes))
-    return [matrix.scores(), *maps, matrix.drops(), *matrix.notes, matrix.by_class()]
+    blocks = [matrix.scores(), *maps, matrix.drops(), *matrix.notes, matrix.by_class()]
+    caution = " ".join(f"{name}: {draws.caution}" for name, draws in results.draws.items())
+    return [with_caution(block, caution) for block in blocks]
+
+
+def with_caution(block: Block, caution: str) -> Block:
+    """Every table and figure gets it, because each is also saved by itself."""
+    if isinstance(block, Section):
+        return replace(block, blocks=[with_caution(each, caution) for each in block.blocks])
+    if isinstance(block, Plot) and caution:
+        return replace(block, caption=f"{block.caption} {caution}")
+    return block.with_caution(caution) if isinstance(block, Table) else block
 
 
 def result_sections(comparison: Comparison, by: Sequence[str]) -> list[Section]:
@@ -56,6 +76,9 @@ def result_sections(comparison: Comparison, by: Sequence[str]) -> list[Section]:
             own.append(Section("Clinical results", list(_clinical(evaluation, further))))
             over_seeds = _folded_if_few(evaluation, _seeds(evaluation, further))
             own.append(Section("Over training seeds", over_seeds))
+        own = [with_caution(section, evaluation.draws.caution) for section in own]
+        if fair := list(random_sample_tables(evaluation)):
+            own.insert(0, Section("The random sample", list(fair)))
         sections += [_as_one(evaluation, own)] if evaluation.sets else own
     return sections
 
@@ -216,7 +239,9 @@ def threshold_blocks(study: StudyFolder, results: Results, images: bool) -> Iter
         if results.target or results.aggregate != record.settings.data.aggregate:
             caption += " To use them, give tfcyto predict the same --aggregate and --target-sensitivity as this report."
         shown = exact.assign(Threshold=[value_range([value]) for value in exact["Threshold"]])
-        yield Table("thresholds", caption, shown, exact, folded=len(rows) > 12)
+        trained_on = Draws.largest(results.draws.get(name, Draws()) for name in record.train_sets)
+        caution = CHOSEN_THRESHOLDS * bool(trained_on.chosen)
+        yield Table("thresholds", caption, shown, exact, folded=len(rows) > 12).with_caution(caution)
     if slides:
         table = pd.concat(slides, ignore_index=True)
         caption = (

@@ -12,6 +12,7 @@ from tfcyto.analysis.cross_fitting import GROUP
 from tfcyto.analysis.intervals import LEAST_GROUPS
 from tfcyto.analysis.sources import OWN_COLUMNS, Results, StudyLike, gather, source_path, split_names
 from tfcyto.arguments import PathLike, as_path
+from tfcyto.data.draws import DRAW_COLUMNS
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
 from tfcyto.folder.study_folder import StudyFolder
@@ -178,7 +179,7 @@ def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str],
         column
         for column in broad
         if 1 < cohort[column].nunique() <= MOST_VALUES
-        and column.casefold() != "split"
+        and column.casefold() not in ("split", *DRAW_COLUMNS)
         and (comparison.level != GROUP or _describes_patients(study.images, column))
         and len(cohort[[column, "label"]].drop_duplicates()) > len(study.record.classes)
     ]

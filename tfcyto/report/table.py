@@ -1,11 +1,13 @@
 """A table for a page, with its CSV and LaTeX files. Users' text stays text in all three."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
+from tfcyto.data.draws import CAUTION
 from tfcyto.files import write_text
 from tfcyto.tables import write_safe_csv
 
@@ -56,6 +58,14 @@ class Table:
             return (found[1], found[2].strip("()")) if found else (text, "")
 
         return [list(map(split, row)) for row in self.rows]
+
+    def with_caution(self, caution: str) -> Self:
+        """In the caption and in a column of the CSV, so that it goes wherever the table is copied."""
+        if not caution or CAUTION in self.numbers:
+            return self
+        return replace(
+            self, caption=f"{self.caption} {caution}", exact=self.numbers.assign(**{CAUTION: caution})
+        )
 
     def save(self, folder: Path) -> None:
         write_safe_csv(self.numbers, folder / f"{self.name}.csv")

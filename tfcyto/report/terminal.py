@@ -11,6 +11,7 @@ from tfcyto.analysis.sources import gather
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.report import result_tables
 from tfcyto.report.matrix import Matrix
+from tfcyto.report.random_sample import random_sample_tables
 from tfcyto.report.result_tables import details, estimate_row
 from tfcyto.report.rule_words import describe_decisions
 from tfcyto.report.seed_tables import NO_SEEDS, SEEDS_CAUTION
@@ -30,6 +31,7 @@ def study_summary(folder: StudyFolder) -> Iterator[str | Table]:
     comparison = compare_results(results)
     yield from _scores(comparison, every_pair=False)
     yield from filter(None, [result_tables.main_results(comparison)])
+    yield from (table for each in comparison.evaluations for table in random_sample_tables(each))
     yield from _verdict(comparison)
 
 
@@ -46,6 +48,7 @@ def full_comparison(comparison: Comparison, by: Sequence[str] = ()) -> Iterator[
             yield f"CLINICAL RESULTS{where}\n"
             yield " ".join(describe_decisions(comparison.results)) + "\n"
             yield from tables.clinical
+            yield from random_sample_tables(evaluation)
         if evaluation.ranked:
             yield f"OVER TRAINING SEEDS, ON THE SAME DATA{where}\n"
             yield f"{SEEDS_CAUTION if tables.varied else NO_SEEDS}\n"
@@ -103,12 +106,13 @@ def comparison_as_json(comparison: Comparison, by: Sequence[str] = ()) -> dict[s
                 {**sets, **estimate_row(evaluation.picked_estimate), "times": evaluation.times_picked}
             )
         further = details(evaluation, by)
-        for table in (*further.clinical, *further.papers):
+        for table in (*further.clinical, *random_sample_tables(evaluation), *further.papers):
             tables.setdefault(table.name, []).extend(table.numbers.assign(**sets).to_dict("records"))
     whole = {
         "metric": comparison.metric, "level": comparison.level_name, "baseline": comparison.baseline,
         "verdict": verdict_sentences(comparison), "notes": comparison_notes(comparison),
         "rule": describe_decisions(comparison.results), "pairs": pairs, "arms": arms,
         "picked_by_validation": picked, "tables": tables,
+        "caution": comparison.results.all_draws.caution or None,
     }  # fmt: skip
     return json.loads(json.dumps(whole, default=lambda value: value.item()), parse_constant=lambda _: None)

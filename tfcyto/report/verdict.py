@@ -10,6 +10,7 @@ from tfcyto.analysis.intervals import ALPHA, JACKKNIFE, number
 from tfcyto.analysis.pairs import Pair
 from tfcyto.analysis.sources import Results
 from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
+from tfcyto.report.draws import draw_notes, random_sample_notes
 from tfcyto.report.rule_words import rule_cautions
 from tfcyto.report.wording import case_noun, measure_of, metric_by, named, p_text, title_of, unit_of
 from tfcyto.wording import count, some_of
@@ -77,8 +78,16 @@ def _alone(evaluation: Evaluation) -> str:
         )
     return (
         f"{where}{'on' if where else 'On'} new {unit_of(evaluation)} like these, the {measure} of {name} "
-        f"is estimated at {found.value:.3f} (95% CI {found.low:.3f} to {found.high:.3f})."
+        f"is estimated at {found.value:.3f} (95% CI {found.low:.3f} to {found.high:.3f}).{_limit(evaluation)}"
     )
+
+
+def _limit(evaluation: Evaluation) -> str:
+    """A verdict is quoted without its notes."""
+    draws = evaluation.draws
+    chosen = " That holds only for images that are chosen as these were, and not for the laboratory."
+    reviewed = " A review changed labels that a model had contradicted, so the scores are optimistic."
+    return chosen * bool(draws.chosen) + reviewed * draws.is_reviewed
 
 
 def _prefix(evaluation: Evaluation) -> str:
@@ -94,7 +103,7 @@ def pair_sentence(pair: Pair, evaluation: Evaluation) -> str:
         caveat = (
             f" This comparison uses the {count(pair.difference.fits, 'test part')} that both arms finished."
         )
-    return where + _claim(pair, evaluation) + caveat
+    return where + _claim(pair, evaluation) + caveat + _limit(evaluation) * (not pair.difference.reason)
 
 
 def _claim(pair: Pair, evaluation: Evaluation) -> str:
@@ -137,6 +146,8 @@ def comparison_notes(comparison: Comparison) -> list[str]:
     nouns = dict.fromkeys(arm.predictions.independent_noun for arm in results.tested_arms)
     notes = [UNGROUPED.format(noun=noun) for noun in nouns if noun != "patient"]
     notes += inherited_label_notes(results)
+    notes += draw_notes(results)
+    notes += [_prefix(each) + note for each in comparison.evaluations for note in random_sample_notes(each)]
     if comparison.results.score_columns:
         notes += _score_table_notes(comparison)
     else:
@@ -192,6 +203,7 @@ def progress_notes(results: Results) -> Iterator[str]:
 
 
 def _score_table_notes(comparison: Comparison) -> Iterator[str]:
+    yield from dict.fromkeys(comparison.results.score_cautions)
     if comparison.results.unscored_rows:
         yield f"Rows with no value of {comparison.metric} were left out ({comparison.results.unscored_rows:,} in all)."
     yield "Runs with the same repeat number are assumed to have the same split. A table of scores cannot confirm this."

@@ -287,4 +287,5 @@ def _tasks(out: Path, record: StudyRecord, cohort: Cohort, fits: dict[FitKey, Sp
 def _card(record: StudyRecord, cohort: Cohort, dataset: str) -> dict[str, Any]:
     tiling = tiling_of(cohort.manifests[dataset].files)
     scale = {"mpp": tiling["mpp"], "tile_size": tiling["size"]} if tiling else {}
-    return card_facts(record, dataset) | scale | cohort.scale_of(dataset) | {"tiling": tiling}
+    facts = {"tiling": tiling, "chosen_images": bool(cohort.manifests[dataset].draws.chosen)}
+    return card_facts(record, dataset) | scale | cohort.scale_of(dataset) | facts
