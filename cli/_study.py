@@ -35,7 +35,12 @@ study_options = all_of(
     click.option(
         "--time", "timed", is_flag=True, help="Like --dry-run, and also estimate the training time."
     ),
-    click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Run N fits at once, with Ray."),
+    click.option(
+        "--workers",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Run N fits at once.  [default: as many as suit the cores and the memory]",
+    ),
     click.option("--ray", metavar="ADDRESS", help="Run the fits on this Ray cluster."),
 )
 

@@ -15,7 +15,7 @@ COPY setup.cfg pyproject.toml README.md LICENSE ./
 COPY cli cli
 COPY configs configs
 COPY tfcyto tfcyto
-RUN /opt/tfcyto/bin/pip install -c constraints.txt ".[ray,onnx]"
+RUN /opt/tfcyto/bin/pip install -c constraints.txt ".[ray]"
 
 # The volumes are open to any user, so that `--user "$(id -u)"` can own the results on the host.
 # Such a user has no home folder, so each one's secret for pseudonyms is kept in /cache.

@@ -86,12 +86,20 @@ def driver_gpus() -> list[str]:
         return []
 
 
+def visible_gpus() -> list[str]:
+    """The driver's GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    numbers = [str(number) for number, _ in enumerate(driver_gpus())]
+    if not numbers or (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return numbers
+    return [name for name in map(str.strip, chosen.split(",")) if name not in ("", "-1")]
+
+
 def unused_gpu_warning(device: Device) -> str | None:
-    if device.is_gpu or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (gpus := driver_gpus()):
+    if device.is_gpu or not visible_gpus():
         return None
     package = "jax[cuda12]" if device.backend == "jax" else "tensorflow[and-cuda]"
     return (
-        f"THE GPU IS NOT BEING USED. The driver sees {gpus[0]}, but {device.backend} does not, so training "
+        f"THE GPU IS NOT BEING USED. The driver sees {driver_gpus()[0]}, but {device.backend} does not, so training "
         f"runs on the CPU, many times slower. The usual fix is to run this in tfcyto's folder: "
         f'pip install -c constraints.txt "{package}"'
     )

@@ -69,6 +69,14 @@ def track(items: Iterable[T], text: str, total: int | None = None) -> Generator[
             advance(done)
 
 
+def relay(event: Event) -> None:
+    """Passes on an event from another process."""
+    if event.kind == "warning":
+        warn(event.text)
+    else:
+        _send(event)
+
+
 def _send(event: Event) -> None:
     if listener := _listener.get():
         listener(event)

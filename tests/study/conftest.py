@@ -24,4 +24,4 @@ def own_config(config, tmp_path):
 @pytest.fixture
 def no_report(monkeypatch):
     """The report has tests of its own, and takes longer than these studies."""
-    monkeypatch.setattr(run, "_report", lambda folder: None)
+    monkeypatch.setattr(run, "_report", lambda *_: None)

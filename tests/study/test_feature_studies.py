@@ -69,9 +69,7 @@ def test_slide_names_and_rows_read_from_disk_give_the_same(own, finished, monkey
 @pytest.mark.slow
 def test_workers_give_the_same(finished, tmp_path):
     folder = finished[0]
-    script = (
-        "from tfcyto.study import run; run._report = lambda _: None; from tfcyto.cli.main import main; main()"
-    )
+    script = "from tfcyto.study import run; run._report = lambda *_: None; from tfcyto.cli.main import main; main()"
     options = ["--data", folder / "slides.csv", "--out", tmp_path / "out", "--workers", "2", *sets(*SMALL)]
     done = subprocess.run(
         [sys.executable, "-c", script, "kfold", "--config", "slide_labels.yaml", *options],
@@ -79,7 +77,7 @@ def test_workers_give_the_same(finished, tmp_path):
         text=True,
         timeout=600,
     )
-    assert done.returncode == 0 and "2 Ray workers" in done.stderr, done.stderr
+    assert done.returncode == 0 and "in 2 workers" in done.stderr, done.stderr
     here, there = (
         table(out / "evidence.csv")["evidence_high"] for out in (folder / "study", tmp_path / "out")
     )

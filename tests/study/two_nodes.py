@@ -9,7 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from tfcyto.study.runners.private_ray import keep_ray_on_this_machine, without_api_server
+from private_ray import keep_ray_on_this_machine, without_api_server
 
 keep_ray_on_this_machine()
 

@@ -103,6 +103,12 @@ def model_info(name: str) -> ModelInfo:
     )
 
 
+def is_built_in(name: str) -> bool:
+    """False for a network that the user's own program has registered."""
+    build = model_info(name).build
+    return getattr(build, "func", build).__module__.startswith(f"{families.__name__}.")
+
+
 def describe(settings: ModelSettings) -> ModelInfo:
     """Like `model_info`, but a network that depends on its file is read, which may download a ViT."""
     info = model_info(settings.name)

@@ -37,7 +37,7 @@ def kfold(
             DataFrame start from the current folder.
         out: The study's folder. The default is `runs/` and the study file's name, or `runs/study` for a dict.
         overrides: Settings to change, as `{"train.epochs": 10}` or `["train.epochs=10"]`.
-        workers: Run this many fits at the same time, with Ray.
+        workers: Run this many fits at the same time. The default suits the cores and the memory.
         ray: The address of a Ray cluster to run the fits on.
         progress: `True` prints what is happening. A function is called with each `Event`.
 
@@ -83,7 +83,7 @@ def train(
         data: A table of images, a folder of class folders, or a DataFrame. It replaces `data.path`.
         out: The study's folder. The default is `runs/` and the study file's name, or `runs/study` for a dict.
         overrides: Settings to change, as `{"train.epochs": 10}` or `["train.epochs=10"]`.
-        workers: Run this many fits at the same time, with Ray.
+        workers: Run this many fits at the same time. The default suits the cores and the memory.
         ray: The address of a Ray cluster to run the fits on.
         progress: `True` prints what is happening. A function is called with each `Event`.
 
@@ -119,7 +119,7 @@ def external(
         data: The table for each data set that has no `path` of its own.
         out: The study's folder. The default is `runs/` and the study file's name, or `runs/study` for a dict.
         overrides: Settings to change, as `{"train.epochs": 10}` or `["train.epochs=10"]`.
-        workers: Run this many fits at the same time, with Ray.
+        workers: Run this many fits at the same time. The default suits the cores and the memory.
         ray: The address of a Ray cluster to run the fits on.
         progress: `True` prints what is happening. A function is called with each `Event`.
 

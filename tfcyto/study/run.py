@@ -1,6 +1,7 @@
 """Running a study from start to finish, or from wherever it stopped."""
 
 import errno
+import functools
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ from tfcyto.study.plan import Plan, make_plan, require_free_for_study
 from tfcyto.study.progress import StudyProgress
 from tfcyto.study.request import StudyRequest
 from tfcyto.study.result import StudyResult
-from tfcyto.study.runners import start_runner
+from tfcyto.study.runners import Runner, start_runner
 from tfcyto.study.store import Store, lock_study
 from tfcyto.study.task import Task
 from tfcyto.wording import count, file_size
@@ -47,9 +48,10 @@ def run_study(request: StudyRequest, workers: int | None = None, ray: str | None
                 held.enter_context(lock_study(out))
                 require_free_for_study(out)
             store = Store(plan)
+            runner = held.enter_context(start_runner(plan, workers, ray))
             _introduce(plan)
-            _run_fits(store, workers, ray)
-            return _conclude(store)
+            _run_fits(store, runner)
+            return _conclude(store, runner)
     except (OSError, RuntimeError) as error:  # h5py reports a full disk as a RuntimeError
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
         if not full and free_bytes(out) > NEARLY_FULL_BYTES:
@@ -77,7 +79,7 @@ def _introduce(plan: Plan) -> None:
         warn(warning)
 
 
-def _run_fits(store: Store, workers: int | None, ray: str | None) -> None:
+def _run_fits(store: Store, runner: Runner) -> None:
     plan, pending = store.plan, store.plan.pending()
     if ended := len(plan.tasks) - len(pending):
         note(f"{ended} of {count(len(plan.tasks), 'fit')} had already ended.")
@@ -86,21 +88,18 @@ def _run_fits(store: Store, workers: int | None, ray: str | None) -> None:
     if (needed := study_bytes(plan, pending)) > (free := free_bytes(store.out)):
         warn(f"The study needs about {file_size(needed)}, and its disk has {file_size(free)} free.")
     try:
-        with start_runner(plan.data, workers and min(workers, len(pending)), ray) as runner:
-            note(f"Training {count(len(pending), 'fit')} on {runner.device}.")
-            store.record_run(runner.device)
-            written_at, repeat = time.monotonic(), pending[0].key.repeat
-            inherits = any(study_unit(store.folder, name).inherited_from for name in plan.record.train_sets)
-            with StudyProgress(
-                pending, len(plan.tasks), runner.workers, shows_accuracy=not inherits
-            ) as progress:
-                for task, outcome in runner.run(pending, progress.on_step):
-                    if task.key.repeat > repeat and time.monotonic() - written_at > TABLES_SECONDS:
-                        store.write_tables()
-                        written_at = time.monotonic()
-                    repeat = max(repeat, task.key.repeat)
-                    progress.on_end(task, store.commit(task, outcome))
-                    _warn_if_constant(task, outcome.test, plan.cohort.nouns[0])
+        note(f"Training {count(len(pending), 'fit')} on {runner.device}.")
+        store.record_run(runner.device)
+        written_at, repeat = time.monotonic(), pending[0].key.repeat
+        inherits = any(study_unit(store.folder, name).inherited_from for name in plan.record.train_sets)
+        with StudyProgress(pending, len(plan.tasks), runner.workers, shows_accuracy=not inherits) as progress:
+            for task, outcome in runner.run(pending, progress.on_step):
+                if task.key.repeat > repeat and time.monotonic() - written_at > TABLES_SECONDS:
+                    store.write_tables()
+                    written_at = time.monotonic()
+                repeat = max(repeat, task.key.repeat)
+                progress.on_end(task, store.commit(task, outcome))
+                _warn_if_constant(task, outcome.test, plan.cohort.nouns[0])
     except KeyboardInterrupt:
         with suppress(OSError):
             store.write_tables()
@@ -113,7 +112,7 @@ def _warn_if_constant(task: Task, probabilities: np.ndarray | None, example: str
         warn(f"{task.key} gives every {example} the same answer. Its learning rate may be too high.")
 
 
-def _conclude(store: Store) -> StudyResult:
+def _conclude(store: Store, runner: Runner) -> StudyResult:
     folder, report = store.folder, None
     score_whole_slides(folder)
     update_cards(folder)
@@ -121,18 +120,24 @@ def _conclude(store: Store) -> StudyResult:
         store.write_tables()
         if folder.record.has_bags:
             write_evidence(folder, store.plan.cohort.features)
-        report = _report(folder)
+        report = _report(folder, runner)
     fits = [result for task in store.plan.tasks if (result := folder.result(task.key))]
     return StudyResult(folder=folder, fits=fits, report=report)
 
 
-def _report(folder: StudyFolder) -> Path:
+def _report(folder: StudyFolder, runner: Runner) -> Path:
+    note("Writing the report.")
+    has_maps = folder.models() and not folder.record.has_bags
+    finish_maps = runner.begin(functools.partial(_write_gallery_maps, folder.path)) if has_maps else None
     from tfcyto.report.study import write_report
 
-    note("Writing the report.")
-    if folder.models() and not folder.record.has_bags:
-        start_keras()
-        from tfcyto.study.gallery import write_gallery_maps
-
-        write_gallery_maps(folder)
+    if finish_maps:
+        finish_maps()
     return write_report(folder.path)
+
+
+def _write_gallery_maps(study: Path) -> None:
+    start_keras()
+    from tfcyto.study.gallery import write_gallery_maps
+
+    write_gallery_maps(StudyFolder(study))

@@ -1,4 +1,4 @@
-"""Running fits on Ray's workers, on this machine or on a cluster that shares its storage."""
+"""Running fits on Ray's workers, on a cluster that shares its storage."""
 
 import logging
 import math
@@ -14,13 +14,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tfcyto import __version__
 from tfcyto.device import backend_name, start_keras, unused_gpu_warning
 from tfcyto.errors import UserError
-from tfcyto.parallel import usable_cores
 from tfcyto.progress import note, warn
-from tfcyto.study.runners.private_ray import without_api_server
+from tfcyto.study.runners.losses import MAX_LOSSES, too_many_losses
 from tfcyto.study.task import Outcome, StudyData, Task
 from tfcyto.wording import count
 
-MAX_LOSSES = 3
 WAIT_NOTE_SECONDS = 120
 PASSED_ON = ("TFCYTO_CACHE", "HF_HOME", "HF_HUB_CACHE")
 
@@ -59,7 +57,7 @@ class RemoteWorker:
 
 
 class RayRunner:
-    def __init__(self, data: StudyData, workers: int | None, address: str | None) -> None:
+    def __init__(self, data: StudyData, workers: int | None, address: str) -> None:
         self._data, self._address, self._asked = data, address, workers
         self._actors: list[Any] = []
 
@@ -103,10 +101,7 @@ class RayRunner:
                 what = task.key if task else "starting a worker"
                 losses[what] += 1
                 if losses[what] > MAX_LOSSES * (1 if task else self.workers):
-                    raise UserError(
-                        f"{what}: {losses[what]} workers were lost on it, perhaps for lack of memory. Finished "
-                        "fits are safe: run the same command again with fewer --workers."
-                    ) from None
+                    raise too_many_losses(what, losses[what]) from None
                 if task:
                     warn(f"{what}: its worker was lost. Another worker will continue from its checkpoint.")
                     waiting.appendleft(task)
@@ -116,14 +111,13 @@ class RayRunner:
             if task:
                 yield task, outcome
 
+    def begin(self, job: Callable[[], None]) -> Callable[[], None]:
+        """It runs here, since the job may read files that the nodes cannot see."""
+        return job
+
     def _connect(self) -> None:
-        quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-        if self._address is None:
-            with without_api_server():
-                ray.init("local", include_dashboard=False, object_store_memory=512 * 1024**2, **quiet)
-            return
         try:
-            ray.init(self._address, **quiet)
+            ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise UserError(
                 f"--ray {self._address}: cannot connect ({error}). Check it with `ray status`."
@@ -142,8 +136,6 @@ class RayRunner:
         )
         environment = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
         environment["KERAS_BACKEND"] = backend_name()
-        if self._address is None and not gpus:
-            environment["TF_NUM_INTRAOP_THREADS"] = str(max(1, usable_cores() // self.workers))
         self._actor_class = ray.remote(
             # Ray puts an actor that reserves nothing on a random node, wherever it was asked to.
             num_cpus=0 if gpus else 0.001,
