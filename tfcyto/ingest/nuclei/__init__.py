@@ -1,0 +1,1 @@
+"""Finding nuclei with a trained detector. Nothing here imports Keras."""
