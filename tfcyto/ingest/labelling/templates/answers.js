@@ -8,7 +8,7 @@
  */
 class Answers {
   #given = new Map(); // id → {answer, time}
-  #inFile = new Map(); // id → the answer that a saved or loaded file holds
+  #inFile = new Map(); // id → its answer in the most complete file that was saved or loaded
   #clock = 0;
   #database = null;
 
@@ -54,16 +54,14 @@ class Answers {
   counts() {
     const byAnswer = new Map(this.packet.choices.map((choice) => [choice, 0]));
     let answered = 0;
-    let unsaved = 0;
     for (const id of this.packet.ids) {
       const answer = this.of(id);
       if (answer) {
         byAnswer.set(answer, byAnswer.get(answer) + 1);
         answered++;
       }
-      if (answer !== (this.#inFile.get(id) ?? "")) unsaved++;
     }
-    return { byAnswer, answered, unsaved };
+    return { byAnswer, answered, unsaved: this.#missingFrom(this.#inFile) };
   }
 
   /** Takes pairs of an id and an answer. Returns the pairs that undo them. */
@@ -87,19 +85,19 @@ class Answers {
 
   /** Adds a file's answers, or throws an error that says why not. Returns what it did, and how to undo that. */
   load(text) {
-    const outcome = { added: 0, changed: 0, kept: 0, before: [] };
+    const outcome = { added: 0, kept: 0, before: [] };
     const taken = [];
-    for (const [id, { answer, time }] of this.#checked(text)) {
+    const entries = this.#checked(text);
+    for (const [id, { answer, time }] of entries) {
       const mine = this.of(id);
       if (this.#takeIfLater(id, answer, time)) taken.push(id);
-      if (this.of(id) !== answer) {
-        outcome.kept++;
-        continue;
-      }
-      this.#inFile.set(id, answer);
-      if (mine !== answer) outcome[mine ? "changed" : "added"]++;
-      if (mine !== answer && mine) outcome.before.push([id, mine]);
+      if (this.of(id) !== answer) outcome.kept++;
+      else if (answer && !mine) outcome.added++;
+      else if (answer !== mine) outcome.before.push([id, mine]);
     }
+    // The rater sends back one file, so answers that are spread over two do not count as saved.
+    const loaded = new Map(entries.map(([id, { answer }]) => [id, answer]));
+    if (this.#missingFrom(loaded) < this.#missingFrom(this.#inFile)) this.#inFile = loaded;
     this.#keepGiven(taken);
     this.#keepInFile();
     return outcome;
@@ -123,6 +121,10 @@ class Answers {
     const allowed = new Set(["", ...this.packet.choices]);
     if (!entries.every(([, each]) => allowed.has(each?.answer) && Number.isSafeInteger(each.time))) throw damaged;
     return entries;
+  }
+
+  #missingFrom(file) {
+    return this.packet.ids.filter((id) => this.of(id) !== (file.get(id) ?? "")).length;
   }
 
   #takeIfLater(id, answer, time) {

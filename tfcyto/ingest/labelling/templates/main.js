@@ -1,7 +1,7 @@
 "use strict";
 
 const REMIND_AT = 100; // unsaved answers
-const MANY_CHOICES = 12;
+const MANY_CHOICES = 9;
 const MAX_FILE_BYTES = 100 * 1024 ** 2;
 
 const byId = (id) => document.getElementById(id);
@@ -58,11 +58,11 @@ async function load(files) {
   for (const file of files) {
     try {
       if (file.size > MAX_FILE_BYTES) throw new Error("It is too large to be a file of answers.");
-      const { added, changed, kept, before } = answers.load(await file.text());
+      const { added, kept, before } = answers.load(await file.text());
       if (before.length) undoSteps.push(before);
       const sentences = [
         `${file.name} added ${count(added, "answer")}.`,
-        changed && `It changed ${count(changed, "answer")}, because the file has a later one. Undo restores yours.`,
+        before.length && `It replaced ${count(before.length, "answer")} with a later one. Undo restores yours.`,
         kept && `For ${count(kept, "image")}, the page has a later answer than the file, and keeps it.`,
       ];
       reports.push(sentences.filter(Boolean).join(" "));
