@@ -93,11 +93,13 @@ def _print_classification(result: "ClassificationResult") -> None:
     from tfcyto.progress import note
     from tfcyto.wording import some_of
 
+    if result.caution:
+        say(result.caution)
     if result.scores is not None:
         shown = scores_as_text(result.scores).reset_index()
         show_table(list(shown), shown.to_numpy())
         say(result.remark)
-    say(f"{result.overview().headline} Wrote {some_of(result.files)}")
+    say(f"{result.totals} Wrote {some_of(result.files)}")
     if result.bags is not None:
         note(
             f"Next: {result.files[1]} has each patient's answer, and {result.files[0]} each image's evidence."

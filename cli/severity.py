@@ -66,6 +66,8 @@ def command(order: str, **options: Any) -> None:
 
     strata = [name.strip() for name in order.split(",") if name.strip()]
     severity = score_severity(order=strata, **options)
+    for text in severity.cautions:
+        say(text)
     for text in severity.notes:
         note(text)
     rows = severity.means.itertuples(index=False)

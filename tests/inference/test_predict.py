@@ -117,6 +117,10 @@ def test_a_study_answers_its_own_images_with_the_fold_that_held_each_out(study, 
         pd.read_csv(file, index_col="group").sort_index()
         for file in (next(tmp_path.glob("*_groups.csv")), study.path / "predictions_groups.csv")
     )
+    theirs = theirs.assign(
+        prediction=theirs["prediction"].mask(patients["prediction"] == "unfamiliar", "unfamiliar")
+    )
+    patients = patients.drop(columns=["unfamiliar", "unfamiliar_share"])
     pd.testing.assert_frame_equal(patients, theirs[patients.columns], atol=1e-4)
     scores = pd.read_csv(next(tmp_path.glob("*_scores.csv"))).set_index(["level", "metric"])["value"]
     reported = pd.read_csv(study.path / "metrics.csv").groupby("level")["accuracy"].mean()

@@ -10,10 +10,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfcyto.analysis.classes import ask_for_grades
-from tfcyto.analysis.cross_fitting import decide
-from tfcyto.analysis.pooling import UNKNOWN
-from tfcyto.analysis.rule import Rule
 from tfcyto.data.bags import BAG
 from tfcyto.data.cache import ImageCache
 from tfcyto.errors import UserError
@@ -21,21 +17,21 @@ from tfcyto.files import require_new
 from tfcyto.inference.bags import members_in_order, warn_of_small_bags
 from tfcyto.inference.ensemble import Outputs, rows_by_member
 from tfcyto.inference.inputs import InputOptions, load_inputs
+from tfcyto.inference.patients import decide_patients
 from tfcyto.inference.predictor import Batch, Predictor
 from tfcyto.inference.saved_answers import SavedAnswers
 from tfcyto.inference.scores import or_their_patients, rows_to_score, score_predictions, scores_as_text
-from tfcyto.iterables import positions
+from tfcyto.inference.unfamiliar import NOT_CHECKED, UNFAMILIAR, Marks, without_negative_calls
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import note, warn
-from tfcyto.report.rule_words import describe
 from tfcyto.tables import write_safe_csv
 from tfcyto.wording import count, some_of
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ClassificationResult(Displayable):
-    # path, prediction, p_<class>; then label, group and in_training where they apply.
-    # With a bag model: path, bag, group, evidence_<class>.
+    # path, prediction, p_<class>, unfamiliar; then label, group and in_training where they apply.
+    # With a bag model: path, bag, group, evidence_<class>, unfamiliar.
     images: pd.DataFrame
     bags: pd.DataFrame | None  # with a bag model: bag, prediction, p_<class>, group, images and more
     groups: pd.DataFrame | None  # group, prediction, p_<class>, images, aggregate, threshold and more
@@ -43,18 +39,24 @@ class ClassificationResult(Displayable):
     remark: str  # how to read the scores
     files: list[Path]
     noun: str  # what one case is
+    caution: str  # to be read first. It is empty unless most inputs are unlike the training data
 
-    def overview(self) -> Overview:
+    @property
+    def totals(self) -> str:
         cases = self.images if self.bags is None else self.bags
         totals = _totals(cases, self.noun)
         if self.groups is not None and len(self.groups) < len(cases):
             totals += f" They are from {_totals(self.groups, 'patient')}"
+        return f"Predicted {totals}"
+
+    def overview(self) -> Overview:
         metrics = [] if self.scores is None else scores_as_text(self.scores).items()
         lines = [f"{level}: {'; '.join(cells.index + ' ' + cells)}." for level, cells in metrics]
         return Overview(
-            headline=f"Predicted {totals}",
-            table=cases if self.groups is None else self.groups,
-            notes=[*lines, self.remark] if lines else [],
+            headline=f"{self.caution} {self.totals}".strip(),
+            table=self.images if self.groups is None else self.groups,
+            notes=[*lines, self.remark] * bool(lines)
+            + [NOT_CHECKED] * bool(self.images[UNFAMILIAR].isna().all()),
             files={_holds(file, self.files[0]): file for file in self.files},
         )
 
@@ -87,6 +89,8 @@ def classify_images(
         inputs, batch = load_inputs(paths, predictor, cache, options)
         cases = _bags_of(inputs, predictor.noun) if predictor.has_bags else inputs
         cases["scored"] = rows_to_score(cases, predictor, score)
+        marks = Marks(inputs, predictor.unfamiliar(batch))
+        caution = marks.announce("tile" if predictor.card.feature_width else "image")
         if predictor.has_bags:
             if study := predictor.sources[0].study:
                 warn_of_small_bags(inputs[BAG], study)
@@ -96,7 +100,7 @@ def classify_images(
     answers = _decide_cases(predictor, cases, probabilities)
     groups, rule, scores, remark = None, "", None, ""
     if "group" in answers:
-        groups, rule = _decide_patients(predictor, answers, cases, patient_threshold)
+        groups, rule = decide_patients(predictor, answers, cases, patient_threshold)
     if cases["scored"].any():
         scores, remark = score_predictions(predictor, answers, groups, cases)
     images, bags, has_several = answers, None, False
@@ -107,6 +111,11 @@ def classify_images(
         images[[f"evidence_{name}" for name in predictor.classes]] = evidence
         bags = answers.rename(columns={"path": BAG}).assign(images=cases["images"])
         groups, has_several = _with_totals(groups, bags), len(bags) > len(groups)
+        bags = without_negative_calls(marks.added_to(bags, BAG, inputs[BAG]), predictor.scheme)
+    images = images.assign(**{UNFAMILIAR: marks.of_images})
+    if groups is not None:
+        groups = without_negative_calls(marks.added_to(groups, "group", images["group"]), predictor.scheme)
+        remark += _warn_of_withheld_calls(groups) * bool(remark)
 
     every = zip(files, (images, groups, scores, bags if has_several else None), strict=False)
     tables = {file: table for file, table in every if table is not None}
@@ -128,6 +137,7 @@ def classify_images(
         remark=remark,
         files=[*tables],
         noun=predictor.noun,
+        caution=caution,
     )
 
 
@@ -201,69 +211,17 @@ def _decide_cases(predictor: Predictor, cases: pd.DataFrame, probabilities: np.n
     return answers
 
 
-def _decide_patients(
-    predictor: Predictor, images: pd.DataFrame, inputs: pd.DataFrame, threshold: float | None
-) -> tuple[pd.DataFrame, str]:
-    """A row for each patient, and how they were decided. Only the labels of scored images count."""
-    classes, has_patient = predictor.classes, inputs["group"] != ""
-    if unknown := int((~has_patient).sum()):
-        note(f"No patient is given for {count(unknown, 'image')}, so the table of patients leaves them out.")
-    images, inputs = images[has_patient], inputs[has_patient]
-    ids, first, numbers, sizes = np.unique(inputs["group"].to_numpy(str), True, True, True)
-    columns, names = [f"p_{name}" for name in classes], np.array([*classes, ""])
-    labels = _patient_labels(predictor, inputs["label"].where(inputs["scored"], ""), numbers)
-    known = {"label": names[labels]} if (labels != UNKNOWN).any() else {}
-    if (sizes == 1).all() and threshold is None and not predictor.rules.for_patient().has_threshold:
-        own = images.iloc[first][["group", "prediction", *columns]].reset_index(drop=True)
-        noun = predictor.noun
-        words = f"Each patient has one {noun}, and is given that {noun}'s class." * (noun != "patient")
-        return own.assign(images=1, **known), words
-
-    rules, probabilities = _patient_rules(predictor, inputs, numbers), images[columns].to_numpy()
-    scores, by_rule = np.empty((len(ids), len(classes))), positions(map(id, rules)).values()
-    for patients in by_rule:
-        own = np.isin(numbers, patients)
-        renumbered = np.searchsorted(patients, numbers[own])
-        scores[patients] = rules[patients[0]].score(probabilities[own], renumbered)
-    decisions = decide(rules, scores, labels, np.arange(len(ids)), predictor.rules.target, threshold)
-    groups = pd.DataFrame({"group": ids, "prediction": names[decisions.predicted]})
-    groups[columns] = scores
-    groups = groups.assign(images=sizes, aggregate=[rule.aggregate for rule in rules], **known)
-    if (positive := predictor.scheme.positive_index) is not None:
-        groups["threshold"] = decisions.thresholds
-        for patients in by_rule:
-            if (rule := rules[patients[0]]).calibration and rule.is_well_founded:
-                groups.loc[patients, "probability"] = rule.calibration(scores[patients])[:, positive]
-    return groups, " ".join(
-        describe(
-            decisions,
-            "patient",
-            "bag" if predictor.noun == "patient" else predictor.noun,
-            "--patient-threshold",
-        )
+def _warn_of_withheld_calls(groups: pd.DataFrame) -> str:
+    """Returns what a reader of the metrics must know of them."""
+    if not len(withheld := groups["group"][groups["prediction"] == UNFAMILIAR]):
+        return ""
+    warn(
+        f"The prediction is '{UNFAMILIAR}' in place of a negative one for {count(len(withheld), 'patient')}, whose "
+        f"images are mostly unlike the training data: {some_of(withheld)}. A person should look at them."
     )
-
-
-def _patient_labels(predictor: Predictor, given: pd.Series, numbers: np.ndarray) -> np.ndarray:
-    labels = predictor.scheme.worst_labels(given, numbers)
-    if mixed := int((labels[np.unique(numbers[given != ""])] == UNKNOWN).sum()):
-        warn(
-            f"The metrics by patient leave out {count(mixed, 'patient')} whose {predictor.noun}s have several classes. "
-            + ask_for_grades(predictor.classes)
-        )
-    return labels
-
-
-def _patient_rules(predictor: Predictor, inputs: pd.DataFrame, numbers: np.ndarray) -> list[Rule]:
-    """Unlabelled tiles mean whole slides, whose scores are not those of a study's chosen, labelled tiles."""
-    rules, by_patient = predictor.rules, inputs["selection"].groupby(numbers).agg(list)
-    selections = [max(own, key=lambda each: each.familiarity) for own in by_patient]
-    if predictor.has_bags or not (inputs["tile"] & (inputs["given_label"] == "")).any():
-        return [rules.for_patient(each) for each in selections]
-    if predictor.positive is None:
-        return [rules.for_patient().without_thresholds()] * len(selections)
-    blocks = (predictor.provenance.block_of(each.identity) for each in selections)
-    return [rules.for_slide((predictor.positive,), block) for block in blocks]
+    return (
+        " The metrics include the unfamiliar patients, with the class that the model would have given them."
+    )
 
 
 def _output_files(out: Path, has_bags: bool) -> list[Path]:

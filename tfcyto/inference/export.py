@@ -154,7 +154,9 @@ def _describe(predictor: Predictor) -> dict[str, Any]:
         "tfcyto": __version__,
         **_describe_tensors(card, predictor.noun),
         "models": len(predictor.members),
-        **card.model_dump(mode="json", exclude={"training_hashes", "threshold_slides", "format", "rules"}),
+        **card.model_dump(
+            mode="json", exclude={"training_hashes", "threshold_slides", "format", "rules", "familiarity"}
+        ),
         "class_weights": rules.for_images().class_weights,
         "patient": _rule(rules.for_patient(), rules.target),
         "slide": _rule(rules.for_slide((card.positive,)), rules.target) if has_slides else None,

@@ -69,14 +69,15 @@ def predict(
     Returns:
         For images, a result with the DataFrames `images`, `groups` (a row for each patient) and `scores` (the
         metrics). The last two are `None` if there are no patients or no labels. With a model that was trained on
-        bags, `images` has each image's evidence, and `bags` has each bag's answer. For whole slides, the result
-        of `screen_slides`.
+        bags, `images` has each image's evidence, and `bags` has each bag's answer. In each table, `unfamiliar` is
+        true where the input is unlike the training data. If most are, `caution` says so. For whole slides, the
+        result of `screen_slides`.
 
     Example:
         >>> import tfcyto
         >>> result = tfcyto.predict("runs/tiny", "tiles/tiles/slide-01")
         >>> list(result.images.columns)
-        ['path', 'prediction', 'p_abnormal', 'p_normal']
+        ['path', 'prediction', 'p_abnormal', 'p_normal', 'unfamiliar']
     """
     for name in slide_options.keys() - (for_slides := inspect.signature(screen_slides).parameters):
         choices = [*inspect.signature(predict).parameters, *for_slides]

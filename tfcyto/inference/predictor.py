@@ -27,6 +27,7 @@ from tfcyto.inference.ensemble import BagAnswer, Ensemble, Outputs, Pixels, Vote
 from tfcyto.inference.provenance import Identity, Provenance, Selection, slide_in
 from tfcyto.inference.rules import DecisionRules
 from tfcyto.inference.sources import ModelSource, Names, open_sources
+from tfcyto.inference.unfamiliar import mark_unfamiliar
 from tfcyto.iterables import positions
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import Progress, reporting, track, warn
@@ -100,6 +101,7 @@ class Predictor(Displayable):
         self.card, self.scheme = first.card, first.scheme
         self.classes, self.positive = self.scheme.names, self.scheme.positive
         self.has_bags = self.card.pooling is not None
+        self.checks_familiarity = all(member.card.familiarity for member in self.members)
         # What the model gives one answer for: an image, or a slide, scan, patient or other bag.
         self.noun = bag_noun(self.card.bag_column or "bag") if self.has_bags else "image"
         self.class_of = class_finder(
@@ -266,6 +268,10 @@ class Predictor(Displayable):
     def predict(self, batch: Batch) -> np.ndarray:
         """Probabilities: images × classes."""
         return self.ensemble.probabilities(self.outputs(batch), batch.voters)
+
+    def unfamiliar(self, batch: Batch) -> np.ndarray | None:
+        """True for each image that is unlike the training data. None if the model cannot tell."""
+        return mark_unfamiliar(batch.pixels, batch.voters) if self.checks_familiarity else None
 
     def outputs(self, batch: Batch) -> Outputs:
         return self.ensemble.outputs(batch.pixels, batch.voters, batch.cached)

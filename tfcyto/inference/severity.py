@@ -28,6 +28,7 @@ from tfcyto.inference.bags import choose_bag_column, members_in_order
 from tfcyto.inference.ensemble import share_engines
 from tfcyto.inference.predictor import Batch, Predictor, from_cache, load_predictor
 from tfcyto.inference.sources import check_study_options, open_file, open_study
+from tfcyto.inference.unfamiliar import describe_curves
 from tfcyto.progress import Progress, reporting
 from tfcyto.report.severity import Severity, summarise, write_severity
 from tfcyto.spelling import spelling_key, unify_spellings
@@ -147,11 +148,12 @@ def _score(
                 "If equal ids here and in the study are different people, add --new-patients."
             )
         share_engines([curve.predictor.ensemble for curve in curves])
-        cases, answers = {}, {}
+        cases, answers, marks = {}, {}, {}
         for curve, batch in zip(curves, batches, strict=True):
             cases[curve.name], found = _predict(
                 curve, table, facts["pixel_hash"].iloc[kept], batch.take(kept)
             )
+            marks[curve.name] = curve.predictor.unfamiliar(batch.take(kept))
             answers[curve.name] = pd.DataFrame(found, columns=[*map(spelling_key, curve.predictor.classes)])
     column = spelling_key(positive)
     scores = {name: cases[name].assign(probability=each[column].to_numpy()) for name, each in answers.items()}
@@ -165,7 +167,9 @@ def _score(
         aggregates[name], nouns[name] = aggregates[first], nouns[first]
     seen = manifest.table[["path"]][trained_on].assign(reason="a model was trained on this patient")
     excluded = pd.concat([manifest.excluded, seen], ignore_index=True)
-    return summarise(scores, manifest.classes, positive, excluded, notes, aggregates, nouns)
+    cautions, remarks = describe_curves(marks)
+    severity = summarise(scores, manifest.classes, positive, excluded, notes + remarks, aggregates, nouns)
+    return replace(severity, cautions=cautions)
 
 
 def _predict(

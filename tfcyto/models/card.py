@@ -15,6 +15,8 @@ from tfcyto.config.schema import Aggregate, ModelSettings, Preprocessing
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.models.bag_pooling import BagPooling
+from tfcyto.models.familiarity.descriptors import width_of
+from tfcyto.models.familiarity.summary import TrainingSummary
 
 FORMAT = 2
 CARD_FILE = "tfcyto.json"
@@ -61,6 +63,8 @@ class ModelCard(BaseModel):
     training_hashes: list[str] = Field(default=[], repr=False)
     # The fingerprints of the slides whose diagnoses set `rules.slide`.
     threshold_slides: list[str] = Field(default=[], repr=False)
+    # Unset, inputs cannot be checked for being unlike the training data.
+    familiarity: TrainingSummary | None = Field(default=None, repr=False)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -123,7 +127,10 @@ def read_card(path: Path) -> ModelCard:
         # Format 1 wrote its default, the mean, as if the study file had named it.
         if fields["format"] == 1 and fields.get("aggregate") == MEAN:
             fields["aggregate"] = AUTO
-        return ModelCard.model_validate(fields)
+        card = ModelCard.model_validate(fields)
+        if card.familiarity and len(card.familiarity.mean) != width_of(card.feature_width):
+            raise ValueError("its summary of the training data is for other inputs")
+        return card
     except OSError as error:
         raise UserError(f"{path}: {error.strerror or error}. {expected}.") from None
     except zipfile.BadZipFile:

@@ -40,12 +40,14 @@ class Severity(Displayable):
     images: pd.DataFrame  # curve, path, group, stratum, probability. For a bag model, `path` names a bag
     excluded: pd.DataFrame
     notes: list[str]
+    cautions: Sequence[str] = ()  # to be read first: that most images are unlike a model's training data
     page: Path | None = None
 
     def overview(self) -> Overview:
         patients, strata = self.patients["group"].nunique(), self.patients["stratum"].nunique()
+        scored = f"Scores for '{self.positive}' of {count(patients, 'patient')} in {strata} strata."
         return Overview(
-            headline=f"Scores for '{self.positive}' of {count(patients, 'patient')} in {strata} strata.",
+            headline=" ".join([*self.cautions, scored]),
             table=self.shown(),
             notes=[self.caption, *self.sentences(), *self.notes],
             files={"Page": self.page},

@@ -19,6 +19,7 @@ from tfcyto.inference.whole_slides import score_whole_slides
 from tfcyto.progress import note, warn
 from tfcyto.study.costs import study_bytes
 from tfcyto.study.evidence import write_evidence
+from tfcyto.study.familiarity import with_summaries
 from tfcyto.study.fit_rules import update_cards
 from tfcyto.study.plan import Plan, make_plan, require_free_for_study
 from tfcyto.study.progress import StudyProgress
@@ -80,7 +81,7 @@ def _introduce(plan: Plan) -> None:
 
 
 def _run_fits(store: Store, runner: Runner) -> None:
-    plan, pending = store.plan, store.plan.pending()
+    plan, pending = store.plan, with_summaries(store.plan, store.plan.pending())
     if ended := len(plan.tasks) - len(pending):
         note(f"{ended} of {count(len(plan.tasks), 'fit')} had already ended.")
     if not pending:
