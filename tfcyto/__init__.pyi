@@ -23,6 +23,8 @@ from .ingest.tiling import preview_slides as preview_slides
 from .ingest.tiling import tile_slides as tile_slides
 from .models.listing import list_networks as list_networks
 from .report.study import write_report as write_report
+from .rounds.finding import hand_out_round as hand_out_round
+from .rounds.reviewing import hand_out_review as hand_out_review
 from .study import dry_run as dry_run
 from .study import external as external
 from .study import kfold as kfold

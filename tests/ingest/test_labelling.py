@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests.ingest.builders import read_csv
 from tfcyto.data.sources import read_source
-from tfcyto.ingest.labelling import handing_out, merging
+from tfcyto.ingest.labelling import handing_out, labelled_table
 from tfcyto.ingest.labelling.merging import settle
 
 # Image n is grey level 20n, so a rater here answers by looking, as a real one does.
@@ -84,7 +84,7 @@ def test_beside_read_only_data_the_labels_go_to_the_raters_folder(
     tfcyto, manifest, tmp_path_factory, monkeypatch
 ):
     # Permissions do not stop root, who often runs the tests.
-    for module in (handing_out, merging):
+    for module in (handing_out, labelled_table):
         monkeypatch.setattr(module, "can_write_in", lambda folder: folder != manifest.parent)
     out, before = tmp_path_factory.mktemp("round"), sorted(manifest.parent.iterdir())
     command = ("label", manifest, "--rater", "A", "--classes", "I,II,III", "--as", "csv")

@@ -75,7 +75,8 @@ def likely_group_columns(rows: pd.DataFrame) -> list[str]:
     return [
         name
         for name in rows.columns
-        if any(hint in column_key(name) for hint in GROUP_HINTS) and "label" not in column_key(name)
+        if any(hint in column_key(name) for hint in GROUP_HINTS)
+        and not re.search("label|random", column_key(name))
     ]
 
 

@@ -39,7 +39,7 @@ def agreement_table(
 
     `answers` has a column for each rater, and a row for each path of the manifest's `rows` that was handed out.
     """
-    unit, units = _independent_units(rows[rows["path"].isin(answers.index)])
+    unit, units = independent_units(rows[rows["path"].isin(answers.index)])
     versions = {"as rated": (answers, list(grades))}
     if class_of:
         merged = [name for name, _ in itertools.groupby(map(class_of, grades))]
@@ -120,7 +120,7 @@ def _measures(first: pd.Series, second: pd.Series, units: pd.Series, grades: Seq
     return row
 
 
-def _independent_units(rows: pd.DataFrame) -> tuple[str, pd.Series]:
+def independent_units(rows: pd.DataFrame) -> tuple[str, pd.Series]:
     """The column that the intervals are over, and each path's unit: its patient, else its slide, else itself."""
     rows = rows.drop_duplicates("path").set_index("path", drop=False)
     headings = [find_patient_column(rows), *(find_column(rows, name) for name in GROUP_HEADINGS)]

@@ -1,18 +1,19 @@
 """Choosing the images that raters get, and starting the folder that holds their packets and the key."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
+from tfcyto.data.draws import AT_RANDOM
 from tfcyto.data.sources import Source, read_source
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.ingest.file_names import folder_key
 from tfcyto.ingest.id_tables import as_names, check_choice
-from tfcyto.ingest.labelling.key import UNCLASSIFIABLE, RatingKey, labelling_folder
+from tfcyto.ingest.labelling.key import UNCLASSIFIABLE, RatingKey, Round, labelling_folder
 from tfcyto.ingest.labelling.packets import FORMS, IMAGES, UNSORTED, add_packets
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import Progress, reporting
@@ -23,6 +24,10 @@ from tfcyto.wording import count, some_of
 
 class Packets(Displayable, dict[str, Path]):
     """The folder to give to each rater."""
+
+    def __init__(self, folders: Mapping[str, Path], out: Path) -> None:
+        super().__init__(folders)
+        self.out = out  # holds them all, and the key
 
     def overview(self) -> Overview:
         return Overview(
@@ -74,45 +79,90 @@ def hand_out(
         >>> folders["A"].as_posix()
         'tiles/labelling/raters/A'
     """
-    check_choice("form", form, FORMS)
+    check_draw(form, sample)
     with reporting(progress):
-        source, rows = read_rows_to_label(as_path(manifest))
-        out, raters = labelling_folder(source, out), as_names(raters)
-        classes = [name for name in as_names(classes) if spelling_key(name) != UNCLASSIFIABLE]
-        check_names("--rater", raters, least=1, reserved=[])
-        check_names("--classes", classes, least=2, reserved=[UNSORTED, IMAGES])
-        paths = rows.loc[
-            (rows["path"] != "") & ((rows["label"] == "") | labelled_too), "path"
-        ].drop_duplicates()
+        source = read_source(as_path(manifest))
+        out, listed = labelling_folder(source, out), rows_to_label(source).query("path != ''")
+        paths = listed["path"][(listed["label"] == "") | labelled_too].drop_duplicates()
         if paths.empty:
             raise UserError(f"Every image of {source.path} has a label. Give --all to have them rated again.")
-        if sample is not None and sample < len(paths):
-            paths = paths.sample(sample, random_state=seed)
-        if lost := [str(file) for file in source.files(paths) if not file.is_file()]:
-            raise UserError(f"{source.path} lists {count(len(lost), 'missing image')}: {some_of(lost)}.")
-        require_new(out)
-        if out.parent == source.root and not out.exists() and not can_write_in(source.root):
-            raise UserError(f"{source.root} is read-only. Name a folder elsewhere for the raters with --out.")
-        key = RatingKey(
-            classes=classes,
-            panel=raters,
-            form=form,
-            seed=seed,
-            slides=[str(path.absolute()) for path in as_paths(slides)],
-            surroundings=surroundings,
+        key = new_key(
+            source, out, raters, classes, form=form, seed=seed, slides=slides, surroundings=surroundings
         )
-        return Packets(add_packets(key, raters, paths, source, out))
+        if sample is not None and sample < len(paths):
+            # The images that are still unlabelled need not be like all the images.
+            is_fair = len(paths) == listed["path"].nunique()
+            paths = paths.sample(sample, random_state=seed)
+            key.rounds.append(
+                Round(drawn=dict.fromkeys(paths, AT_RANDOM), random_sample=list(paths) * is_fair)
+            )
+        require_images(source, paths)
+        return Packets(add_packets(key, key.panel, paths, source, out), out)
 
 
-def read_rows_to_label(manifest: Path) -> tuple[Source, pd.DataFrame]:
-    source = read_source(manifest)
+def check_draw(form: str | None, sample: int | None, random_share: float | None = None) -> None:
+    if form is not None:
+        check_choice("form", form, FORMS)
+    if sample is not None and sample < 1:
+        raise UserError(f"--sample is {sample}, but it must be 1 or more.")
+    if random_share is not None and not 0 <= random_share <= 1:
+        raise UserError(f"--random-share is {random_share}, but it must be from 0 to 1.")
+
+
+def new_key(
+    source: Source,
+    out: Path,
+    raters: str | Sequence[str],
+    classes: Sequence[str],
+    *,
+    seed: int,
+    form: str = "page",
+    slides: PathLike | Iterable[PathLike] = (),
+    surroundings: bool = True,
+) -> RatingKey:
+    """For a folder that must be new. Nothing is written yet."""
+    raters = as_names(raters)
+    classes = [name for name in as_names(classes) if spelling_key(name) != UNCLASSIFIABLE]
+    check_names("--rater", raters, least=1, reserved=[])
+    check_names("--classes", classes, least=2, reserved=[UNSORTED, IMAGES])
+    require_new(out)
+    if out.parent == source.root and not out.exists() and not can_write_in(source.root):
+        raise UserError(f"{source.root} is read-only. Name a folder elsewhere for the raters with --out.")
+    return RatingKey(
+        classes=classes,
+        panel=raters,
+        form=form,
+        seed=seed,
+        slides=slide_places(slides),
+        surroundings=surroundings,
+    )
+
+
+def slide_places(slides: PathLike | Iterable[PathLike]) -> list[str]:
+    return [str(path.absolute()) for path in as_paths(slides)]
+
+
+def require_images(source: Source, paths: pd.Series) -> None:
+    if lost := [str(file) for file in source.files(paths) if not file.is_file()]:
+        raise UserError(f"{source.path} lists {count(len(lost), 'missing image')}: {some_of(lost)}.")
+
+
+def require_same_manifest(key: RatingKey, source: Source, out: Path) -> None:
+    if strangers := sorted(key.paths - set(source.rows["path"])):
+        raise UserError(
+            f"{source.path} lacks {count(len(strangers), 'image')} handed out in {out}: {some_of(strangers)}. "
+            "Give the manifest that they came from."
+        )
+
+
+def rows_to_label(source: Source) -> pd.DataFrame:
     if source.path.is_dir():
-        raise UserError(f"{manifest} has no manifest.csv. Give a table with a `path` column of images.")
+        raise UserError(f"{source.path} has no manifest.csv. Give a table with a `path` column of images.")
     rows = source.rows
     for name in ("label", "label_note"):
         heading = find_column(rows, name)
         rows = rows.rename(columns={heading: name}) if heading else rows.assign(**{name: ""})
-    return source, rows
+    return rows
 
 
 def check_names(option: str, names: Sequence[str], least: int, reserved: Sequence[str]) -> None:

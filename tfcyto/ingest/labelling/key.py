@@ -5,6 +5,7 @@ import re
 import secrets
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TypedDict
 
 from tfcyto.arguments import PathLike, as_path
 from tfcyto.data.sources import Source
@@ -14,11 +15,24 @@ from tfcyto.ingest.file_names import folder_name
 from tfcyto.output_folder import read_record
 
 KEY = "key.json"
-UNCLASSIFIABLE = "unclassifiable"
+LABELLED, REVIEWED = "labelled.csv", "reviewed.csv"
+UNCLASSIFIABLE, DISAGREE = "unclassifiable", "raters disagree"
 
 # No vowels, so that a spreadsheet never takes an id for a date or a number.
 _LETTERS = "bcdfghjkmnpqrstvwxz"
 _ID = re.compile(rf"[{_LETTERS}]{{5}}\d{{4,}}")
+
+
+class Round(TypedDict):
+    drawn: dict[str, str]  # how each path that was handed out was drawn
+    random_sample: list[
+        str
+    ]  # the paths that it added to the fair sample, with those that had a label already
+
+
+class Review(TypedDict):
+    column: str  # of the labels
+    why: dict[str, str]  # by path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +45,17 @@ class RatingKey:
     slides: list[str] = field(default_factory=list)  # where the user said that the source slides are
     surroundings: bool = True
     accepted: list[str] = field(default_factory=list)  # findings of low agreement that the user confirmed
+    rounds: list[Round] = field(default_factory=list)
+    model: str = ""  # the network whose features choose the rounds' images
+    review: Review | None = None
+    # From the last merge: each answered path's label or `unclassifiable`, its --class, and the table's name.
+    settled: dict[str, str] = field(default_factory=dict)
+    merged_classes: dict[str, list[str]] = field(default_factory=dict)
+    table: str = ""
+
+    @property
+    def paths(self) -> set[str]:
+        return {path for ids in self.ids.values() for path in ids.values()}
 
     @property
     def choices(self) -> list[str]:
@@ -50,6 +75,15 @@ def read_key(out: Path) -> RatingKey:
 
 def labelling_folder(source: Source, out: PathLike | None) -> Path:
     return as_path(out) if out else source.root / "labelling"
+
+
+def review_folder(source: Source, out: PathLike | None) -> Path:
+    """Inside a folder of class folders, the raters' pictures would be read as one more class."""
+    if source.path.is_dir() and (not out or as_path(out).resolve().is_relative_to(source.path.resolve())):
+        raise UserError(
+            f"Every folder in {source.path} is read as a class. Name a folder outside it with --out."
+        )
+    return as_path(out) if out else source.root / "review"
 
 
 def packet_folder(out: Path, rater: str) -> Path:

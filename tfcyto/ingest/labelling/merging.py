@@ -1,32 +1,40 @@
 """Bringing the raters' answers back into the manifest."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
+from tfcyto.data.draws import AT_RANDOM, CHANGED, KEPT, REMOVED, REVIEW, WHY_REVIEWED
 from tfcyto.data.grades import in_given_order, known_order
 from tfcyto.data.labels import class_finder
-from tfcyto.data.sources import Source
+from tfcyto.data.sources import Source, read_source
 from tfcyto.errors import UserError
-from tfcyto.ingest.file_names import folder_key, folder_name
+from tfcyto.ingest.file_names import folder_key
 from tfcyto.ingest.id_tables import as_names, check_known
 from tfcyto.ingest.labelling.agreement import agreement_table, require_above_chance, who_said_what
 from tfcyto.ingest.labelling.answers import read_answers
-from tfcyto.ingest.labelling.handing_out import can_write_in, check_names, read_rows_to_label
-from tfcyto.ingest.labelling.key import UNCLASSIFIABLE, labelling_folder, packet_folder, read_key
+from tfcyto.ingest.labelling.handing_out import check_names, require_same_manifest, rows_to_label
+from tfcyto.ingest.labelling.key import (
+    DISAGREE,
+    KEY,
+    UNCLASSIFIABLE,
+    labelling_folder,
+    packet_folder,
+    read_key,
+    review_folder,
+)
+from tfcyto.ingest.labelling.labelled_table import answered, relabel, reviewed, with_draws, write_labelled
 from tfcyto.ingest.labelling.packets import add_packets
 from tfcyto.ingest.results import ManifestResult
 from tfcyto.notebook import Overview
 from tfcyto.output_folder import OwnTables
-from tfcyto.progress import Progress, reporting
+from tfcyto.progress import Progress, note, reporting, warn
 from tfcyto.spelling import spelling_key
-from tfcyto.wording import count, some_of
-
-DISAGREE = "raters disagree"
+from tfcyto.wording import count
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,7 +74,7 @@ def merge_answers(
     """Merges the raters' answers into labels and measures their agreement, like `tfcyto label --merge`.
 
     It writes `labelled.csv` beside the manifest, or in `out` if the manifest's folder is read-only. The manifest
-    itself does not change.
+    itself does not change. Rounds add up in that one table. After a review, the table is `reviewed.csv`.
 
     Args:
         manifest: The table or DataFrame that you gave to `hand_out`.
@@ -99,33 +107,40 @@ def merge_answers(
     """
     merges = {str(name): as_names(members) for name, members in (merged_classes or {}).items()}
     with reporting(progress):
-        source, rows = read_rows_to_label(as_path(manifest))
-        out, grades = labelling_folder(source, out), as_names(grades)
-        return _merge(source, rows, out, as_paths(answers), decider, merges, grades, accept_low_agreement)
+        source = read_source(as_path(manifest))
+        out, grades = _folder_to_merge(source, out), as_names(grades)
+        return _merge(source, out, as_paths(answers), decider, merges, grades, accept_low_agreement)
+
+
+def _folder_to_merge(source: Source, out: PathLike | None) -> Path:
+    usual = labelling_folder(source, out)
+    if out or source.path.is_dir() or not ((review := review_folder(source, None)) / KEY).exists():
+        return usual
+    if not (usual / KEY).exists():
+        return review
+    if not read_key(review).table:
+        warn(f"This merges {usual}. To merge the review, add --out {review}.")
+    return usual
 
 
 def _merge(
     source: Source,
-    rows: pd.DataFrame,
     out: Path,
     answers: Sequence[Path],
     decider: str | None,
-    merged_classes: Mapping[str, Sequence[str]],
+    merged_classes: dict[str, list[str]],
     grades: Sequence[str],
     accept_low_agreement: bool,
 ) -> Merged:
     key = read_key(out)
+    rows = source.rows if key.review else rows_to_label(source)
+    require_same_manifest(key, source, out)
     if decider is not None:
         check_names("--decider", [decider], least=1, reserved=[])
         decider = {folder_key(rater): rater for rater in key.ids}.get(folder_key(decider), decider)
     elif later := [rater for rater in key.ids if rater not in key.panel]:
         decider = later[-1]
     given = read_answers(key, answers, out)
-    if strangers := sorted(set(given.index) - set(rows["path"])):
-        raise UserError(
-            f"{source.path} lacks {count(len(strangers), 'image')} handed out in {out}: {some_of(strangers)}. "
-            "Give the manifest that they came from."
-        )
     class_of = _merged_class(key.classes, merged_classes)
     merged = given.map(class_of)
     settled = [settle(each, key.panel, decider) for each in merged.to_dict("records")]
@@ -134,15 +149,29 @@ def _merge(
     kappas = agreement_table(given[key.panel], rows, order or [], class_of if merged_classes else None)
     answer_pairs = who_said_what(given[key.panel], key.choices)
     differ = given[key.panel].replace("", np.nan).nunique(axis=1) > 1
-    by_rater = given.add_prefix("rater_")
 
     own = OwnTables(out)
-    differing = by_rater.join(rated)[differ].reset_index()
+    differing = given.add_prefix("rater_").join(rated)[differ].reset_index()
     disagreements = own.write(differing, "disagreements.csv", for_people=True)
     own.write(kappas, "agreement.csv", for_people=True)
     own.write(answer_pairs, "who-said-what.csv", for_people=True)
     require_above_chance(kappas, key, out, accept_low_agreement)
-    labelled = _write_labelled(_relabel(rows, rated, by_rater, class_of), source, out)
+    if key.review:
+        rows = reviewed(
+            rows, key.review["why"], source.label_column(key.review["column"]), rated, given, class_of
+        )
+        _note_outcomes(rows[rows["path"].isin(rated.index)])
+    else:
+        rows = relabel(rows, rated, given, class_of)
+        rows = with_draws(rows, key.rounds, given) if key.rounds else rows
+    if len(kappas) and (key.model or key.review):
+        note(
+            "A model chose these images, so the raters' agreement on them may differ from that on all images."
+        )
+    labelled = write_labelled(rows, source, key, out)
+    labels = rated["label"].mask(rated["label_note"] == UNCLASSIFIABLE, UNCLASSIFIABLE)[answered(given)]
+    key = replace(key, settled=labels.to_dict(), merged_classes=merged_classes, table=labelled.name)
+    key.save(out)
     disputed = rated.index[rated["label_note"] == DISAGREE]
     if decider and len(unseen := disputed.difference(list(key.ids.get(decider, {}).values()))):
         add_packets(key, [decider], unseen.to_series(), source, out)
@@ -150,16 +179,14 @@ def _merge(
     return Merged(labelled, rated, kappas, answer_pairs, disagreements, waiting, len(disputed))
 
 
-def _write_labelled(rows: pd.DataFrame, source: Source, out: Path) -> Path:
-    folder = source.root if can_write_in(source.root) else out
-    if folder != source.root:
-        # A table's paths start from its own folder, and this one is not beside the images.
-        files = zip(rows["path"], source.files(rows["path"]), strict=True)
-        rows = rows.assign(path=[path and file.absolute().as_posix() for path, file in files])
-    labelled = folder / "labelled.csv"
-    if labelled.exists() and labelled.samefile(source.path):
-        labelled = folder / f"labelled-{folder_name(out.absolute().name)}.csv"
-    return OwnTables(folder).write(rows, labelled.name)
+def _note_outcomes(rows: pd.DataFrame) -> None:
+    for why, outcomes in rows[REVIEW].groupby(rows[WHY_REVIEWED]):
+        kept, changed, removed = ((outcomes == each).sum() for each in (KEPT, CHANGED, REMOVED))
+        which = "drawn at random" if why == AT_RANDOM else "that the models doubted"
+        note(
+            f"Of the {count(len(outcomes), 'label')} {which}, the review kept {kept:,}, changed {changed:,} and "
+            f"removed {removed:,} as unclassifiable."
+        )
 
 
 def _merged_class(classes: Sequence[str], merged: Mapping[str, Sequence[str]]) -> Callable[[str], str]:
@@ -170,20 +197,6 @@ def _merged_class(classes: Sequence[str], merged: Mapping[str, Sequence[str]]) -
             "A class is listed twice in --class. Each class can be merged into only one new class."
         )
     return class_finder([*classes, *merged, UNCLASSIFIABLE], merged)
-
-
-def _relabel(
-    rows: pd.DataFrame, rated: pd.DataFrame, by_rater: pd.DataFrame, class_of: Callable[[str], str]
-) -> pd.DataFrame:
-    """An image that nobody answered keeps the label that it had, merged like the others."""
-    rows = rows.assign(label=[class_of(label) or label for label in rows["label"]])
-    replaced = rows["path"].isin(by_rater.index[(by_rater != "").any(axis=1)])
-    replaced |= rows["path"].isin(rated.index) & (rows["label"] == "")
-    for name in rated:
-        rows[name] = rows[name].mask(replaced, rows["path"].map(rated[name]))
-    for name in by_rater:
-        rows[name] = rows["path"].map(by_rater[name]).fillna(rows.get(name, ""))
-    return rows
 
 
 def settle(answers: Mapping[str, str], panel: Sequence[str], decider: str | None) -> tuple[str, str]:

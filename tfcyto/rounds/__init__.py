@@ -1,0 +1,1 @@
+"""Choosing which images raters get: rounds that find a rare class, and reviews of doubtful labels."""
