@@ -26,7 +26,6 @@ data:
   path: old/labels.csv
   image_size: 64
   equalize: clahe
-  stain: reinhard
   positive: lesion
   classes: {lesion: [spot], normal: [clear]}
 model: {name: tiny}
