@@ -73,6 +73,11 @@ def start_keras() -> Device:
         return _jax_device() if keras.backend.backend() == "jax" else _tensorflow_device()
 
 
+def has_gpu() -> bool:
+    """Whether Keras uses a GPU. This does not start Keras if the driver sees none."""
+    return ("keras" in sys.modules or bool(visible_gpus())) and start_keras().is_gpu
+
+
 def driver_gpus() -> list[str]:
     """The GPUs that NVIDIA's driver sees, whether or not Keras can use them."""
     if not shutil.which("nvidia-smi"):

@@ -139,13 +139,14 @@ def test_a_folder_is_a_bag_and_its_images_are_encoded_once_for_all_models(predic
         (tmp_path / folder).mkdir(parents=True)
         for file in files:
             Image.fromarray(read_image(file)[::-1]).save(tmp_path / folder / file.name)
+    cached = tfcyto.cache_entries()["images"].sum()
     result, said = said_by(tfcyto.predict, predictor, tmp_path)
     assert (
         "images in each folder are judged as one slide. That makes 3 bags" in said
         and "not be scored" not in said
     )
     assert [name.removeprefix(f"{tmp_path}/") for name in result.groups["group"]] == ["a/one", "b/one", "two"]
-    tfcyto.predict(predictor, tmp_path)
+    assert tfcyto.cache_entries()["images"].sum() == cached
     assert encoded == [len(new)] and "fewer than half" in said and "two (" not in said
     result, said = said_by(tfcyto.predict, predictor, pd.DataFrame({"path": new, "patient": "N"}))
     assert "has no such column. Rows with the same 'patient'" in said and len(result.bags) == 1

@@ -7,11 +7,13 @@ from tests.models.checkpoints import write_vit
 from tests.models.networks import settings_for, user_model
 from tfcyto.config.schema import OWN_MODEL, ModelSettings, Preprocessing, TrainSettings
 from tfcyto.inference.engine import Engine
+from tfcyto.models.blueprint import read_blueprint
 from tfcyto.models.card import ModelCard
 from tfcyto.models.network import build_network
 from tfcyto.models.registry import ANY_VIT, all_models, describe
 from tfcyto.models.saved import load_model, save_model
 from tfcyto.runtime import backend
+from tfcyto.runtime.onnx.network import OnnxNetwork
 from tfcyto.training.step import PureModel, StepSettings, Trainer, TrainingBatch
 
 # Ascencio-Cabral and Reyes-Aldasoro, Table 1: trainable parameters at 224 px with three classes.
@@ -66,7 +68,9 @@ def test_build_step_save_load_and_explain(name, tmp_path):
     saved = load_model(tmp_path / "model.keras")
     assert saved.card == card
     pixels = images.astype(np.float32)
-    np.testing.assert_array_equal(saved.model(pixels), network.model(pixels))
+    logits = saved.model(pixels)
+    np.testing.assert_array_equal(logits, network.model(pixels))
+    np.testing.assert_allclose(OnnxNetwork(read_blueprint(saved.path))(images), logits, rtol=1e-4, atol=1e-5)
 
     engine = Engine(saved.model)
     maps = engine.gradcam(engine.present_weights(), images[[0, 0, 0]], np.arange(3), None)

@@ -6,6 +6,7 @@ from keras import layers
 from tfcyto.config.schema import ModelSettings
 from tfcyto.data import feature_cache
 from tfcyto.data.cache import cache_entries, prune_cache
+from tfcyto.models.blueprint import Blueprint, read_blueprint
 from tfcyto.models.network import build_network
 from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
 
@@ -19,7 +20,7 @@ def network(tmp_path, monkeypatch):
 
 
 def counting(model, stop_after=None):
-    encoder, encoded = FrozenEncoder(model, xla=False), []
+    encoder, encoded = FrozenEncoder.of(model), []
     encode = encoder.encode
 
     def counted(images, rows):
@@ -46,12 +47,13 @@ def test_each_image_is_encoded_once_even_across_a_stop(network, monkeypatch):
 
 
 def test_the_key_follows_the_weights_and_survives_saving(network, tmp_path):
-    key = encoder_key(network.encoder.model, False)
+    key = encoder_key(Blueprint.of(network.encoder.model))
     network.model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert encoder_key(keras.Model(loaded.input, loaded.get_layer("vector").output), False) == key
+    assert encoder_key(Blueprint.of(keras.Model(loaded.input, loaded.get_layer("vector").output))) == key
+    assert encoder_key(read_blueprint(tmp_path / "model.keras").split_after("vector")[0]) == key
     network.reset(1)
-    assert encoder_key(network.encoder.model, False) != key
+    assert encoder_key(Blueprint.of(network.encoder.model)) != key
 
 
 def skip_connection(x, is_long):
@@ -75,13 +77,13 @@ def test_encoders_with_equal_weights_that_compute_other_numbers_have_other_keys(
         images = keras.Input((8, 8, 3))
         model = keras.Model(images, layers.GlobalAveragePooling2D()(variant(images, which)))
         model.set_weights([np.ones(each.shape) for each in model.weights])
-        return encoder_key(model, False)
+        return encoder_key(Blueprint.of(model))
 
     assert key(0) == key(0) != key(1)
 
 
 def test_features_are_listed_and_pruned_once_nothing_uses_them(network):
-    encoder = FrozenEncoder(network.encoder.model, xla=False)
+    encoder = FrozenEncoder.of(network.encoder.model)
     encoder.features(IMAGES)
     assert cache_entries()[["images", "in_use"]].to_numpy().tolist() == [[40, True]]
     assert prune_cache(0) == 0

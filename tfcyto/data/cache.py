@@ -73,6 +73,12 @@ def cache_root() -> Path:
     return Path(os.environ.get("TFCYTO_CACHE") or platformdirs.user_cache_path("tfcyto")) / "images-1"
 
 
+def private_cache_root() -> Path:
+    """Makes it, if need be. It holds patients' images, so other users of the machine may not read it."""
+    cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return cache_root()
+
+
 def copy_searches_folder() -> Path:
     """Where the audit keeps the answers of its searches for copies."""
     return cache_root().parent / "audits-1"
@@ -105,9 +111,7 @@ class ImageCache(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.root = cache_root()
-        # These are patients' images: other users of the machine may not read them.
-        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.root = private_cache_root()
 
     def load(
         self, files: Sequence[Path], preprocessings: Sequence[Preprocessing]
@@ -117,7 +121,7 @@ class ImageCache(ExitStack):
         for folder in folders.values():
             folder.lease(until=self)
         problems: dict[Path, str] = {}
-        hashes = dict(_for_each(_file_hash, list(dict.fromkeys(files)), "Checking images", problems))
+        hashes = dict(for_each_file(_file_hash, list(dict.fromkeys(files)), "Checking images", problems))
         file_of = {digest: file for file, digest in hashes.items()}
         indexes = {each: folder.index() for each, folder in folders.items()}
         if any(file_of.keys() - set(index.index) for index in indexes.values()):
@@ -228,7 +232,7 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _for_each(
+def for_each_file(
     work: Callable[[Path], T], files: list[Path], description: str, problems: dict[Path, str]
 ) -> Iterator[tuple[Path, T]]:
     """Run `work` on threads, a few files ahead. A bad image goes into `problems`."""
@@ -279,7 +283,7 @@ def _fill(
             facts[ends] = hash_of[file], pixel_hash, width, height, decoded.format, decoded.mode, blank
         return {each: (facts[each.value_range], images.preprocess(pixels, each)) for each in lacking}
 
-    prepared = _for_each(prepare, list(hash_of), "Decoding images", problems)
+    prepared = for_each_file(prepare, list(hash_of), "Decoding images", problems)
     shard_length = max(1, SHARD_BYTES // max(folder.array_bytes for folder in folders.values()))
     for first in prepared:
         with ExitStack() as writing:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from tfcyto.data.cache import FEATURE_FOLDER, cache_root
+from tfcyto.data.cache import FEATURE_FOLDER, private_cache_root
 from tfcyto.data.shards import Rows, ShardFolder, read_arrays
 from tfcyto.files import remove_partials
 from tfcyto.iterables import in_batches
@@ -48,18 +48,15 @@ class FeatureCache(ExitStack):
 
     def __init__(self, encoder_key: str, width: int) -> None:
         super().__init__()
-        cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder = ShardFolder(cache_root() / f"{FEATURE_FOLDER}{encoder_key}", 4 * width, {"hash": str})
+        self._folder = ShardFolder(
+            private_cache_root() / f"{FEATURE_FOLDER}{encoder_key}", 4 * width, {"hash": str}
+        )
         self._folder.lease(until=self)
         self._width, self._index = width, self._folder.index()
 
     def load(self, images: Rows, encode: Encode) -> CachedFeatures:
         """The features of all the preprocessed images. `encode` is called for those that are not here yet."""
-        hashes = [
-            hashlib.sha256(image).hexdigest()[:32]
-            for batch in in_batches(np.arange(len(images)), HASHED_AT_ONCE)
-            for image in np.ascontiguousarray(images[batch])
-        ]
+        hashes = _hashes_of(images)
         if len(self._missing(hashes)):
             # A second process waits here, and then finds the work done.
             with FileLock(self._folder.path / "fill.lock"):
@@ -67,6 +64,20 @@ class FeatureCache(ExitStack):
                 self._index = self._folder.index(self._index)
                 self._fill(hashes, encode)
             self._index = self._folder.index(self._index)
+        return self._located(hashes)
+
+    def read_or_encode(self, images: np.ndarray, encode: Encode) -> np.ndarray:
+        """As `load`, but nothing is added to the cache."""
+        features, is_here = np.empty((len(images), self._width), np.float32), np.zeros(len(images), bool)
+        if len(self._index):
+            hashes = np.array(_hashes_of(images))
+            is_here = self._index.index.get_indexer(hashes) >= 0
+            features[is_here] = self._located(list(hashes[is_here]))[np.arange(is_here.sum())]
+        if len(missing := np.flatnonzero(~is_here)):
+            features[missing] = np.concatenate(list(encode(missing)))
+        return features
+
+    def _located(self, hashes: list[str]) -> CachedFeatures:
         return CachedFeatures(self._width, *self._folder.locate(self._index.loc[hashes]))
 
     def _missing(self, hashes: list[str]) -> np.ndarray:
@@ -83,3 +94,11 @@ class FeatureCache(ExitStack):
                             add([hashes[missing[done]]], features)
                             done += 1
                         advance(done)
+
+
+def _hashes_of(images: Rows) -> list[str]:
+    return [
+        hashlib.sha256(image).hexdigest()[:32]
+        for batch in in_batches(np.arange(len(images)), HASHED_AT_ONCE)
+        for image in np.ascontiguousarray(images[batch])
+    ]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tfcyto.data.bags import BAG
-from tfcyto.data.cache import ImageCache
+from tfcyto.data.seen_once import ImagesSeenOnce
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.inference.bags import members_in_order, warn_of_small_bags
@@ -85,7 +85,7 @@ def classify_images(
     predictor.rules.require_image_threshold()
     if patient_threshold is not None and (predictor.positive is None or not 0 <= patient_threshold <= 1):
         raise UserError("--patient-threshold needs a model with a positive class, and a value from 0 to 1.")
-    with ImageCache() as cache:
+    with ImagesSeenOnce() as cache:
         inputs, batch = load_inputs(paths, predictor, cache, options)
         cases = _bags_of(inputs, predictor.noun) if predictor.has_bags else inputs
         cases["scored"] = rows_to_score(cases, predictor, score)

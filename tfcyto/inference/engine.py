@@ -1,10 +1,6 @@
-"""Running saved models. The folds of a study differ only in weights, so they share one network and trace.
-
-If their encoder was frozen, they differ only in their heads, and share the encoder's features too.
-"""
+"""Running saved models in Keras. The folds of a study differ only in weights, so they share a network and trace."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,18 +11,14 @@ import numpy as np
 from tfcyto.device import start_keras
 from tfcyto.iterables import in_batches
 from tfcyto.models.bag_pooling import BagPooling
-from tfcyto.models.card import ModelCard
-from tfcyto.models.encoder import VECTOR_LAYER
+from tfcyto.models.layers import VECTOR_LAYER
 from tfcyto.models.saved import architecture_of, load_model, load_weights
 from tfcyto.runtime import backend
-from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
 from tfcyto.runtime.gradcam import GradCam
 from tfcyto.runtime.model import PREDICTION_BATCH, SMALLEST_BATCH, PureModel, Weights, call_padded
 
 BATCH_PIXELS = PREDICTION_BATCH * 224**2
 FEATURE_BATCH = 512
-# Beyond this, an ensemble's further weights are read from disk each time that they are needed.
-KEPT_BYTES = 2 * 1024**3
 
 
 class Engine:
@@ -91,10 +83,6 @@ def _with_image_logits(model: keras.Model, pooling: BagPooling) -> keras.Model:
     return keras.Model(model.input, keras.ops.mean(logits, axis=1))
 
 
-def is_frozen(card: ModelCard) -> bool:
-    return card.model.freeze == "backbone" and not card.feature_width
-
-
 def encoder_and_head(model: keras.Model) -> tuple[keras.Model, keras.Model] | None:
     """They share the model's layers. None for a model of format 1, which does not mark its encoder's end."""
     if not (marked := [layer for layer in model.layers if layer.name == VECTOR_LAYER]):
@@ -103,32 +91,35 @@ def encoder_and_head(model: keras.Model) -> tuple[keras.Model, keras.Model] | No
     return keras.Model(model.input, features), keras.Model(features, model.output)
 
 
-class Engines:
-    """Opens saved models as they are needed."""
+class KerasEngines:
+    """Beyond `most_bytes`, further models' weights are read from disk each time that they are needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int) -> None:
         self._by_architecture: dict[str, Engine] = {}
         self._opened: dict[Path, tuple[Engine, Weights]] = {}
-        self._kept_bytes = 0
+        self._free_bytes = most_bytes
         self._parts: dict[Engine, tuple[keras.Model, Engine]] = {}
-        self._encoders: dict[str, FrozenEncoder] = {}
-        self._heads: dict[Path, tuple[FrozenEncoder, Engine, Weights] | None] = {}
 
     def open(self, path: Path) -> tuple[Engine, Weights]:
         if path in self._opened:
             return self._opened[path]
         engine = self._load(path)
         opened = engine, engine.present_weights()
-        if self._kept_bytes < KEPT_BYTES:
+        if self._free_bytes > 0:
             self._opened[path] = opened
-            self._kept_bytes += path.stat().st_size
+            self._free_bytes -= path.stat().st_size
         return opened
 
-    def open_in_parts(self, path: Path, card: ModelCard) -> tuple[FrozenEncoder | None, Engine, Weights]:
-        """A frozen model's encoder, which all equal ones share, and its head. Any other model is one part."""
-        if is_frozen(card) and path not in self._heads:
-            self._heads[path] = self._split(self._load(path))
-        return self._heads.get(path) or (None, *self.open(path))
+    def logits(self, path: Path, inputs: np.ndarray) -> np.ndarray:
+        engine, weights = self.open(path)
+        return engine.logits(weights, inputs)
+
+    def split(self, path: Path) -> tuple[keras.Model, Engine] | None:
+        """The encoder, and the head's engine. Until the next call, they hold the file's weights."""
+        whole = self._load(path)
+        if whole not in self._parts and (parts := encoder_and_head(whole.model)):
+            self._parts[whole] = parts[0], Engine(parts[1])
+        return self._parts.get(whole)
 
     def _load(self, path: Path) -> Engine:
         """The engine of the file's architecture. Until the next call, its model holds the file's weights."""
@@ -139,14 +130,3 @@ class Engines:
             saved = load_model(path)
             engine = self._by_architecture[architecture] = Engine(saved.model, saved.card.pooling)
         return engine
-
-    def _split(self, whole: Engine) -> tuple[FrozenEncoder, Engine, Weights] | None:
-        if whole not in self._parts:
-            if not (parts := encoder_and_head(whole.model)):
-                return None
-            self._parts[whole] = parts[0], Engine(parts[1])
-        (encoder, head), xla = self._parts[whole], start_keras().uses_xla
-        if (key := encoder_key(encoder, xla)) not in self._encoders:
-            self._encoders[key] = FrozenEncoder(encoder, xla)
-            weakref.finalize(self, self._encoders[key].close)
-        return self._encoders[key], head, head.present_weights()

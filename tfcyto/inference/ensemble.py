@@ -4,7 +4,6 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -12,17 +11,14 @@ import numpy as np
 from tfcyto.analysis.classes import ClassScheme
 from tfcyto.analysis.pooling import minmax_ensemble
 from tfcyto.config.schema import Preprocessing
-from tfcyto.device import start_keras
 from tfcyto.errors import UserError
+from tfcyto.inference.loading import Engines
 from tfcyto.inference.sources import Member
 from tfcyto.iterables import positions
 from tfcyto.models.card import ModelCard
+from tfcyto.runtime.frozen import FrozenEncoder
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import some_of
-
-if TYPE_CHECKING:
-    from tfcyto.inference.engine import Engines
-    from tfcyto.runtime.frozen import FrozenEncoder
 
 # The images at these positions, preprocessed so. For a model of another tool's features, those features.
 Pixels = Callable[[Preprocessing, np.ndarray], np.ndarray]
@@ -43,6 +39,7 @@ class Ensemble:
 
     def __init__(self, members: Sequence[Member], *, method: str = "mean", tta: bool = False) -> None:
         self.members, self.method, self.tta = members, method, tta
+        self.engines = Engines()
         self.scheme = ClassScheme(members[0].card.classes, members[0].card.positive)
         self.preprocessings = [member.card.preprocessing for member in members]
         # What `tile` or `slices` made the training images with: µm per pixel, tile size and CT window.
@@ -68,30 +65,22 @@ class Ensemble:
         if method == "minmax" and len(members) < 2:
             raise UserError("--ensemble minmax needs two or more models. Give --model again for each.")
 
-    @functools.cached_property
-    def engines(self) -> "Engines":
-        """Keras starts with the first answer, so that a mistake in the inputs is reported at once."""
-        start_keras()
-        from tfcyto.inference.engine import Engines
-
-        return Engines()
-
     def outputs(self, pixels: Pixels, voters: Sequence[Voters], cached: bool = False) -> Outputs:
-        """Each image has its own voters. With `cached`, frozen encoders go through the feature cache."""
+        """Each image has its own voters. With `cached`, the feature cache may have its features already."""
 
         @functools.cache
-        def features(encoder: "FrozenEncoder", form: Preprocessing) -> list[np.ndarray]:
+        def features(encoder: FrozenEncoder, form: Preprocessing) -> list[np.ndarray]:
             images = pixels(form, np.arange(len(voters)))
             return [_features(encoder, view, cached) for view in _views(images, self.tta)]
 
         outputs = {}
         for member, rows in rows_by_member(voters).items():
-            encoder, engine, weights = self.engines.open_in_parts(member.path, member.card)
+            encoder, rest = self.engines.open_in_parts(member.path, member.card)
             if encoder:
                 views = iter([view[rows] for view in features(encoder, member.card.preprocessing)])
             else:
                 views = _views(pixels(member.card.preprocessing, rows), self.tta)
-            found = np.stack([engine.logits(weights, view) for view in views], axis=1)
+            found = np.stack(list(map(rest, views)), axis=1)
             if not np.isfinite(found).all():
                 raise UserError(f"{member.path} gives scores that are not numbers. Its weights are damaged.")
             outputs[member] = np.zeros((len(voters), *found.shape[1:]), np.float32)
@@ -156,7 +145,7 @@ class Ensemble:
 
 
 def share_engines(ensembles: Sequence[Ensemble]) -> None:
-    """So that an architecture that several of them use is traced once."""
+    """So that an architecture that several of them use is opened once."""
     for ensemble in ensembles:
         ensemble.engines = ensembles[0].engines
 
@@ -177,9 +166,9 @@ def _votes(sources: Voters, answer: Callable[[Member], np.ndarray]) -> np.ndarra
     return by_source[0] if len(sources) == 1 else np.array([each.mean(axis=0) for each in by_source])
 
 
-def _features(encoder: "FrozenEncoder", images: np.ndarray, cached: bool) -> np.ndarray:
+def _features(encoder: FrozenEncoder, images: np.ndarray, cached: bool) -> np.ndarray:
     rows = np.arange(len(images))
-    return encoder.features(images)[rows] if cached else np.concatenate(list(encoder.encode(images, rows)))
+    return encoder.features_once(images) if cached else np.concatenate(list(encoder.encode(images, rows)))
 
 
 def _views(images: np.ndarray, every: bool) -> Iterator[np.ndarray]:

@@ -219,7 +219,8 @@ def _agree(name: str, found: np.ndarray, expected: np.ndarray) -> bool:
 
 def _networks(predictor: Predictor) -> list[tuple[Any, Any]]:
     """Each member's frozen encoder, or None, and the rest of it. Equal encoders are one, and are stored once."""
-    from tfcyto.inference.engine import encoder_and_head, is_frozen
+    from tfcyto.inference.engine import encoder_and_head
+    from tfcyto.models.blueprint import Blueprint
     from tfcyto.models.saved import load_model
     from tfcyto.runtime.frozen import encoder_key
 
@@ -227,8 +228,8 @@ def _networks(predictor: Predictor) -> list[tuple[Any, Any]]:
     encoders: dict[str, Any] = {}
     for member in predictor.members:
         model = load_model(member.path).model
-        if parts := is_frozen(member.card) and encoder_and_head(model):
-            networks.append((encoders.setdefault(encoder_key(parts[0], False), parts[0]), parts[1]))
+        if parts := member.card.has_frozen_encoder and encoder_and_head(model):
+            networks.append((encoders.setdefault(encoder_key(Blueprint.of(parts[0])), parts[0]), parts[1]))
         else:
             networks.append((None, model))
     return networks

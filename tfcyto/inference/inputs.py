@@ -11,13 +11,13 @@ import pandas as pd
 from tfcyto.arguments import is_dataframe
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.bags import BAG, NOUNS, diagnosis_column
-from tfcyto.data.cache import ImageCache
 from tfcyto.data.draws import HOW_DRAWN, RANDOM_SAMPLE, REVIEW, cells_of
 from tfcyto.data.feature_files import FeatureRows, is_feature_file, read_feature_files
 from tfcyto.data.grouping import groups_from_paths
 from tfcyto.data.images import IMAGE_SUFFIXES, list_files
 from tfcyto.data.inherited_labels import inherited_from, is_diagnosis_column
 from tfcyto.data.patient_ids import EXACT_IDS_OPTION, check_spellings, find_patient_column, read_patients
+from tfcyto.data.seen_once import ImagesSeenOnce
 from tfcyto.data.sources import Source, read_labels, read_source
 from tfcyto.data.value_range import contrast_caution
 from tfcyto.errors import UserError
@@ -46,7 +46,7 @@ class InputOptions:
 
 
 def load_inputs(
-    paths: Sequence[Path], predictor: Predictor, cache: ImageCache, options: InputOptions
+    paths: Sequence[Path], predictor: Predictor, cache: ImagesSeenOnce, options: InputOptions
 ) -> tuple[pd.DataFrame, Batch]:
     """Check and decode every image, and settle which models answer for it.
 

@@ -12,8 +12,8 @@ from PIL import Image
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.config.schema import ValueRange
 from tfcyto.data.bags import BAG
-from tfcyto.data.cache import ImageCache
 from tfcyto.data.images import read_picture
+from tfcyto.data.seen_once import ImagesSeenOnce
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new
 from tfcyto.inference.classify import predict_images, predict_with_evidence
@@ -118,7 +118,7 @@ def gradcam(
     options = InputOptions(
         label=label, group=group, bag=bag, new_patients=new_patients, exact_ids=exact_ids, any_scale=any_scale
     )
-    with reporting(progress), ImageCache() as cache:
+    with reporting(progress), ImagesSeenOnce() as cache:
         predictor = load_predictor(models, arm, train_set=train_set)
         predictor.require_images("Grad-CAM")
         if folder := None if out is None else as_path(out):

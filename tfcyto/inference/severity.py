@@ -14,9 +14,9 @@ from tfcyto.analysis.trend import order_strata
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.bags import BAG
-from tfcyto.data.cache import ImageCache
 from tfcyto.data.manifest import Manifest, load_manifest
 from tfcyto.data.patient_ids import find_patient_column
+from tfcyto.data.seen_once import ImagesSeenOnce
 from tfcyto.data.sources import Source, read_source
 from tfcyto.data.value_range import contrast_caution
 from tfcyto.data.vocabulary import likely_group_columns
@@ -120,7 +120,7 @@ def _score(
     notes += [f"{count(n, 'row')} left out, for this reason: {why}." for why, n in left_out.items()]
     forms = [form for curve in curves for form in curve.predictor.ensemble.preprocessings]
     notes += filter(None, [contrast_caution(manifest.files, forms)])
-    with ImageCache() as cache:
+    with ImagesSeenOnce() as cache:
         facts, pixels = cache.load(manifest.files, forms)
         patients, is_new = (
             list(manifest.table["group"]),

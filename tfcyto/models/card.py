@@ -71,6 +71,14 @@ class ModelCard(BaseModel):
         size = self.preprocessing.image_size
         return (self.feature_width,) if self.feature_width else (size, size, 3)
 
+    @property
+    def output_width(self) -> int:
+        return self.pooling.width if self.pooling else len(self.classes)
+
+    @property
+    def has_frozen_encoder(self) -> bool:
+        return self.model.freeze == "backbone" and not self.feature_width
+
     def for_features(self, width: int) -> Self:
         """The card of a model that takes features. It names no network, since the study used none."""
         model = ModelSettings(

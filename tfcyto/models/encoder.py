@@ -4,12 +4,9 @@ import keras
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.models.convert import read_checkpoint
-from tfcyto.models.layers import Builder
+from tfcyto.models.layers import VECTOR_LAYER, Builder
 from tfcyto.models.registry import ModelInfo, check_model, describe
 from tfcyto.models.weights import fetch_weights
-
-# The last layer of every encoder. Saved models carry this name.
-VECTOR_LAYER = "vector"
 
 
 class Encoder:

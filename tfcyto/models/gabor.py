@@ -10,6 +10,7 @@ import numpy as np
 from keras import KerasTensor, ops
 
 from tfcyto.errors import UserError
+from tfcyto.models.gabor_kernel import gabor_kernel
 
 FREQUENCIES = math.pi / 2 * math.sqrt(2) ** -np.arange(5)
 ORIENTATIONS = np.arange(8) * math.pi / 8
@@ -99,14 +100,7 @@ class GaborConv2D(keras.Layer):
 
     def make_kernel(self) -> KerasTensor:
         """Rows × columns × inputs × outputs. Built on every call, so that gradients reach the parameters."""
-        rows, columns = (np.arange(side, dtype="float32") - side // 2 for side in self.kernel_size)
-        x = ops.convert_to_tensor(columns.reshape(1, -1, 1, 1))
-        y = ops.convert_to_tensor(rows.reshape(-1, 1, 1, 1))
-        along = x * ops.cos(self.theta) + y * ops.sin(self.theta)
-        variance = ops.square(ops.exp(self.log_sigma))
-        # Rotation keeps lengths, so x′² + y′² is x² + y².
-        envelope = ops.exp(-(x * x + y * y) / (2 * variance)) / (2 * math.pi * variance)
-        return envelope * ops.cos(ops.add(ops.multiply(self.omega, along), self.psi))
+        return gabor_kernel(self.kernel_size, self.omega, self.theta, self.log_sigma, self.psi, ops)
 
     def call(self, images: KerasTensor) -> KerasTensor:
         kernel = ops.cast(self.make_kernel(), self.compute_dtype)

@@ -13,6 +13,8 @@ Maps: TypeAlias = Tensor  # batch × height × width × channels, as images are 
 Tokens: TypeAlias = Tensor  # batch × tokens × width
 Vectors: TypeAlias = Tensor  # batch × width
 
+# The last layer of every encoder. Saved models carry this name.
+VECTOR_LAYER = "vector"
 # The layer that Grad-CAM explains unless told otherwise. Saved models carry this name.
 GRADCAM_LAYER = "gradcam"
 # A transformer's first layer, whose output shows how its tokens lie on the image.

@@ -43,13 +43,17 @@ def read_config(path: Path) -> bytes:
         return file.read(MAX_CONFIG_BYTES)
 
 
-def load_keras_file(path: Path) -> Any:
-    """The model. A damaged file raises whatever Keras, h5py or zipfile raises."""
+def read_known_config(path: Path) -> dict[str, Any]:
     config = json.loads(read_config(path))
     config.pop("compile_config", None)  # Keras leaves it unread too
-    parts = list(_parts(config))
-    if unknown := sorted({_name(part) for part in parts if not _is_known(part)}):
+    if unknown := sorted({_name(part) for part in _parts(config) if not _is_known(part)}):
         raise UnknownLayersError(unknown)
+    return config
+
+
+def load_keras_file(path: Path) -> Any:
+    """The model. A damaged file raises whatever Keras, h5py or zipfile raises."""
+    parts = _parts(read_known_config(path))
 
     import keras
 

@@ -43,8 +43,7 @@ def load_model(path: Path) -> SavedModel:
     card = read_card(path)
     with _damage_reported(path):
         model = load_keras_file(path)
-        width = card.pooling.width if card.pooling else len(card.classes)
-        if (model.input_shape, model.output_shape) != ((None, *card.input_shape), (None, width)):
+        if (model.input_shape, model.output_shape) != ((None, *card.input_shape), (None, card.output_width)):
             raise ValueError("its network does not match its image size and classes")
     return SavedModel(path, card, model)
 

@@ -10,9 +10,8 @@ from keras import activations, layers
 
 from tfcyto.errors import UserError
 from tfcyto.models.card import has_card, read_card
-from tfcyto.models.encoder import VECTOR_LAYER
 from tfcyto.models.graph import Call, Graph, augments, named
-from tfcyto.models.layers import Builder, Maps, Vectors
+from tfcyto.models.layers import VECTOR_LAYER, Builder, Maps, Vectors
 from tfcyto.models.registry import ModelInfo
 from tfcyto.wording import count, some_of
 

@@ -11,6 +11,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from tfcyto.data.shards import Rows
+from tfcyto.device import start_keras
+from tfcyto.iterables import in_batches
 from tfcyto.runtime import backend
 
 # Given one image alone, TensorFlow's oneDNN convolutions take a path that is some 300 times slower.
@@ -75,6 +78,20 @@ class PureModel:
     def is_finite(self, weights: Weights) -> bool:
         """The loss alone may not show divergence: oneDNN's ReLU turns NaN into 0."""
         return bool(backend.to_host(self._finite(weights)))
+
+
+class KerasNetwork:
+    """A model with the weights that it has now."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self.width: int = model.output_shape[-1]
+        self._pure = PureModel(model, start_keras().uses_xla)
+        self._weights = backend.to_device(self._pure.read())
+
+    def outputs(self, inputs: Rows, rows: np.ndarray) -> Iterator[np.ndarray]:
+        return self._pure.predict(
+            self._weights, (inputs[each] for each in in_batches(rows, PREDICTION_BATCH))
+        )
 
 
 def call_padded(function: Callable[[Any], Any], batches: Iterable[Any], size: int) -> Iterator[np.ndarray]:

@@ -8,7 +8,7 @@ from tfcyto.data.images import pixel_hash, preprocess, read_image
 from tfcyto.errors import UserError
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.inference.engine import Engines
+from tfcyto.inference.loading import Engines
 from tfcyto.iterables import grouped
 from tfcyto.progress import note, warn
 from tfcyto.report.gallery import choose_examples

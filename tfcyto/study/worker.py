@@ -190,7 +190,7 @@ class Worker:
         """A frozen encoder's output for every image. It has learnt nothing from any of them."""
         if given := self.data.features:
             return self._given_features(given, given.width)
-        frozen = FrozenEncoder(encoder.model, self.device.uses_xla)
+        frozen = FrozenEncoder.of(encoder.model)
         if (key := (frozen.key, preprocessing)) not in self._encoded:
             features = frozen.features(self.data.pixels[preprocessing])
             # The encoder is kept because it keeps its features from being pruned.

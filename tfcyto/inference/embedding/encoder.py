@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tfcyto.arguments import PathLike, as_path
 from tfcyto.config.schema import OWN_MODEL, Arm, ModelSettings, Preprocessing
@@ -14,12 +13,13 @@ from tfcyto.config.study_file import read_study_file, ready_studies
 from tfcyto.device import start_keras, unused_gpu_warning
 from tfcyto.errors import UserError
 from tfcyto.files import require_exists
+from tfcyto.inference.loading import blueprint_for_onnx
 from tfcyto.models.card import ModelCard, has_card, read_card
+from tfcyto.models.layers import VECTOR_LAYER
 from tfcyto.models.registry import all_models, check_model, describe
 from tfcyto.progress import warn
-
-if TYPE_CHECKING:
-    from tfcyto.runtime.frozen import FrozenEncoder
+from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
+from tfcyto.runtime.onnx.network import open_in_onnx
 
 BAG_STUDY = "slide_labels.yaml"
 SIZES = (16, 2048)
@@ -34,15 +34,24 @@ class EncoderChoice:
     saved: Path | None = None  # a study's saved model
     card: ModelCard | None = None
 
-    def load(self) -> "FrozenEncoder":
+    def load(self) -> FrozenEncoder:
+        return self._saved_in_onnx() or self._from_keras()
+
+    def _saved_in_onnx(self) -> FrozenEncoder | None:
+        whole = blueprint_for_onnx(self.saved, self.card) if self.saved and self.card else None
+        parts = whole and whole.split_after(VECTOR_LAYER)
+        if not (parts and (network := open_in_onnx(parts[0]))):
+            return None
+        return FrozenEncoder(network, encoder_key(parts[0]))
+
+    def _from_keras(self) -> FrozenEncoder:
         device = start_keras()
         if unused := unused_gpu_warning(device):
             warn(unused)
         import keras
 
-        from tfcyto.models.encoder import VECTOR_LAYER, build_encoder
+        from tfcyto.models.encoder import build_encoder
         from tfcyto.models.saved import load_model
-        from tfcyto.runtime.frozen import FrozenEncoder
 
         if self.saved:
             whole = load_model(self.saved).model
@@ -52,7 +61,7 @@ class EncoderChoice:
             with _in_option_names():
                 size = self.preprocessing.image_size
                 model = build_encoder(self.settings, size, device.precision).model
-        return FrozenEncoder(model, device.uses_xla)
+        return FrozenEncoder.of(model)
 
 
 def choose_encoder(model: PathLike | None, weights: PathLike | None, size: int | None) -> EncoderChoice:

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 import tf2onnx
 
-OPSET = 17
+from tfcyto.runtime.onnx.graph import OPSET
 
 Shape = tuple[int | None, ...]  # None is a side that may have any length
 

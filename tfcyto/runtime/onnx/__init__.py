@@ -1,0 +1,1 @@
+"""Networks as ONNX graphs, which run on a CPU without Keras, and much faster."""

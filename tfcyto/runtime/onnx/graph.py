@@ -1,0 +1,93 @@
+"""Writing an ONNX graph one operation at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+OPSET, IR_VERSION = 17, 8
+INPUT, OUTPUT = "inputs", "outputs"
+TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+class UnsupportedError(ValueError):
+    """Only Keras can run this network."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor. ONNX convolves with the channels first, so maps stay that way until a layer needs them last."""
+
+    name: str
+    is_channels_first: bool = False
+    shape: tuple[int, ...] = ()  # of one example, as Keras has it. It is known for a layer's inputs
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._model = helper.make_model(
+            onnx.GraphProto(name="tfcyto"),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+        )
+
+    def add(self, operation: str, *inputs: Any, **attributes: Any) -> Value:
+        """`inputs` are values, or numbers and arrays. The result has its channels where the first value has."""
+        names = [each.name if isinstance(each, Value) else self._constant(each) for each in inputs]
+        nodes = self._model.graph.node
+        name = f"{operation}{len(nodes)}"
+        nodes.append(helper.make_node(operation, names, [name], name, **attributes))
+        return Value(name, next(each.is_channels_first for each in inputs if isinstance(each, Value)))
+
+    def elementwise(self, operation: str, *operands: Any) -> Value:
+        """Numbers and arrays are broadcast as they would be with the channels last."""
+        values = [each for each in operands if isinstance(each, Value)]
+        if len({len(each.shape) for each in values}) > 1:
+            raise UnsupportedError(f"{operation} joins tensors of different ranks")
+        is_first = any(each.is_channels_first for each in values)
+
+        def arranged(operand: Any) -> Any:
+            if isinstance(operand, Value):
+                return self.channels_first(operand) if is_first else operand
+            array = np.asarray(operand, np.float32)
+            return np.array(array, ndmin=4).transpose(TO_CHANNELS_FIRST) if is_first and array.ndim else array
+
+        return replace(self.add(operation, *map(arranged, operands)), shape=values[0].shape)
+
+    def channels_first(self, x: Value) -> Value:
+        if x.is_channels_first:
+            return x
+        return Value(self.add("Transpose", x, perm=TO_CHANNELS_FIRST).name, True, x.shape)
+
+    def channels_last(self, x: Value) -> Value:
+        if not x.is_channels_first:
+            return x
+        return Value(self.add("Transpose", x, perm=TO_CHANNELS_LAST).name, False, x.shape)
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        """`shape` is that of one example."""
+        return self.add("Reshape", self.channels_last(x), [0, *shape])
+
+    def slice(self, x: Value, axis: int, start: int, stop: int) -> Value:
+        return self.add("Slice", x, [start], [stop], [axis])
+
+    def finish(self, input_shape: Sequence[int], output: Value) -> onnx.ModelProto:
+        """The graph takes a batch named INPUT, and gives a vector for each example, named OUTPUT."""
+        graph = self._model.graph
+        graph.node.append(helper.make_node("Identity", [output.name], [OUTPUT], OUTPUT))
+        graph.input.append(helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, ["N", *input_shape]))
+        graph.output.append(helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, ["N", None]))
+        return self._model
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32, copy=False)
+        # A ReLU would turn NaN into 0, and so hide the damage.
+        if not np.isfinite(array).all():
+            raise UnsupportedError("a weight is not a number")
+        constants = self._model.graph.initializer
+        constants.append(numpy_helper.from_array(array, f"constant{len(constants)}"))
+        return constants[-1].name
