@@ -26,7 +26,7 @@ scale_options = all_of(
     positive_option("--mpp", help="The scale of the tiles, in µm per pixel.  [default: 0.5]"),
     positive_option("--magnification", help="The scale as an objective. 20 is the same as --mpp 0.5."),
     click.option("--deepzoom-level", type=int, metavar="N", help="The scale as a DeepZoom level."),
-    positive_option("--slide-mpp", help="The µm per pixel of slides that do not state their own."),
+    positive_option("--slide-mpp", help="The µm per pixel of photographs, and of slides that state none."),
     click.option("--overlap", type=int, metavar="N", help="The pixels that neighbouring tiles share."),
     click.option(
         "--min-sharpness",
@@ -41,7 +41,8 @@ slide_table_options = all_of(
         "slides_table",
         type=PATH,
         metavar="TABLE",
-        help="A table with the columns slide, patient, site and slide_label (the diagnosis).",
+        help="A table with the columns slide, patient, site and slide_label (the diagnosis). A photograph "
+        "column joins photographs into slides.",
     ),
     column_option("--keep", help="Copy another column of that table. You can repeat this option."),
     column_option("--keep-anyway", help="Copy a column although it looks like names, dates or ids."),
@@ -59,7 +60,12 @@ threads_option = click.option(
 @click.argument("sources", metavar="SLIDE...", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder for tiles and manifest.csv.")
 @scale_options
-@click.option("--size", default=256, show_default=True, metavar="N", help="The side of a tile, in pixels.")
+@click.option(
+    "--size", type=int, metavar="N", help="The side of a tile, in pixels.  [default: 256; a cell: 96]"
+)
+@click.option("--cells", is_flag=True, help="Find the nuclei, and cut a crop centred on each.")
+@click.option("--detector", type=PATH, metavar="FILE", help="With --cells, a file from `tfcyto detector`.")
+@click.option("--at-points", is_flag=True, help="Cut a crop centred on each point of --annotations.")
 @click.option(
     "--preview", is_flag=True, help="Cut nothing, but draw one spot of each slide at several scales."
 )
@@ -70,7 +76,11 @@ threads_option = click.option(
     help="The tiles' format.  [default: png]",
 )
 @slide_table_options
-@click.option("--annotations", type=PATH, help="A QuPath, ASAP or ImageScope file, or a folder of them.")
+@click.option(
+    "--annotations",
+    type=PATH,
+    help="A QuPath, ASAP or ImageScope file, a folder of them, or a table of slide, x, y and label.",
+)
 @click.option(
     "--min-cover",
     type=float,
@@ -94,32 +104,41 @@ threads_option = click.option(
 )
 @threads_option
 def command(sources: tuple[Path, ...], out: Path, preview: bool, **options: Any) -> None:
-    """Cut whole slides into tiles, and list them in a manifest.
+    """Cut slides or photographs into tiles or cells, and list them in a manifest.
 
-    Each SLIDE is a whole slide, or a folder of them. Empty and blurred tiles are dropped.
+    Each SLIDE is a whole slide, a photograph or a folder of them. Empty and blurred tiles are dropped.
     Run the command again to continue, to add slides or to apply new annotations.
     """
     from tfcyto.console import say, show_table
     from tfcyto.ingest.tiling import preview_slides, tile_slides
+    from tfcyto.ingest.tiling.cell_locators import CELL_SIZE
     from tfcyto.wording import count, some_of
 
+    given = {name: value for name, value in options.items() if value is not None}
     if preview:
-        for picture in preview_slides(sources, out, **{name: options[name] for name in PREVIEW_OPTIONS}):
+        if options["cells"] or options["at_points"]:
+            given.setdefault("size", CELL_SIZE)
+        for picture in preview_slides(
+            sources, out, **{name: given[name] for name in PREVIEW_OPTIONS if name in given}
+        ):
             say(str(picture))
         note("Next: choose a scale, and run the command again with its --mpp and without --preview.")
         return
-    tiled = tile_slides(sources, out, **{k: v for k, v in options.items() if v is not None})
+    tiled = tile_slides(sources, out, **given)
     summary = tiled.summary.assign(problem=tiled.summary["problem"].map(lambda text: text and "failed"))
     show_table([*summary.columns[:-1], ""], summary.itertuples(index=False))
     labels = tiled.tiles["label"].mask(tiled.tiles["label"] == "", "no label").value_counts()
     by_label = some_of((f"{name} {number:,}" for name, number in labels.items()), 20)
-    say(f"{tiled.manifest} lists {count(len(tiled.tiles), 'tile')}" + (f": {by_label}." if by_label else "."))
+    say(
+        f"{tiled.manifest} lists {count(len(tiled.tiles), tiled.noun)}"
+        + (f": {by_label}." if by_label else ".")
+    )
     if conflicts := tiled.conflicts:
         note(
-            f"Annotations conflict on {count(conflicts, 'tile')}, so they have no label. "
+            f"Annotations conflict on {count(conflicts, tiled.noun)}, so they have no label. "
             "Name the label that wins with --priority."
         )
-    note(f"The pictures in {out / 'overviews'} show which tiles were kept.")
+    note(f"The pictures in {out / 'overviews'} show which {tiled.noun}s were kept.")
     if tiled.failed:
         note(f"These slides were not tiled, for the reasons above: {some_of(tiled.failed, 20)}.")
     if tiled.failed or tiled.tiles.empty:

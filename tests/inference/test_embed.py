@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from tests.ingest.builders import smear
 from tests.models.checkpoints import tiny_shapes, write_checkpoint
 from tfcyto import TfcytoWarning, UserError, embed, kfold, tile_slides
 from tfcyto.config.schema import ModelSettings
@@ -155,6 +156,17 @@ def test_a_stopped_run_goes_on_after_its_last_whole_slide(tiny, slides, tmp_path
     result = embed(slides[0], tmp_path / out, **tiny)
     assert sum(encoded) == len(result.rows) and set(result.rows.slide) == {"S-1", "007"}
     assert not list(tmp_path.rglob(".partial*")) and not list(tmp_path.glob(".*"))
+
+
+def test_joined_photographs_give_the_features_of_their_tiles(tiny, tmp_path):
+    (tmp_path / "S1").mkdir()
+    for seed in range(2):
+        Image.fromarray(smear(512, 256, seed)).save(tmp_path / f"S1/{seed}.png")
+    cut = {"slide_mpp": 0.5, "slides_table": pd.DataFrame({"slide": ["S1"], "patient": "P1"})}
+    direct = embed(tmp_path / "S1", tmp_path / "direct", **cut, **tiny)
+    from_tiles = embed(tile_slides(tmp_path / "S1", tmp_path / "tiles", **cut), tmp_path / "later", **tiny)
+    assert [file.name for file in direct.files] == ["S1.h5"] and len(direct.rows) == 4
+    np.testing.assert_allclose(direct.features, from_tiles.features, atol=1e-5)
 
 
 def test_slides_can_be_added_but_nothing_is_mixed_or_replaced(tfcyto, tiny, slides, tmp_path):

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.ingest.builders import phantom, smear, write_dicom, write_dicom_slide, write_leica, write_tiff
-from tfcyto.errors import UserError
 from tfcyto.ingest.tiling import tile_slides
 from tfcyto.ingest.tiling.measuring import measure_slides
 from tfcyto.ingest.tiling.readers.slide import open_slide
@@ -107,7 +106,7 @@ def test_any_region_equals_a_slice_of_the_array(noise_pyramid, level, plane, x, 
 @pytest.mark.parametrize(
     ("stored", "options", "message"),
     [
-        (SHARP, {"tile": None}, "strips"),
+        (np.zeros((8000, 8000), np.uint8), {"tile": None, "compression": "zlib"}, "strips"),
         (SHARP.astype(np.float32), {"photometric": "rgb"}, "float32"),
         (CHANNELS, GREY | {"metadata": None}, "colours or focal planes"),
         (CHANNELS[:2], GREY | ome("CYX"), "2 channels"),
@@ -259,13 +258,6 @@ def test_a_slide_is_not_closed_under_a_reader_even_on_a_second_ctrl_c(two_slides
     assert reading.result().shape == (8, 8, 4)
     with pytest.raises(CancelledError):
         slide.read(0, 0, 0, 8, 8)
-
-
-def test_a_folder_of_photographs_is_told_what_they_are(tmp_path):
-    Image.fromarray(SHARP).save(tmp_path / "photo.jpg")
-    for source in (tmp_path, tmp_path / "photo.jpg"):
-        with pytest.raises(UserError, match="is a photograph"):
-            tile_slides([source], tmp_path / "out")
 
 
 def test_one_slide_under_two_names_is_pointed_out(tmp_path, printed):

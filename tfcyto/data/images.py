@@ -35,7 +35,7 @@ PNG_DEPTH_AT = 24  # the byte of a PNG's header that gives its bits a channel
 CLAHE_CLIP_LIMIT = 2.0
 CLAHE_GRID = (8, 8)
 
-_USE_TILE = "Cut a whole slide into tiles with `tfcyto tile`."
+USE_TILE = "Cut a whole slide into tiles with `tfcyto tile`."
 
 
 class BadImageError(UserError):
@@ -79,7 +79,7 @@ def may_be_16_bit(file: Path) -> bool:
 def read_bytes(path: Path) -> bytes:
     suffix = path.suffix.lower()
     if suffix in SLIDE_SUFFIXES:
-        raise BadImageError(f"this is a whole slide. {_USE_TILE}")
+        raise BadImageError(f"this is a whole slide. {USE_TILE}")
     if is_feature_file(path):
         raise BadImageError(
             "this is a file of features, and not an image. Only a study of bags can learn from it."
@@ -89,7 +89,7 @@ def read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadImageError(
-                f"it is larger than the {MAX_FILE_BYTES >> 20} MB that an image may be. {_USE_TILE}"
+                f"it is larger than the {MAX_FILE_BYTES >> 20} MB that an image may be. {USE_TILE}"
             )
         return path.read_bytes()
     except OSError as error:
@@ -97,7 +97,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(content: bytes) -> Decoded:
-    too_large = f"it has more than the {MAX_PIXELS:,} pixels that one image may have. {_USE_TILE}"
+    too_large = f"it has more than the {MAX_PIXELS:,} pixels that one image may have. {USE_TILE}"
     try:
         with Image.open(io.BytesIO(content), formats=["PNG", "JPEG", "BMP", "TIFF"]) as image:
             # A camera's JPEG may hold a preview as a second frame.
@@ -225,7 +225,7 @@ def _require_in_range(values: np.ndarray, low: int, high: int) -> None:
 
 def _seek_past_thumbnails(image: Image.Image) -> None:
     """Go to a TIFF's largest page, if the others only show it smaller. Any other page would be lost."""
-    several = BadImageError(f"it has several pages. Save each as its own image. {_USE_TILE}")
+    several = BadImageError(f"it has several pages. Save each as its own image. {USE_TILE}")
     if not isinstance(image, TiffImageFile):
         raise several
     pages = [

@@ -30,10 +30,12 @@ def read_id_table(
     *,
     keep_anyway: Sequence[str] = (),
     advice: str,
+    read_apart: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Those of `columns` that the table has, under our names, then `keep`. Indexed by `identify(id)`.
 
-    A column of `keep` that could identify a patient is refused, with the advice `advice`.
+    A column of `keep` that could identify a patient is refused, with the advice `advice`. The caller itself
+    reads the columns `read_apart`.
     """
     table = read_table(path, [*id_headings, *(name for names in columns.values() for name in names)])
     patient = find_patient_column(table)
@@ -56,7 +58,8 @@ def read_id_table(
         if heading not in headings.values() and (reason := why_identifying(table[heading], owners)):
             raise identifying_column(path, heading, reason, advice)
     headings |= {each: each for each in (require_column(table, name, path) for name in [*keep, *keep_anyway])}
-    unused = [each for each in table if each not in (id_heading, *headings.values())]
+    used = {id_heading, *headings.values(), *(find_column(table, name) for name in read_apart)}
+    unused = [each for each in table if each not in used]
     if "patient" in columns and not patient and unused:
         warn(
             f"{path} has no patient column that tfcyto knows, and {some_of(map(repr, unused), 10)} will not be "

@@ -15,7 +15,7 @@ from tfcyto.data.sources import Source, read_source
 from tfcyto.errors import UserError
 from tfcyto.files import require_exists
 from tfcyto.ingest.tiling.cut_slides import SLIDE_RECORD
-from tfcyto.ingest.tiling.tile_folder import LAST_COLUMNS
+from tfcyto.ingest.tiling.tile_tables import LAST_COLUMNS
 from tfcyto.iterables import grouped
 from tfcyto.progress import note, warn
 from tfcyto.spelling import text_key, unify_spellings

@@ -21,6 +21,7 @@ from tfcyto.inference.embedding.parts import Inputs
 from tfcyto.inference.embedding.slides import SlideInputs, SlideOptions
 from tfcyto.inference.embedding.storing import read_features, read_length, read_rows, scale_attributes
 from tfcyto.ingest.id_tables import as_names
+from tfcyto.ingest.tiling.readers.photograph import is_photograph
 from tfcyto.ingest.tiling.slides import holds_slides
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.output_folder import MANIFEST
@@ -106,7 +107,8 @@ def embed(
         mpp: The scale of the tiles, in µm per pixel. The default is a saved model's own, or else 0.5.
         magnification: The scale as an objective, in place of `mpp`. 20 is 0.5 µm per pixel.
         deepzoom_level: The scale as a DeepZoom level, in place of `mpp`.
-        slide_mpp: The µm per pixel of slides that do not state their own.
+        slide_mpp: The µm per pixel of slides that do not state their own. With it, images are taken as
+            photographs, and cut into tiles.
         tile_size: The side of a tile before it is resized. The default is a saved model's own, or else 256.
         overlap: The number of pixels that neighbouring tiles share.
         min_sharpness: Tiles that are less sharp than this are dropped. 0 keeps all.
@@ -150,7 +152,7 @@ def embed(
             f"--out is {out}, but features are stored as HDF5. Give a name that ends in .h5, or a folder."
         )
     with reporting(progress):
-        are_slides = _are_slides(sources)
+        are_slides = _are_slides(sources) or _are_photographs(sources, options)
         if not are_slides and (unused := options.given()):
             raise UserError(f"These are images, and not whole slides. Leave out {some_of(unused, 20)}.")
         if bag and (are_slides or is_one_file):
@@ -182,6 +184,12 @@ def embed(
         width=encoder.width,
         failed=failed,
     )
+
+
+def _are_photographs(sources: Sequence[Path], options: SlideOptions) -> bool:
+    """Images are encoded whole, unless they are given a scale or a table of slides."""
+    is_told = options.slide_mpp is not None or options.slides_table is not None
+    return is_told and all(source.is_dir() or is_photograph(source) for source in sources)
 
 
 def _are_slides(sources: Sequence[Path]) -> bool:

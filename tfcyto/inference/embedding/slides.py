@@ -1,6 +1,7 @@
 """Features straight from whole slides, of the very tiles that `tfcyto tile` would save."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -19,6 +20,7 @@ from tfcyto.inference.embedding.encoder import EncoderChoice
 from tfcyto.inference.embedding.parts import BadPartError, Encode, Encoded, Part, pieces
 from tfcyto.ingest.encoding import encode_jpeg
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_kept_names
+from tfcyto.ingest.tiling.joining import join_photographs
 from tfcyto.ingest.tiling.measuring import measure_slides
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.scale import Tiling, choose_mpp, require_detail
@@ -71,12 +73,13 @@ class SlideInputs:
             keep_anyway=options.keep_anyway,
             exact_ids=options.exact_ids,
         )
-        slides, self.failed = measure_slides(paths, table.mpp, options.slide_mpp)
+        files, problems = measure_slides(paths, table.mpp, options.slide_mpp)
+        slides, self.failed = join_photographs(files, problems, table)
         if not slides:
             raise UserError("\n".join(self.failed.values()))
         scale = options.mpp, options.magnification, options.deepzoom_level
-        mpp = card.mpp if card and card.mpp and scale == (None,) * 3 else choose_mpp(slides, *scale)
-        require_detail(slides, mpp)
+        mpp = card.mpp if card and card.mpp and scale == (None,) * 3 else choose_mpp(files, *scale)
+        require_detail(files, mpp)
         own = card.tiling if card else None
         cut: dict[str, Any] = own.model_dump(exclude={"format"}) if own else {}
         size = card.tile_size if card and options.tile_size is None else options.tile_size
@@ -95,7 +98,7 @@ class SlideInputs:
         self.parts = [
             Part(
                 name=slide.name,
-                content=f"{slide.fingerprint} {slide.mpp}",
+                content=" ".join([slide.fingerprint, *(str(file.mpp) for file in slide.parts)]),
                 columns={"slide": slide.name, **table.rows.get(slide.name, {})},
             )
             for slide in slides
@@ -111,28 +114,30 @@ class SlideInputs:
 
     def _encode(self, part: Part, encoder: "FrozenEncoder", spool: Path) -> Encoded:
         """Tiles are read in squares but listed in rows, so their features wait in `spool` to be put in order."""
-        slide, corners = self._slides[part.name], []
+        slide, corners, counts = self._slides[part.name], [], Counter[str]()
         try:
-            with (
-                open_pass(slide, self._tiling, workers=self._workers) as run,
-                run.tiles(self._prepare) as tiles,
-                spool.open("wb") as file,
-            ):
-                for some in batched(tiles, TILES_AT_ONCE):
-                    corners += [(tile.x, tile.y) for tile in some]
-                    for features in encoder.encode(np.stack([t.product for t in some]), np.arange(len(some))):
-                        file.write(features.astype(np.float32).tobytes())
+            with spool.open("wb") as file:
+                for source in slide.parts:
+                    with (
+                        open_pass(source, self._tiling, workers=self._workers) as run,
+                        run.tiles(self._prepare) as tiles,
+                    ):
+                        for some in batched(tiles, TILES_AT_ONCE):
+                            corners += [(source.path.as_posix(), t.x, t.y, run.reader.extent) for t in some]
+                            for features in encoder.encode(
+                                np.stack([t.product for t in some]), np.arange(len(some))
+                            ):
+                                file.write(features.astype(np.float32).tobytes())
+                    counts.update(run.counts())
         except BadSlideError as error:
             raise BadPartError(str(error)) from None
-        counts = run.counts()
         if not corners or counts["blurred"] > counts["kept"]:
             warn(
                 f"{slide.name} gave {count(counts['kept'], 'tile')}, because {counts['empty']:,} are empty and "
                 f"{counts['blurred']:,} are blurred. Look at it with `tfcyto tile`, or lower --min-sharpness."
             )
-        rows = pd.DataFrame(corners, columns=["x", "y"]).sort_values(["y", "x"])
-        scale = {"mpp": self._tiling.mpp, "tile_size": self._tiling.size, "extent": run.reader.extent}
-        rows = rows.assign(path=slide.path.as_posix(), slide=slide.name, **scale)
+        rows = pd.DataFrame(corners, columns=["path", "x", "y", "extent"]).sort_values(["path", "y", "x"])
+        rows = rows.assign(slide=slide.name, mpp=self._tiling.mpp, tile_size=self._tiling.size)
         in_order = CachedFeatures(encoder.width, [spool], np.zeros(len(rows), int), rows.index.to_numpy())
         return Encoded(rows, (in_order[some] for some in pieces(len(rows))))
 

@@ -56,11 +56,13 @@ def encode_surroundings(images: Sequence[Path], slides: Sequence[Path], into: Pi
 
 def _slides_by_name(sources: Sequence[Path]) -> Mapping[str, Path]:
     # The readers of slides are slow to import, and many images have no slide.
-    from tfcyto.ingest.tiling.slides import find_slides, name_slides, slides_by_any_name
+    from tfcyto.ingest.tiling.slide_names import name_slides
+    from tfcyto.ingest.tiling.slides import find_slides
 
     found = find_slides([source for source in sources if source.exists()])
-    paths = {called.name: path for path, called in name_slides(found).items()}
-    return {other: paths[name] for other, name in slides_by_any_name(found).items()}
+    named = name_slides(found).items()
+    others = {spelling_key(other): path for path, called in named for other in called.others}
+    return others | {spelling_key(called.name): path for path, called in named}
 
 
 def _of_one_slide(path: Path, record: Record, images: Sequence[Path]) -> Iterator[tuple[Path, bytes]]:

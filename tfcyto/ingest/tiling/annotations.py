@@ -17,10 +17,9 @@ from tfcyto.errors import UserError
 from tfcyto.files import require_exists
 from tfcyto.ingest.tiling.qupath import Origin, origins, read_objects
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
-from tfcyto.ingest.tiling.slides import name_slides, slides_by_any_name
+from tfcyto.ingest.tiling.slide_names import SlideFinder
 from tfcyto.iterables import grouped
 from tfcyto.progress import warn
-from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, some_of
 
 ANNOTATION_SUFFIXES = frozenset({".geojson", ".json", ".xml"})
@@ -33,7 +32,7 @@ UNREAD_ANNOTATIONS = {
 }
 MAX_ANNOTATION_BYTES = 512 * 1024**2
 
-_EXPECTED = "Expected GeoJSON exported from QuPath, or XML saved by ASAP or ImageScope."
+_EXPECTED = "Expected GeoJSON exported from QuPath, XML saved by ASAP or ImageScope, or a table of points."
 _AUTOMATIC_NAME = re.compile(r"(annotation( group)?|layer) \d+|none|description", re.IGNORECASE)
 _IMAGESCOPE_RECTANGLE, _IMAGESCOPE_ELLIPSE, _IMAGESCOPE_ARROW, _IMAGESCOPE_RULER = "1", "2", "3", "4"
 
@@ -75,24 +74,30 @@ def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> list[
 def match_annotations(source: Path, slides: Sequence[Path]) -> dict[str, Path]:
     """Each slide's file, by name: a.geojson or a.svs.geojson for a.svs. One file serves one slide."""
     require_exists(source)
-    wanted = [each.name for path, each in name_slides(slides).items() if may_be_read(path)]
+    find = SlideFinder(slides)
+    wanted = [name for name, path in find.paths.items() if may_be_read(path)]
     if source.is_file() and len(wanted) == 1:
         return {wanted[0]: source}
-    files, names = [source] if source.is_file() else list_files(source), slides_by_any_name(slides)
+    files = [source] if source.is_file() else list_files(source)
+
+    def slide_of(file: Path) -> str:
+        return find(f"{file.absolute().parent.name}/{file.stem}") or find(file.stem)
+
     readable = (file for file in files if file.suffix.lower() in ANNOTATION_SUFFIXES)
-    found = grouped(readable, lambda file: names.get(spelling_key(file.stem), ""))
+    found = grouped(readable, slide_of)
     unmatched = [file.name for file in found.pop("", [])]
     unread = [file for file in files if file.suffix.lower() in UNREAD_ANNOTATIONS]
     if unread and not found:
         raise UserError(_unread(unread[0]))
     for file in unread:
-        if (name := names.get(spelling_key(file.stem))) and name not in found:
+        if (name := slide_of(file)) and name not in found:
             warn(_unread(file))
     if not found:
         example = next(iter(wanted), "SLIDE")
         raise UserError(
             f"No annotations in {source} are named after a slide. Expected names such as "
-            f"{example}.geojson or {example}.xml; found {some_of(unmatched) or 'none'}."
+            f"{example}.geojson or {example}.xml; found {some_of(unmatched) or 'none'}. "
+            "For a table of points, give the table's own file."
         )
     for name, several in found.items():
         if len(several) > 1:

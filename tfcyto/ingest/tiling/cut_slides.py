@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from tfcyto.output_folder import read_record
 
 RECORD = "tiling.json"
 SLIDE_RECORD = "slide.json"
 PREVIEWS = "previews"
+DETECTOR = "detector.safetensors"
 
 Record = dict[str, Any]  # a slide's slide.json
 
@@ -22,6 +25,8 @@ class CutSlide:
     fingerprint: str
     patient: str
     label: str
+    sources: dict[str, Path]  # the files that were cut, by photograph; "" for a slide that is one file
+    scales: dict[str, float]  # their µm per pixel
 
 
 def cut_slide(folder: Path) -> CutSlide | None:
@@ -29,8 +34,43 @@ def cut_slide(folder: Path) -> CutSlide | None:
     if not (record := read_record(folder / SLIDE_RECORD)):
         return None
     columns, files = record.get("columns", {}), [folder / Path(path).name for path in record["tiles"]["path"]]
-    known = (columns.get(name, "") for name in ("patient", "slide_label"))
-    return CutSlide(record["slide"], folder, files, record["fingerprint"], *known)
+    scales = {name: each["slide_mpp"] for name, each in files_of(record).items()}
+    patient, label = (columns.get(name, "") for name in ("patient", "slide_label"))
+    return CutSlide(
+        record["slide"],
+        folder,
+        files,
+        record["fingerprint"],
+        patient,
+        label,
+        sources_of(record, folder),
+        scales,
+    )
+
+
+def files_of(record: Record) -> dict[str, Record]:
+    """The `fingerprint`, `slide_mpp` and `extent` of each of a slide's files, by photograph."""
+    return record.get("photographs") or ({"": record} if record else {})
+
+
+def sources_of(record: Record, folder: Path) -> dict[str, Path]:
+    """Where a slide's files were when it was last given. They are stored relative to its folder of tiles."""
+    return {name: (folder.resolve() / path).resolve() for name, path in record.get("sources", {}).items()}
+
+
+def tiles_by_file(record: Record) -> dict[str, pd.DataFrame]:
+    """The rows of each of a slide's files, by photograph."""
+    tiles = pd.DataFrame(record.get("tiles", {}))
+    if "photograph" not in tiles:
+        return dict.fromkeys(files_of(record), tiles)
+    rows = tiles.groupby("photograph").indices
+    return {name: tiles.iloc[rows.get(name, [])] for name in files_of(record)}
+
+
+def detector_of(files: Iterable[Path]) -> Path | None:
+    """The file of the detector that found the cells of all these images."""
+    files = list(files)
+    return files[0].parents[2] / DETECTOR if "detector" in (tiling_of(files) or {}) else None
 
 
 def tiling_of(files: Iterable[Path]) -> dict[str, Any] | None:

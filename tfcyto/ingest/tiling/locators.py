@@ -19,6 +19,7 @@ class Locations:
     # and any other columns for the manifest. Tiles may overlap, and may reach beyond the slide.
     tiles: pd.DataFrame
     empty: int = 0  # how many more places the locator considered, and found bare
+    are_cells: bool = False  # each tile is centred on a nucleus, so none is empty, however pale it is
 
     def __post_init__(self) -> None:
         if self.tiles.duplicated(["x", "y"]).any():

@@ -5,10 +5,19 @@ from pathlib import Path
 
 from tfcyto.errors import UserError
 from tfcyto.ingest.tiling.readers.formats import CONVERT, BadSlideError
+from tfcyto.ingest.tiling.readers.photograph import is_photograph
 from tfcyto.ingest.tiling.readers.slide import Slide, open_slide
-from tfcyto.ingest.tiling.scale import MPP_AT_1X, PLAUSIBLE_MPP, MeasuredSlide, is_plausible, same_scale
-from tfcyto.ingest.tiling.slides import SlideName, name_slides
+from tfcyto.ingest.tiling.scale import (
+    MOST_LISTED,
+    MPP_AT_1X,
+    PLAUSIBLE_MPP,
+    MeasuredSlide,
+    is_plausible,
+    same_scale,
+)
+from tfcyto.ingest.tiling.slide_names import SlideName, name_slides
 from tfcyto.progress import warn
+from tfcyto.wording import some_of
 
 
 def measure_slides(
@@ -17,8 +26,17 @@ def measure_slides(
     """Returns the slides that open, and why the others do not."""
     if fallback is not None and not is_plausible(fallback):
         raise UserError(f"--slide-mpp is {fallback:g}. Expected {PLAUSIBLE_MPP[0]} to {PLAUSIBLE_MPP[1]:g}.")
+    names = name_slides(paths)
+    if not fallback and (
+        bare := [path for path in paths if is_photograph(path) and names[path].name not in overrides]
+    ):
+        raise UserError(
+            f"Photographs do not state their scale: {some_of(bare)}. Give their µm per pixel with --slide-mpp, "
+            "or in a `slide_mpp` column of the --slides table. To measure it, photograph a stage micrometer "
+            "with the same camera and objective, and divide a length in µm by its length in pixels."
+        )
     measured, problems, unknown = [], {}, []
-    for path, called in name_slides(paths).items():
+    for path, called in names.items():
         try:
             with open_slide(path) as slide:
                 if mpp := overrides.get(called.name) or _own_mpp(slide, fallback):
@@ -32,7 +50,7 @@ def measure_slides(
     if unknown:
         raise UserError(
             "These slides state no scale (µm per pixel), or one that cannot be right:\n"
-            + "\n".join(unknown)
+            + "\n".join(unknown[:MOST_LISTED])
             + "\n"
             "Give the scale with --slide-mpp (about 0.5 for a 20× scan, 0.25 for 40×), "
             "or for each slide in a `slide_mpp` column of the --slides table."

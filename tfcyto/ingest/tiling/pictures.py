@@ -23,6 +23,7 @@ COLOURS = {
 }
 CAPTION_HEIGHT = 36
 SMALL_TILE = 12  # pixels of the thumbnail
+RING_MICRONS = 7
 PREVIEW_MPPS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
@@ -43,21 +44,36 @@ def paint_tiles(
     return painted
 
 
+def ring_cells(run: SlidePass, corners: np.ndarray, colours: np.ndarray) -> Image.Image:
+    """The slide's thumbnail with a ring round the centre of each crop, or a dot where a ring has no room."""
+    painted, survey = run.survey.thumbnail.copy(), run.survey
+    radius = max(round(RING_MICRONS / run.reader.slide_mpp * survey.thumbnail_scale), 1)
+    thickness = 2 if radius >= 5 else cv2.FILLED
+    centres = survey.on_thumbnail(corners + run.reader.extent // 2).round().astype(int)
+    for centre, colour in zip(centres.tolist(), colours.tolist(), strict=True):
+        cv2.circle(painted, centre, radius, colour, thickness, cv2.LINE_AA)
+    return Image.fromarray(painted)
+
+
 def write_overview(run: SlidePass, path: Path) -> None:
     from_top = np.lexsort(run.corners.T)
     shown = from_top[run.statuses[from_top] != TileStatus.EMPTY]
-    palette = np.array([COLOURS.get(each, (0, 0, 0)) for each in TileStatus])
-    small = run.reader.extent * run.survey.thumbnail_scale < SMALL_TILE
-    painted = paint_tiles(run, run.corners[shown], palette[run.statuses[shown]], 0.6 if small else 0.3)
+    colours = np.array([COLOURS.get(each, (0, 0, 0)) for each in TileStatus])[run.statuses[shown]]
+    if run.are_cells:
+        painted = ring_cells(run, run.corners[shown], colours)
+    else:
+        small = run.reader.extent * run.survey.thumbnail_scale < SMALL_TILE
+        painted = paint_tiles(run, run.corners[shown], colours, 0.6 if small else 0.3)
     page = Image.new("RGB", (max(painted.width, 760), painted.height + CAPTION_HEIGHT), "white")
     page.paste(painted, (0, CAPTION_HEIGHT))
     counts, draw = run.counts(), ImageDraw.Draw(page)
     legend = [
-        (COLOURS[TileStatus.KEPT], f"kept {counts['kept']:,}"),
+        (COLOURS[TileStatus.KEPT], f"{'cells ' if run.are_cells else ''}kept {counts['kept']:,}"),
         (COLOURS[TileStatus.CROWDED], f"of them crowded {counts['crowded']:,}"),
         (COLOURS[TileStatus.BLURRED], f"blurred {counts['blurred']:,}"),
-        ((255, 255, 255), f"empty {counts['empty']:,}"),
     ]
+    if not run.are_cells:
+        legend.append(((255, 255, 255), f"empty {counts['empty']:,}"))
     left, font = 10.0, ImageFont.load_default(16)
     for colour, text in legend:
         draw.rectangle((left, 10, left + 16, 26), colour, "grey")

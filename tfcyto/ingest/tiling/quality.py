@@ -32,14 +32,14 @@ class Quality:
         return {"cover": round(self.cover, 4), "sharpness": round(self.sharpness, 3), "crowded": crowded}
 
 
-def assess(darkest: np.ndarray, stained_below: float, tiling: Tiling) -> Quality:
+def assess(darkest: np.ndarray, stained_below: float, tiling: Tiling, is_cell: bool = False) -> Quality:
     """`darkest` holds each pixel's darkest channel, which any colour of stain lowers."""
     grey, shrink = _without_noise(darkest, tiling)
     stained = np.count_nonzero(grey < stained_below)
     cover = stained / grey.size
     contrast = int(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _NEIGHBOURHOOD).max())
     tinted_glass = contrast < MIN_CONTRAST and grey.min() > stained_below - MIN_CONTRAST
-    if stained * (shrink * tiling.mpp) ** 2 < MIN_STAINED_AREA or tinted_glass:
+    if not is_cell and (stained * (shrink * tiling.mpp) ** 2 < MIN_STAINED_AREA or tinted_glass):
         return Quality(TileStatus.EMPTY, cover, 0.0)
     # The steepest step over two pixels, against the largest over nine: 1 for a perfect edge of any depth,
     # and 0.25 for an even slope.

@@ -14,6 +14,7 @@ SAME_SCALE = 0.02  # scanners of one make differ by about this share
 MAX_ENLARGEMENT = 1.25
 PLAUSIBLE_MPP = (0.05, 20.0)
 TILE_SIZES = (16, 4096)
+MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class MeasuredSlide:
     origin: tuple[int, ...]  # the top left corner of its scanned part
     fingerprint: str
     is_stack: bool  # its colours or focal planes are pages of a TIFF
+    photographs: "tuple[MeasuredSlide, ...]" = ()  # if the slide is joined from these
+    photograph: str = ""  # if it is one of those, its name within the slide
+
+    @property
+    def parts(self) -> "tuple[MeasuredSlide, ...]":
+        """The files to read, one after another."""
+        return self.photographs or (self,)
 
 
 def same_scale(a: float, b: float, tolerance: float = SAME_SCALE) -> bool:
@@ -91,7 +99,7 @@ def too_coarse(slides: Sequence[MeasuredSlide], mpp: float) -> dict[str, str]:
 def require_detail(slides: Sequence[MeasuredSlide], mpp: float) -> None:
     if coarse := too_coarse(slides, mpp):
         enough = max(slide.mpp for slide in slides)
-        raise UserError("\n".join([*coarse.values(), f"Use --mpp {enough:.4g} or more."]))
+        raise UserError("\n".join([*list(coarse.values())[:MOST_LISTED], f"Use --mpp {enough:.4g} or more."]))
 
 
 def _deepzoom_mpp(slides: Sequence[MeasuredSlide], level: int) -> float:

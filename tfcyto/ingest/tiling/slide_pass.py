@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tfcyto.ingest.tiling.locators import GRID, Locator
-from tfcyto.ingest.tiling.quality import TileStatus
+from tfcyto.ingest.tiling.quality import Quality, TileStatus
 from tfcyto.ingest.tiling.readers.slide import open_slide
 from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling
 from tfcyto.ingest.tiling.survey import Survey
@@ -37,7 +37,9 @@ class SlidePass:
         self.reader, self._workers, self._name = reader, workers, slide.name
         self.survey = Survey(reader, workers)
         self._located = locator.locate(slide, reader, self.survey)
-        self.columns = [*self._located.tiles, "cover", "sharpness", "crowded"]
+        self._source = {"photograph": slide.photograph} if slide.photograph else {}
+        self.columns = [*self._source, *self._located.tiles, "cover", "sharpness", "crowded"]
+        self.are_cells = self._located.are_cells
         self.corners = self._located.tiles[["x", "y"]].to_numpy(int)
         self.statuses = np.full(len(self.corners), TileStatus.EMPTY, np.uint8)  # filled in as tiles are read
 
@@ -54,6 +56,11 @@ class SlidePass:
         with closing(results), closing(track(results, self._name, len(starts))) as done:
             yield (tile for tiles in done for tile in tiles)
 
+    def read(self, x: int, y: int) -> tuple[np.ndarray, Quality]:
+        """One tile, just as `tiles` gives it."""
+        survey = self.survey
+        return self.reader.read(x, y, survey.stained_below, survey.near_filling(x, y), self.are_cells)
+
     def counts(self) -> dict[str, int]:
         found = np.bincount(self.statuses, minlength=len(TileStatus)).tolist()
         return {
@@ -64,13 +71,13 @@ class SlidePass:
         }
 
     def _read(self, start: int, rows: list[dict[str, Any]], use: Use[Product]) -> list[Tile[Product]]:
-        kept, survey = [], self.survey
+        kept = []
         for number, row in enumerate(rows, start):
             x, y = row["x"], row["y"]
-            pixels, quality = self.reader.read(x, y, survey.stained_below, survey.near_filling(x, y))
+            pixels, quality = self.read(x, y)
             self.statuses[number] = quality.status
             if quality.status >= TileStatus.KEPT:
-                kept.append(Tile(x, y, row | quality.columns(), use(x, y, pixels)))
+                kept.append(Tile(x, y, self._source | row | quality.columns(), use(x, y, pixels)))
         return kept
 
 

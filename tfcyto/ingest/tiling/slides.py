@@ -1,16 +1,13 @@
-"""Finding whole slides among files, and what each is called. Every file that is skipped is reported."""
+"""Finding whole slides and photographs among files. Every file that is skipped is reported."""
 
-import functools
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfcyto.data.images import IMAGE_SUFFIXES, SLIDE_SUFFIXES, list_files
-from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.errors import UserError
-from tfcyto.files import is_clutter, require_exists
+from tfcyto.files import require_exists
+from tfcyto.ingest.tiling.cut_slides import PREVIEWS, RECORD
 from tfcyto.ingest.tiling.readers.formats import (
     DOCUMENT_SUFFIXES,
     PICTURE_SUFFIXES,
@@ -18,33 +15,23 @@ from tfcyto.ingest.tiling.readers.formats import (
     explain_unknown,
     is_dicom,
 )
+from tfcyto.ingest.tiling.readers.photograph import is_photograph
 from tfcyto.ingest.tiling.readers.recognising import (
     dicom_level,
     is_huge_tiff,
     is_readable_kind,
     is_slide,
-    may_be_read,
     one_file_a_slide,
 )
-from tfcyto.iterables import grouped
+from tfcyto.ingest.tiling.scale import MOST_LISTED
+from tfcyto.ingest.tiling.slide_names import name_slides, plain_stem
 from tfcyto.progress import note, warn
-from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, some_of
 
 SLIDE_BYTES = 10 * 1024**2  # a file of an unknown kind and this size may well be a slide
-MOST_LISTED = 20
+_OUR_FILES = (RECORD, "worklist.html")  # in folders whose pictures tfcyto made
+_OUR_PREVIEW = re.compile(r".*_\d+px_[\d.]+mpp\.png")
 _VMS_PARTS = (".jpg", ".opt", ".ngr")
-# What exports call any folder or slide, and a UID, which no person would use as a name.
-_NO_NAME = re.compile(
-    r"dicoms?|dcm|slides?|scans?|series|images?|data|wsi|exports?|anonym\w*|removed|(.*\D)?\d+(\.\d+){4,}",
-    re.IGNORECASE,
-)
-
-
-@dataclass(frozen=True)
-class SlideName:
-    name: str  # in the tile folder
-    others: tuple[str, ...]  # what else a table or an annotation file may call it
 
 
 def holds_slides(source: Path) -> bool:
@@ -60,7 +47,10 @@ def holds_slides(source: Path) -> bool:
 
 
 def find_slides(sources: Sequence[Path]) -> list[Path]:
-    """A file for each slide that is named or lies under a named folder, even if its format is not read."""
+    """A file for each slide that is named or lies under a named folder, even if its format is not read.
+
+    A folder's photographs count only if it holds no whole slide, beside which they are labels and thumbnails.
+    """
     found: dict[Path, Path] = {}
     others: list[Path] = []
     for source in sources:
@@ -74,7 +64,7 @@ def find_slides(sources: Sequence[Path]) -> list[Path]:
     kept = set(firsts)
     slides = [path for path in found.values() if path in kept or not dicom_level(path)]
     # A converted copy often lies beside the scanner's own file.
-    stems = {path: (path.parent, _plain_stem(path)) for path in slides}
+    stems = {path: (path.parent, plain_stem(path)) for path in slides}
     readable = set(filter(is_readable_kind, slides))
     taken = {stems[path] for path in readable}
     originals = [path for path in slides if path not in readable and stems[path] in taken]
@@ -82,9 +72,12 @@ def find_slides(sources: Sequence[Path]) -> list[Path]:
     name_slides(slides)
     others = [path for path in others if path.resolve() not in found]
     documents = [path for path in others if path.suffix.lower() in DOCUMENT_SUFFIXES]
+    pictures = list(filter(is_photograph, others))
+    unknown = sorted(set(others) - {*documents, *pictures})
     for tell, files, reason in (
         (note, documents, "tables, annotations or documents"),
-        (warn, [path for path in others if path.suffix.lower() not in DOCUMENT_SUFFIXES], "not slides"),
+        (warn, unknown, "not slides"),
+        (warn, pictures, "pictures beside whole slides; to cut them, give them in a folder of their own"),
         (warn, originals, "their format is not read, but a slide with the same name is"),
         (warn, repeats, "parts or copies of a DICOM slide that is read from another folder"),
     ):
@@ -113,7 +106,15 @@ def _sort_out(folder: Path) -> tuple[list[Path], list[Path]]:
     """What is or may be a slide, and everything else."""
     slides: list[Path] = []
     others: list[Path] = []
-    for path in _files_in(folder):
+    files = _files_in(folder)
+    ours = {path.parent for path in files if path.name in _OUR_FILES}
+    has_slides = any(map(is_slide, files))
+    for path in files:
+        if is_photograph(path):
+            is_preview = path.parent.name == PREVIEWS and _OUR_PREVIEW.fullmatch(path.name)
+            if not is_preview and ours.isdisjoint(path.parents):
+                (others if has_slides else slides).append(path)
+            continue
         suffix = path.suffix.lower()
         unknown = suffix not in PICTURE_SUFFIXES | DOCUMENT_SUFFIXES and not is_dicom(path)
         # A link to a missing file has no size, and must be reported like a slide that will not open.
@@ -129,80 +130,4 @@ def _what_instead(files: list[Path]) -> str:
         return "Its DICOM files are not microscope slides. For CT scans, use `tfcyto slices`."
     held = f" It holds {some_of(path.name for path in files)}." if files else ""
     endings = some_of(sorted(SLIDE_SUFFIXES), 20)
-    return f"Expected DICOM slides, tiled TIFFs, or files ending in {endings}.{held}"
-
-
-def name_slides(slides: Sequence[Path]) -> dict[Path, SlideName]:
-    """A slide is called after its file. A DICOM slide takes the best of its names that no other slide has."""
-    dicom = _dicom_names(slides)
-    choices = {path: dicom[path][0] if path in dicom else _file_names(path) for path in slides}
-    takers = Counter(name for each in choices.values() for name in set(map(spelling_key, each)))
-    names = {}
-    for path, each in choices.items():
-        name = next((name for name in each if takers[spelling_key(name)] == 1), each[0])
-        files = dicom[path][1] if path in dicom else [path.name, _plain_stem(path)]
-        names[path] = SlideName(name, (*each, *files))
-    for paths in grouped(names, lambda path: spelling_key(names[path].name)).values():
-        if len(paths) > 1:
-            folder = " A DICOM slide is named after its folder." if dicom.keys() & set(paths) else ""
-            raise UserError(
-                f"{some_of(paths)} have the same name, and tiles are traced to their slide by its name. "
-                f"Rename one.{folder}"
-            )
-    return names
-
-
-def slides_by_any_name(slides: Sequence[Path]) -> dict[str, str]:
-    """From each folded name that means one slide only, to that slide's own name."""
-    meanings = defaultdict(set)
-    names = name_slides(slides).values()
-    for each in names:
-        for other in each.others:
-            meanings[spelling_key(other)].add(each.name)
-    sure = {other: min(meant) for other, meant in meanings.items() if len(meant) == 1}
-    return sure | {spelling_key(each.name): each.name for each in names}
-
-
-def _plain_stem(path: Path) -> str:
-    return spelling_key(path.stem).removesuffix(".ome")
-
-
-def _file_names(path: Path) -> list[str]:
-    # A slide saved with no ending may still have a dot in its name.
-    stem = path.stem if re.fullmatch(r"\.[a-z]\w*", path.suffix, re.IGNORECASE) else path.name
-    # The name of a file that is only going to be reported must not stop the run.
-    return [stem] if may_be_read(path) else [stem, path.name, str(path)]
-
-
-def _dicom_names(paths: Iterable[Path]) -> dict[Path, tuple[list[str], list[str]]]:
-    """For those that are DICOM slides: the names that each could go by, best first, and its files' names.
-
-    A folder of its own comes first, as people rename that to a code, and the header keeps the hospital's id.
-    """
-    names, contents = {}, functools.cache(_series_in)
-    for path in paths:
-        if not (level := dicom_level(path)):
-            continue
-        folder = path.absolute().parent
-        files = contents(folder)
-        own_folders = [folder.name] if len(files) == 1 else []
-        above = [folder.parent.name] if own_folders and _NO_NAME.fullmatch(folder.name) else []
-        if above and sum(each.is_dir() for each in folder.parent.iterdir()) > 1:
-            above = []
-        choices = [*own_folders, level.container, *above]
-        good = [name for name in choices if not is_no_patient(name) and not _NO_NAME.fullmatch(name)]
-        stems = [name for file in files[level.series] for name in (file.name, file.stem)]
-        names[path] = [*good, path.stem if path.suffix[1:].isalpha() else path.name, *own_folders], stems
-    return names
-
-
-def _series_in(folder: Path) -> dict[str, list[Path]]:
-    """A folder's DICOM slides by series. Folders and other slides inside it count as one more."""
-    found = defaultdict(list)
-    for path in sorted(folder.iterdir()):
-        may_be_slide = path.is_dir() or path.suffix.lower() in SLIDE_SUFFIXES | TIFF_SUFFIXES
-        if level := dicom_level(path):
-            found[level.series].append(path)
-        elif may_be_slide and not is_clutter(path.name):
-            found["other"].append(path)
-    return found
+    return f"Expected photographs, DICOM slides, tiled TIFFs, or files ending in {endings}.{held}"

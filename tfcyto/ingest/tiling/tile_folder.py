@@ -1,35 +1,35 @@
 """The folder that `tfcyto tile` fills. Each finished slide has a record in it, so that a run can go on."""
 
 import json
+import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from tfcyto.errors import UserError
-from tfcyto.files import safe_name, write_text
+from tfcyto.files import atomic, safe_name, write_text
 from tfcyto.ingest.encoding import encode_jpeg, encode_png
-from tfcyto.ingest.tiling.cut_slides import SLIDE_RECORD, Record
+from tfcyto.ingest.tiling.cut_slides import DETECTOR, SLIDE_RECORD, Record, files_of, sources_of
+from tfcyto.ingest.tiling.joining import Member, may_be_joined
 from tfcyto.ingest.tiling.locators import Locator
 from tfcyto.ingest.tiling.pictures import write_overview
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.readers.recognising import dicom_level
 from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling, same_scale
+from tfcyto.ingest.tiling.slide_names import name_slides
 from tfcyto.ingest.tiling.slide_pass import open_pass
+from tfcyto.ingest.tiling.slide_table import SlideTable
 from tfcyto.iterables import grouped
 from tfcyto.output_folder import read_record
 from tfcyto.progress import warn
-from tfcyto.spelling import spelling_key
 from tfcyto.wording import some_of
 
 UNFINISHED_RECORD = "unfinished.json"  # holds a slide's labels while it is cut again
 FORMATS = {"png": (".png", encode_png), "jpeg": (".jpg", encode_jpeg)}
-FIRST_COLUMNS = ("path", "label", "slide", "x", "y", "mpp", "tile_size", "extent")
-LAST_COLUMNS = ("cover", "sharpness", "crowded", "label_note")
-COUNTS = ("kept", "crowded", "blurred", "empty")
 
 
 class TileFolder:
@@ -43,11 +43,33 @@ class TileFolder:
         folder = self.of_slide(name)
         return read_record(folder / SLIDE_RECORD) or read_record(folder / UNFINISHED_RECORD)
 
-    def finished_record(self, name: str) -> Record:
-        """Empty unless the slide was cut to the end, and all of its tiles are still there."""
-        record = read_record(self.of_slide(name) / SLIDE_RECORD)
-        is_whole = record and all((self.path / each).exists() for each in record["tiles"]["path"])
+    def records(self) -> list[Record]:
+        """Of the finished slides of all runs."""
+        return [read_record(file) for file in sorted(self.path.glob(f"tiles/*/{SLIDE_RECORD}"))]
+
+    def finished_record(self, slide: MeasuredSlide) -> Record:
+        """Empty unless all of the slide's files were cut to the end, and all of its tiles are still there."""
+        record = read_record(self.of_slide(slide.name) / SLIDE_RECORD)
+        has_all_files = len(files_of(record)) == len(slide.parts)
+        is_whole = has_all_files and all((self.path / each).exists() for each in record["tiles"]["path"])
         return record if is_whole else {}
+
+    def recall(self, paths: Sequence[Path], table: SlideTable) -> tuple[SlideTable, dict[str, float]]:
+        """The table with the photographs that earlier runs joined, and the scale that each file was cut at."""
+        names = {path.resolve(): each.name for path, each in name_slides(paths).items()}
+        joined = {
+            names[path]: Member(record["slide"], photograph)
+            for record in (self.records() if not table.rows and any(map(may_be_joined, paths)) else [])
+            for photograph, path in sources_of(record, self.of_slide(record["slide"])).items()
+            if photograph and path in names
+        }
+        table, scales = replace(table, joined=joined | table.joined), {}
+        for slide, files in grouped(names.values(), table.slide_of).items():
+            known = files_of(self.last_record(slide))
+            for name in files:
+                if file := known.get(table.joined[name].photograph if name in table.joined else ""):
+                    scales[name] = file["slide_mpp"]
+        return table, scales
 
     def as_stored(self, slides: Sequence[MeasuredSlide]) -> dict[str, MeasuredSlide]:
         """A DICOM slide has several names. Cut again under another, its tiles would be in the manifest twice."""
@@ -60,58 +82,118 @@ class TileFolder:
 
     def refuse_if_replaced(self, slide: MeasuredSlide) -> None:
         record = self.last_record(slide.name)
-        if record and not (_is_same_slide(record, slide) and same_scale(record["slide_mpp"], slide.mpp)):
+        given = {part.photograph: part for part in slide.parts}
+        if "photographs" in record and (lacking := sorted(record["photographs"].keys() - given.keys())):
+            raise UserError(
+                f"{self.of_slide(slide.name)} holds tiles of photographs that are not part of {slide.name} now: "
+                f"{some_of(lacking)}. Give them too, or delete that folder to cut the slide without them."
+            )
+        if not all(
+            name in given
+            and _is_same_slide(file, given[name])
+            and same_scale(file["slide_mpp"], given[name].mpp)
+            for name, file in files_of(record).items()
+        ):
             raise UserError(
                 f"{self.of_slide(slide.name)} holds tiles of another slide called {slide.name}, or of this one at "
                 f"another scale. To cut {slide.path} in its place, delete that folder. To keep both, rename "
                 "the slide."
             )
 
+    def refuse_if_regrouped(self, slides: Sequence[MeasuredSlide]) -> None:
+        """A photograph that an earlier run cut as part of another slide would be in the manifest twice."""
+        if not any(may_be_joined(part.path) for slide in slides for part in slide.parts):
+            return
+        owners = defaultdict(list)
+        for record in self.records():
+            for photograph, file in files_of(record).items():
+                owners[file["fingerprint"]].append((record["slide"], photograph))
+        for name, part in ((slide.name, part) for slide in slides for part in slide.parts):
+            cut_as = dict(owners[part.fingerprint])
+            if cut_as and name not in cut_as and (part.photograph or any(cut_as.values())):
+                raise UserError(
+                    f"{part.path} now belongs to the slide {name}, but {self.path} already holds its tiles "
+                    f"under the slide {some_of(cut_as)}. Give --out a new name."
+                )
+
+    def keep_detector(self, data: bytes) -> None:
+        with atomic(self.path / DETECTOR) as partial:
+            partial.write_bytes(data)
+
     def cut(
         self, slide: MeasuredSlide, tiling: Tiling, locator: Locator, image_format: str, workers: int | None
     ) -> Record:
-        """Write the slide's tiles and its overview. It does not count as cut until `finish`."""
+        """Write the slide's tiles and its overviews. It does not count as cut until `finish`."""
         folder = self.of_slide(slide.name)
         folder.mkdir(parents=True, exist_ok=True)
         if (folder / SLIDE_RECORD).exists():
             (folder / SLIDE_RECORD).replace(folder / UNFINISHED_RECORD)
-        suffix, encode = FORMATS[image_format]
-
-        def save(x: int, y: int, pixels: np.ndarray) -> str:
-            name = f"{folder.name}_x{x}_y{y}{suffix}"
-            (folder / name).write_bytes(encode(pixels))
-            return f"tiles/{folder.name}/{name}"
-
         try:
-            with open_pass(slide, tiling, locator=locator, workers=workers) as run, run.tiles(save) as tiles:
-                rows = [{"path": tile.product, **tile.row} for tile in tiles]
-                write_overview(run, self.path / "overviews" / f"{folder.name}.jpg")
+            cuts = [
+                self._cut_file(folder, part, tiling, locator, image_format, workers) for part in slide.parts
+            ]
         except BadSlideError:
-            ours = re.compile(rf"{re.escape(folder.name)}_x-?\d+_y-?\d+{suffix}")
+            ours = re.compile(rf"{re.escape(folder.name)}(_.+)?_x-?\d+_y-?\d+{FORMATS[image_format][0]}")
             for file in (each for each in folder.iterdir() if ours.fullmatch(each.name)):
                 file.unlink()
             raise
-        rows.sort(key=lambda row: (row["y"], row["x"]))
-        return {
+        record = cuts[0] | {
             "slide": slide.name,
             "fingerprint": slide.fingerprint,
-            "slide_mpp": slide.mpp,
+            "counts": {name: sum(cut["counts"][name] for cut in cuts) for name in cuts[0]["counts"]},
+            "tiles": {
+                name: [cell for cut in cuts for cell in cut["tiles"][name]] for name in cuts[0]["tiles"]
+            },
+        }
+        if slide.photographs:
+            record["photographs"] = {
+                part.photograph: {name: cut[name] for name in ("fingerprint", "slide_mpp", "extent")}
+                for part, cut in zip(slide.parts, cuts, strict=True)
+            }
+        return record
+
+    def finish(self, slide: MeasuredSlide, record: Record) -> None:
+        folder = self.of_slide(slide.name)
+        record["sources"] = {part.photograph: _way_to(part.path, folder) for part in slide.parts}
+        write_text(folder / SLIDE_RECORD, json.dumps(record))
+        (folder / UNFINISHED_RECORD).unlink(missing_ok=True)
+
+    def _cut_file(
+        self,
+        folder: Path,
+        part: MeasuredSlide,
+        tiling: Tiling,
+        locator: Locator,
+        image_format: str,
+        workers: int | None,
+    ) -> Record:
+        suffix, encode = FORMATS[image_format]
+        names = [folder.name, safe_name(part.photograph)] if part.photograph else [folder.name]
+
+        def save(x: int, y: int, pixels: np.ndarray) -> str:
+            name = f"{'_'.join(names)}_x{x}_y{y}{suffix}"
+            (folder / name).write_bytes(encode(pixels))
+            return f"tiles/{folder.name}/{name}"
+
+        with open_pass(part, tiling, locator=locator, workers=workers) as run, run.tiles(save) as tiles:
+            rows = [{"path": tile.product, **tile.row} for tile in tiles]
+            write_overview(run, self.path / "overviews" / f"{'/'.join(names)}.jpg")
+        rows.sort(key=lambda row: (row["y"], row["x"]))
+        return {
+            "fingerprint": part.fingerprint,
+            "slide_mpp": part.mpp,
             "extent": run.reader.extent,
             "planes": run.reader.slide.planes,
+            "are_cells": run.are_cells,
             "counts": run.counts(),
             "tiles": {name: [row[name] for row in rows] for name in ("path", *run.columns)},
         }
 
-    def finish(self, name: str, record: Record) -> None:
-        folder = self.of_slide(name)
-        write_text(folder / SLIDE_RECORD, json.dumps(record))
-        (folder / UNFINISHED_RECORD).unlink(missing_ok=True)
 
-    def tables(self, tiling: Tiling, failed: dict[str, str]) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The manifest and the summary, of the slides of all runs."""
-        records = [read_record(file) for file in sorted(self.path.glob(f"tiles/*/{SLIDE_RECORD}"))]
-        _warn_of_gaps_and_twins(records)
-        return _manifest(records, tiling), _summary(records, failed)
+def _way_to(file: Path, folder: Path) -> str:
+    """A relative path still holds when slides and tiles are moved together. Windows has none between drives."""
+    file, folder = file.resolve(), folder.resolve()
+    return Path(os.path.relpath(file, folder) if file.drive == folder.drive else file).as_posix()
 
 
 def _is_same_slide(record: Record, slide: MeasuredSlide) -> bool:
@@ -127,7 +209,7 @@ def _content(fingerprint: str) -> str:
     return fingerprint.partition("-")[2]
 
 
-def _warn_of_gaps_and_twins(records: Sequence[Record]) -> None:
+def warn_of_gaps_and_twins(records: Sequence[Record]) -> None:
     """What shows only when the slides of all runs are put together."""
     bare = [each["slide"] for each in records if "patient" not in each["columns"]]
     if 0 < len(bare) < len(records):
@@ -141,26 +223,13 @@ def _warn_of_gaps_and_twins(records: Sequence[Record]) -> None:
             f"{some_of(names)} look like one slide under several names, whose tiles would count more than once. "
             "If so, keep only one of their folders in tiles/, and run the command again without the others."
         )
-
-
-def _manifest(records: Sequence[Record], tiling: Tiling) -> pd.DataFrame:
-    parts = [
-        pd.DataFrame(each["tiles"]).assign(slide=each["slide"], extent=each["extent"], **each["columns"])
+    photographs = [
+        (file["fingerprint"], f"{each['slide']}/{name}")
         for each in records
-        if each["tiles"]["path"]
+        for name, file in each.get("photographs", {}).items()
     ]
-    ours = [*FIRST_COLUMNS, *LAST_COLUMNS]
-    tiles = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=ours)
-    theirs = [name for name in tiles if name not in ours]
-    tiles = tiles.assign(mpp=tiling.mpp, tile_size=tiling.size).fillna(dict.fromkeys(theirs, ""))
-    return tiles[[*FIRST_COLUMNS, *theirs, *LAST_COLUMNS]]
-
-
-def _summary(records: Sequence[Record], failed: dict[str, str]) -> pd.DataFrame:
-    rows = {
-        each["slide"]: {**each["counts"], "labelled": sum(map(bool, each["tiles"]["label"])), "problem": ""}
-        for each in records
-    }
-    for name, problem in failed.items():
-        rows[name] = rows.get(name, dict.fromkeys([*COUNTS, "labelled"], 0)) | {"problem": problem}
-    return pd.DataFrame([{"slide": name, **rows[name]} for name in sorted(rows, key=spelling_key)])
+    for copies in grouped(photographs, lambda each: each[0]).values():
+        if len(copies) > 1:
+            warn(
+                f"{some_of(name for _, name in copies)} are one photograph, whose tiles count more than once."
+            )

@@ -3,9 +3,9 @@
 What an earlier run gave a slide stays until a later one replaces it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +15,13 @@ import shapely
 from tfcyto.data.bags import FROM_SLIDE
 from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import check_known
-from tfcyto.ingest.tiling.annotations import Annotation, read_annotations, without
-from tfcyto.ingest.tiling.cut_slides import Record
-from tfcyto.ingest.tiling.qupath import SCREENING_CLASSES, Origin
+from tfcyto.ingest.tiling.annotations import Annotation
+from tfcyto.ingest.tiling.claims import Claims, claim_cells, claim_tiles
+from tfcyto.ingest.tiling.cut_slides import Record, files_of, tiles_by_file
+from tfcyto.ingest.tiling.marks import CELL_AREA, Marks, as_annotations, marked_cells
 from tfcyto.ingest.tiling.scale import MeasuredSlide
 from tfcyto.ingest.tiling.slide_table import SlideTable
-from tfcyto.iterables import grouped
-from tfcyto.progress import note, warn
+from tfcyto.progress import warn
 from tfcyto.spelling import spelling_key, unify_spellings
 from tfcyto.wording import count
 
@@ -30,7 +30,6 @@ IGNORED = "marked to be ignored"
 CONFLICT = "conflict"
 BY_PRIORITY = "by priority"
 MIN_COVER = 0.5
-SLIVER = 0.01  # of the largest piece of the same annotation: a brush leaves such crumbs
 
 
 @dataclass(frozen=True)
@@ -51,33 +50,54 @@ class LabelRule:
 
 
 @dataclass(frozen=True)
+class FileLabels:
+    """What this run's annotations say of one slide or photograph."""
+
+    drawn: list[Annotation]
+    ignored: list[shapely.Geometry]
+    points: np.ndarray  # where --at-points cuts, with or without a label
+
+
+@dataclass(frozen=True)
 class LabelPlan:
     """How one slide is to be labelled."""
 
     columns: dict[str, str]
     rule: LabelRule
-    drawn: list[Annotation] | None  # None if this run has no annotation file for it
-    ignored: list[shapely.Geometry]
+    marks: dict[str, FileLabels]  # by photograph, for the files that have annotations in this run
 
 
 def plan_labels(
     slides: Sequence[MeasuredSlide],
     earlier: Mapping[str, Record],
-    files: Mapping[str, Path],
+    marks: Mapping[str, Marks],
     table: SlideTable,
     rule: LabelRule,
+    at_points: bool = False,
 ) -> dict[str, LabelPlan]:
     """Everything is read before the long work, so that a bad file is found at once."""
-    plans = {}
+    plans, unclassified = {}, Counter[Path]()
     for slide in slides:
         record = earlier.get(slide.name, {})
-        own_rule = rule.over(_rule_behind(record))
-        drawn, ignored = _read(files[slide.name], slide, own_rule) if slide.name in files else (None, [])
+        own_rule, files = rule.over(_rule_behind(record)), {}
+        for part in (part for part in slide.parts if part.name in marks):
+            found, ignored = marks[part.name].trusted(own_rule.use_detections)
+            found, points = _as_points(found, part.mpp) if at_points else (found, np.zeros((0, 2)))
+            drawn = [
+                replace(each, label=label) for each in found if (label := each.label or own_rule.unclassified)
+            ]
+            unclassified[marks[part.name].source] += len(found) - len(drawn)
+            files[part.photograph] = FileLabels(drawn, ignored, points)
         columns = record.get("columns", {}) | table.rows.get(slide.name, {})
-        plans[slide.name] = LabelPlan(columns, own_rule, drawn, ignored)
-    labels = pd.Series([each.label for plan in plans.values() for each in plan.drawn or []], dtype=str)
+        plans[slide.name] = LabelPlan(columns, own_rule, files)
+    for file, unused in (+unclassified).items():
+        what = f"{count(unused, 'annotation')} with no class in {file}"
+        outcome = f"No label comes from {what}" if at_points else f"Skipped {what}"
+        warn(f"{outcome}. Classify them, or name their class with --unclassified.")
+    all_drawn = [file.drawn for plan in plans.values() for file in plan.marks.values()]
+    labels = pd.Series([each.label for drawn in all_drawn for each in drawn], dtype=str)
     spelling = dict(zip(labels, unify_spellings(labels), strict=True))
-    if files:
+    if marks:
         check_known("--priority", rule.priority, sorted(set(spelling.values())))
     elif rule.min_cover or rule.unclassified or rule.use_detections:
         warn("--min-cover, --unclassified and --use-detections change nothing without --annotations.")
@@ -85,62 +105,40 @@ def plan_labels(
     if rule.from_slide and not slide_labels:
         raise UserError("--from-slide needs a --slides table with a `slide_label` column.")
     check_known("--from-slide", rule.from_slide, [*slide_labels, "all"])
-    for plan in plans.values():
-        if plan.drawn:
-            plan.drawn[:] = [Annotation(spelling[each.label], each.geometry) for each in plan.drawn]
+    for drawn in all_drawn:
+        drawn[:] = [Annotation(spelling[each.label], each.geometry) for each in drawn]
     return plans
 
 
 def apply_labels(record: Record, earlier: Record, plan: LabelPlan) -> None:
     """Fill in the record's labels and columns. `earlier` is the slide's last record, if it has one."""
-    tiles, slide_label = record["tiles"], plan.columns.get("slide_label", "")
-    corners = np.column_stack([tiles["x"], tiles["y"]])
-    if plan.drawn is None and earlier:
-        before = pd.DataFrame(earlier["tiles"], columns=["x", "y", "label", "label_note"])
-        before = before.set_index(["x", "y"]).reindex(list(zip(tiles["x"], tiles["y"], strict=True)))
-        labels = _relabel_tiles(before.fillna(""), slide_label, plan.rule)
-    else:
-        drawn = plan.drawn or []
-        labels, missed = label_tiles(corners, record["extent"], drawn, slide_label, plan.rule, plan.ignored)
-        if missed:
-            warn(
-                f"{record['slide']}: no kept tile lies under {missed:,} of its {count(len(drawn), 'annotation')}. "
-                "They mark empty or blurred areas, or were drawn on another slide."
-            )
-    tiles.update(labels.to_dict("list"))
-    record.update(columns=plan.columns, rule=asdict(plan.rule))
-
-
-def _read(
-    file: Path, slide: MeasuredSlide, rule: LabelRule
-) -> tuple[list[Annotation], list[shapely.Geometry]]:
-    """The annotations that give labels, and the areas that are marked to be ignored."""
-    found = read_annotations(file, slide.origin)
-    trusted = {Origin.PERSON, Origin.DETECTOR} if rule.use_detections else {Origin.PERSON}
-    if guesses := sum(each.origin == Origin.SCREENING for each in found):
-        note(
-            f"Skipped {count(guesses, 'object')} from screening in {file}, because a model must not learn from its own "
-            f"predictions. To use one, give it a class other than {' or '.join(map(repr, SCREENING_CLASSES))}."
-        )
-    if Origin.DETECTOR not in trusted and (detected := sum(each.origin == Origin.DETECTOR for each in found)):
+    slide_label, rule = plan.columns.get("slide_label", ""), plan.rule
+    labels, unmatched, missed = [], dict(earlier.get("unmatched", {})), 0
+    before = tiles_by_file(earlier)
+    for photograph, tiles in tiles_by_file(record).items():
+        marks, file = plan.marks.get(photograph), files_of(record)[photograph]
+        if marks is None:
+            known = before.get(photograph, pd.DataFrame()).reindex(columns=["x", "y", "label", "label_note"])
+            known = known.set_index(["x", "y"]).reindex(pd.MultiIndex.from_frame(tiles[["x", "y"]]))
+            rows = _relabel_tiles(known.astype(object).fillna(""), slide_label, rule)
+        elif record.get("are_cells"):
+            centres = tiles[["centre_x", "centre_y"]].to_numpy(float)
+            claims = claim_cells(centres, file["slide_mpp"], marks.drawn, marks.ignored)
+            rows = _settled(claims, len(tiles), slide_label, rule)
+            unmatched[photograph] = list(map(_place_and_label, claims.missed))
+        else:
+            corners = tiles[["x", "y"]].to_numpy(int)
+            rows, bare = label_tiles(corners, file["extent"], marks.drawn, slide_label, rule, marks.ignored)
+            missed += bare
+        labels.append(rows.set_axis(tiles.index))
+    if missed:
+        drawn = count(sum(len(each.drawn) for each in plan.marks.values()), "annotation")
         warn(
-            f"Skipped {count(detected, 'detection')} in {file}, because a program may have chosen the classes. "
-            "If a person classified or checked them, add --use-detections."
+            f"{record['slide']}: no kept tile lies under {missed:,} of its {drawn}. "
+            "They mark empty or blurred areas, or were drawn on another slide."
         )
-    found = [each for each in found if each.origin in trusted]
-    starred = [each for each in found if each.is_starred]
-    if starred:
-        note(
-            f"{file} has {count(len(starred), 'annotation')} in a class that ends in *. Such a class is not a label."
-        )
-    found = [each for each in found if not each.is_starred]
-    drawn = [Annotation(label, each.geometry) for each in found if (label := each.label or rule.unclassified)]
-    if unused := len(found) - len(drawn):
-        warn(
-            f"Skipped {count(unused, 'annotation')} with no class in {file}. "
-            "Classify them, or name their class with --unclassified."
-        )
-    return drawn, [each.geometry for each in starred if "ignore*" in spelling_key(each.label)]
+    record["tiles"].update(pd.concat(labels).sort_index().to_dict("list"))
+    record.update(columns=plan.columns, rule=asdict(rule), unmatched=unmatched)
 
 
 def label_tiles(
@@ -152,22 +150,29 @@ def label_tiles(
     ignored: Sequence[shapely.Geometry] = (),
 ) -> tuple[pd.DataFrame, int]:
     """`label` and `label_note` for tiles at these corners, and how many annotations touch none of them."""
-    tiles = shapely.STRtree(shapely.box(*corners.T, *(corners + extent).T))
-    by_label = grouped(without(annotations, ignored) if ignored else annotations, lambda each: each.label)
-    claims = defaultdict(list)
-    min_cover = rule.min_cover or MIN_COVER
-    for label in sorted(by_label):
-        for tile in _claimed(tiles, extent, [each.geometry for each in by_label[label]], min_cover):
-            claims[tile].append(label)
-    rows = [_unclaimed(slide_label, rule)] * len(corners)
-    if ignored:
-        hidden = _covered_area(tiles, _polygons(ignored))
-        for tile in np.flatnonzero(hidden > (1 - min_cover) * extent**2 + 1):
-            rows[tile] = ("", IGNORED)
-    for tile, labels in claims.items():
+    claims = claim_tiles(corners, extent, annotations, ignored, rule.min_cover or MIN_COVER)
+    return _settled(claims, len(corners), slide_label, rule), len(claims.missed)
+
+
+def _as_points(annotations: list[Annotation], mpp: float) -> tuple[list[Annotation], np.ndarray]:
+    """With a point in place of each cell's outline, so that cells that overlap keep their own labels."""
+    cells = marked_cells(annotations, CELL_AREA / mpp**2)
+    regions = [each for number, each in enumerate(annotations) if number not in cells.index]
+    return [*as_annotations(cells), *regions], cells[["x", "y"]].to_numpy()
+
+
+def _place_and_label(mark: Annotation) -> tuple[int, int, str]:
+    point = mark.geometry.point_on_surface()
+    return round(point.x), round(point.y), mark.label
+
+
+def _settled(claims: Claims, tiles: int, slide_label: str, rule: LabelRule) -> pd.DataFrame:
+    rows = [_unclaimed(slide_label, rule)] * tiles
+    for tile in claims.ignored:
+        rows[tile] = ("", IGNORED)
+    for tile, labels in claims.labels.items():
         rows[tile] = _settle(labels, rule.priority)
-    touching = tiles.query(np.array([each.geometry for each in annotations], object), "intersects")[0]
-    return pd.DataFrame(rows, columns=["label", "label_note"]), len(annotations) - len(set(touching))
+    return pd.DataFrame(rows, columns=["label", "label_note"])
 
 
 def _relabel_tiles(before: pd.DataFrame, slide_label: str, rule: LabelRule) -> pd.DataFrame:
@@ -210,11 +215,6 @@ def _unclaimed(slide_label: str, rule: LabelRule) -> tuple[str, str]:
     return (slide_label, FROM_SLIDE) if inherits else ("", NOT_ANNOTATED)
 
 
-def _polygons(geometries: Sequence[shapely.Geometry]) -> np.ndarray:
-    pieces = shapely.get_parts(shapely.get_parts(geometries))
-    return pieces[shapely.get_dimensions(pieces) == 2]
-
-
 def _settle(labels: list[str], priority: Sequence[str]) -> tuple[str, str]:
     if len(labels) == 1:
         return labels[0], ""
@@ -223,33 +223,3 @@ def _settle(labels: list[str], priority: Sequence[str]) -> tuple[str, str]:
     if winner is None:
         return "", f"{CONFLICT}: {' / '.join(labels)}"
     return winner, f"{BY_PRIORITY}: {' / '.join(labels)}"
-
-
-def _claimed(
-    tiles: shapely.STRtree, extent: int, geometries: list[shapely.Geometry], min_cover: float
-) -> np.ndarray:
-    """The tiles that one class's annotations label."""
-    # Twice, for a collection that holds multi-part shapes.
-    pieces, owner = shapely.get_parts(geometries, return_index=True)
-    pieces, outer = shapely.get_parts(pieces, return_index=True)
-    area, kind = shapely.area(pieces), shapely.get_dimensions(pieces)
-    largest = pd.Series(area).groupby(owner[outer]).transform("max").to_numpy()
-    cells = pieces[(kind == 2) & (area < extent**2) & (area >= SLIVER * largest)]
-    centres = shapely.centroid(cells)
-    centres = np.where(shapely.contains(cells, centres), centres, shapely.point_on_surface(cells))
-    # Nudged, so that a point on the line between two tiles belongs to the one that starts there.
-    points = shapely.points(shapely.get_coordinates([*centres, *pieces[kind == 0]]) + 1e-6)
-    marked = tiles.query(np.concatenate([points, pieces[kind == 1]]), "intersects")[1]
-    covered = _covered_area(tiles, pieces[kind == 2]) >= min_cover * extent**2
-    return np.union1d(marked, np.flatnonzero(covered))
-
-
-def _covered_area(tiles: shapely.STRtree, polygons: np.ndarray) -> np.ndarray:
-    regions = shapely.get_parts(shapely.disjoint_subset_union_all(polygons))
-    shapely.prepare(regions)
-    region, tile = tiles.query(regions, "intersects")
-    boxes = tiles.geometries[tile]
-    areas = shapely.area(boxes)
-    partly = ~shapely.contains(regions[region], boxes)
-    areas[partly] = shapely.area(shapely.intersection(regions[region[partly]], boxes[partly]))
-    return np.bincount(tile, areas, minlength=len(tiles.geometries)) + 1e-6

@@ -45,13 +45,13 @@ class TileReader:
         return max((level for level, each in enumerate(self.slide.downsamples) if each <= most), default=0)
 
     def read(
-        self, x: int, y: int, stained_below: float, near_filling: bool = False
+        self, x: int, y: int, stained_below: float, near_filling: bool = False, is_cell: bool = False
     ) -> tuple[np.ndarray, Quality]:
         """A tile from its best focal plane. One that passes quality control beats any that does not."""
 
         def ranked(plane: int) -> tuple[tuple[int, float], np.ndarray, Quality]:
             pixels, darkest = self._read_plane(x, y, plane, near_filling)
-            quality = assess(darkest, stained_below, self.tiling)
+            quality = assess(darkest, stained_below, self.tiling, is_cell)
             edges = focus(darkest, self.tiling) if self.slide.planes > 1 else 0
             return (min(quality.status, TileStatus.KEPT), edges), pixels, quality
 

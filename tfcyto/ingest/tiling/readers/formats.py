@@ -95,10 +95,7 @@ def explain_unknown(path: Path) -> BadSlideError:
         name, advice = UNREAD_FORMATS[suffix]
         return not_read(path, f"is in the {name} format", advice)
     if suffix in PICTURE_SUFFIXES:
-        return BadSlideError(
-            f"{path} is a photograph or another single picture, and tfcyto does not read that format as a "
-            f"slide. A study can use it as one image. To cut it into tiles, convert it. {CONVERT}"
-        )
+        return not_read(path, f"is a {suffix} picture", "Save it as JPEG, PNG, BMP or TIFF.")
     if suffix in (".zip", ".7z", ".rar", ".tar", ".gz"):
         return not_read(path, "is an archive", "If it holds slides, unpack it.")
     if suffix == ".mrxs" and not path.with_suffix("").is_dir():

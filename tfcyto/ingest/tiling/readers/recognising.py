@@ -10,7 +10,7 @@ from pathlib import Path
 import openslide
 import tifffile
 
-from tfcyto.data.images import MAX_PIXELS, SLIDE_SUFFIXES
+from tfcyto.data.images import IMAGE_SUFFIXES, MAX_PIXELS, SLIDE_SUFFIXES
 from tfcyto.ingest.tiling.readers import formats
 from tfcyto.ingest.tiling.readers.formats import TIFF_SUFFIXES, file_start, is_dicom
 from tfcyto.ingest.tiling.readers.tiff_layout import page_size, resolution_mpp
@@ -40,7 +40,7 @@ def is_slide(path: Path) -> bool:
 
 
 def may_be_read(path: Path) -> bool:
-    return path.suffix.lower() in TIFF_SUFFIXES or is_readable_kind(path)
+    return path.suffix.lower() in TIFF_SUFFIXES | IMAGE_SUFFIXES or is_readable_kind(path)
 
 
 def is_readable_kind(path: Path) -> bool:

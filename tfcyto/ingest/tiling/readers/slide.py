@@ -13,6 +13,7 @@ import tifffile
 from PIL import Image
 
 from tfcyto.ingest.tiling.readers import formats
+from tfcyto.ingest.tiling.readers.photograph import PhotographReader, is_photograph
 from tfcyto.ingest.tiling.readers.tiff_layout import read_layout
 from tfcyto.ingest.tiling.readers.tiff_reader import TiffReader, openslide_suffices, scale_properties
 from tfcyto.parallel import uninterrupted
@@ -22,7 +23,7 @@ _PLANE_COUNTS = ("hamamatsu.NoLayers", "zeiss.Information.Image.SizeZ")
 
 
 class OpenSlideReader:
-    """A reader serves one kind of file, and several threads at once. `TiffReader` has the same members."""
+    """A reader serves one kind of file, and several threads at once. The other readers have the same members."""
 
     planes = 1  # focal planes
     pages = 1  # planes times the colours that are stored apart
@@ -61,6 +62,11 @@ class Slide:
     @property
     def fingerprint(self) -> str:
         return f"{self.path.stat().st_size}-{self._properties.get(openslide.PROPERTY_NAME_QUICKHASH1, '')}"
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """For each row of x and y in level-0 pixels, whether it is on the scanned part."""
+        from_corner = points - self.bounds[:2]
+        return ((from_corner >= 0) & (from_corner <= self.bounds[2:])).all(axis=1)
 
     def stored_planes(self) -> int:
         """How many focal planes the file holds. OpenSlide gives only one of a scanner's own format."""
@@ -135,10 +141,12 @@ def open_slide(path: Path) -> Iterator[Slide]:
             files.close()
 
 
-def _reader_for(path: Path, files: ExitStack) -> OpenSlideReader | TiffReader:
+def _reader_for(path: Path, files: ExitStack) -> OpenSlideReader | TiffReader | PhotographReader:
     # A .vsi is a TIFF too, but of a small overview.
     if path.is_dir() or path.suffix.lower() == ".vsi":
         raise formats.explain_unknown(path)
+    if is_photograph(path):
+        return PhotographReader(path)
     try:
         with path.open("rb") as file:
             is_tiff = file.read(4) in formats.TIFF_STARTS

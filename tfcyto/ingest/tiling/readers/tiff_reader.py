@@ -52,6 +52,12 @@ def scale_properties(mpp: tuple[float, float] | None) -> dict[str, str]:
     return {openslide.PROPERTY_NAME_MPP_X: str(mpp[0]), openslide.PROPERTY_NAME_MPP_Y: str(mpp[1])}
 
 
+def white_level(pixels: np.ndarray) -> int:
+    """A camera of 10, 12 or 14 bits fills only the low part of 16, and glass is near the top of its range."""
+    bright = int(np.quantile(pixels, 0.99))
+    return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if bright < 2**bits)
+
+
 class TiffReader:
     """Its public members are those of `OpenSlideReader`."""
 
@@ -64,7 +70,7 @@ class TiffReader:
         self.pages = layout.levels[0].size * first.imagedepth
         tile_bytes = max(map(self._checked_tile_bytes, (level[0, 0].keyframe for level in layout.levels)))
         self._segment = functools.lru_cache(max(CACHE_BYTES // tile_bytes, 4))(self._decode)
-        self._white = 255 if first.dtype == np.uint8 else self._white_level()
+        self._white = 255 if first.dtype == np.uint8 else white_level(self._busiest(0))
         if self.planes > 1 and not layout.named_planes:
             self._refuse_unrelated_pages()
         self.properties = self._read_properties()
@@ -153,11 +159,6 @@ class TiffReader:
         ys = np.minimum(chosen // columns * key.tilelength, key.imagelength - height)
         tiles = [self._samples(-1, x, y, width, height, plane)[0] for x, y in zip(xs, ys, strict=True)]
         return np.vstack(tiles)[..., self._layout.colours]
-
-    def _white_level(self) -> int:
-        """A camera of 10, 12 or 14 bits fills only the low part of 16, and glass is near the top of its range."""
-        bright = int(np.quantile(self._busiest(0), 0.99))
-        return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if bright < 2**bits)
 
     def _refuse_unrelated_pages(self) -> None:
         def outline(plane: int) -> np.ndarray:
