@@ -100,7 +100,10 @@ def _darker(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _has_black(rgba: np.ndarray) -> bool:
-    return bool(cv2.countNonZero(cv2.inRange(rgba, (0, 0, 0, 1), (BLACK, BLACK, BLACK, 255))))
+    # The first test is much faster, and settles most tiles.
+    return bool(
+        rgba.min() <= BLACK and cv2.countNonZero(cv2.inRange(rgba, (0, 0, 0, 1), (BLACK,) * 3 + (255,)))
+    )
 
 
 def _filling_core(rgba: np.ndarray, side: int) -> np.ndarray:

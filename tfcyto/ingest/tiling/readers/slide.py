@@ -13,6 +13,8 @@ import tifffile
 from PIL import Image
 
 from tfcyto.ingest.tiling.readers import formats
+from tfcyto.ingest.tiling.readers.jpeg_tiles import JpegTileReader
+from tfcyto.ingest.tiling.readers.openslide_reader import OpenSlideReader
 from tfcyto.ingest.tiling.readers.photograph import PhotographReader, is_photograph
 from tfcyto.ingest.tiling.readers.tiff_layout import read_layout
 from tfcyto.ingest.tiling.readers.tiff_reader import TiffReader, openslide_suffices, scale_properties
@@ -20,24 +22,6 @@ from tfcyto.parallel import uninterrupted
 
 _PLAIN_TIFF_VENDORS = (None, "generic-tiff", "aperio")
 _PLANE_COUNTS = ("hamamatsu.NoLayers", "zeiss.Information.Image.SizeZ")
-
-
-class OpenSlideReader:
-    """A reader serves one kind of file, and several threads at once. The other readers have the same members."""
-
-    planes = 1  # focal planes
-    pages = 1  # planes times the colours that are stored apart
-
-    def __init__(self, path: Path, files: ExitStack) -> None:
-        self._handle = handle = files.enter_context(openslide.OpenSlide(path))
-        self.level_sizes = list(handle.level_dimensions)  # width and height, the largest first
-        self.downsamples, self.properties = list(handle.level_downsamples), dict(handle.properties)
-
-    def read(self, level: int, left: int, top: int, width: int, height: int, plane: int) -> np.ndarray:
-        """RGBA, transparent where the file has nothing. All four numbers are in the level's own pixels."""
-        # OpenSlide blurs a read that starts between the level's pixels.
-        x, y = (round(start * self.downsamples[level]) for start in (left, top))
-        return np.asarray(self._handle.read_region((x, y), level, (width, height)))
 
 
 class Slide:
@@ -156,12 +140,14 @@ def _reader_for(path: Path, files: ExitStack) -> OpenSlideReader | TiffReader | 
     if not is_tiff or vendor not in _PLAIN_TIFF_VENDORS:
         return OpenSlideReader(path, files)
     try:
-        layout = read_layout(files.enter_context(tifffile.TiffFile(path)), path)
+        tiff = files.enter_context(tifffile.TiffFile(path))
+        tiff.filehandle.set_lock(True)
+        layout = read_layout(tiff, path)
         own = None if vendor and openslide_suffices(layout) else TiffReader(path, layout)
     except formats.BadSlideError:
         raise
     except Exception as error:  # a broken header fails in tifffile with almost any error
         raise formats.damaged(path, error) from None
-    reader = own or OpenSlideReader(path, files)
+    reader = own or JpegTileReader(path, files, layout)
     reader.properties |= scale_properties(layout.mpp)
     return reader

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import itertools
 import math
-import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from tfcyto.ingest.tiling.readers.formats import BadSlideError, damaged, not_read
-from tfcyto.ingest.tiling.readers.tiff_layout import TiffLayout, page_size, resolution_mpp
+from tfcyto.ingest.tiling.readers.tiff_layout import Page, TiffLayout, page_size, resolution_mpp
 from tfcyto.ingest.tiling.scale import is_plausible
 
 CACHE_BYTES = 64 * 1024**2
@@ -62,7 +61,7 @@ class TiffReader:
     """Its public members are those of `OpenSlideReader`."""
 
     def __init__(self, path: Path, layout: TiffLayout) -> None:
-        self._path, self._layout, self._lock = path, layout, threading.Lock()
+        self._path, self._layout = path, layout
         first = layout.first
         self.level_sizes = [page_size(level[0, 0].keyframe) for level in layout.levels]
         self.downsamples = [float(np.mean(np.divide(self.level_sizes[0], each))) for each in self.level_sizes]
@@ -123,8 +122,8 @@ class TiffReader:
         samples = np.zeros((height, width, len(pages) * separate, together), key.dtype)
         stored = np.zeros((height, width), bool)
         for (row, ys, tile_ys), (column, xs, tile_xs), (band, (page, sample)) in itertools.product(
-            _overlaps(top, height, key.tilelength, key.imagelength),
-            _overlaps(left, width, key.tilewidth, key.imagewidth),
+            overlaps(top, height, key.tilelength, key.imagelength),
+            overlaps(left, width, key.tilewidth, key.imagewidth),
             enumerate(itertools.product(range(len(pages)), range(separate))),
         ):
             index = ((sample * layers + depth // key.tiledepth) * rows + row) * columns + column
@@ -136,14 +135,9 @@ class TiffReader:
     def _decode(self, level: int, stack: int, channel: int, index: int) -> np.ndarray | None:
         page = self._layout.levels[level][stack, channel]
         try:
-            if not (length := page.databytecounts[index]):
+            if not page.databytecounts[index]:
                 return None
-            with self._lock:
-                page.parent.filehandle.seek(page.dataoffsets[index])
-                content = page.parent.filehandle.read(min(length, 2 * MAX_STORED_TILE_BYTES))
-            if len(content) < length:
-                raise ValueError("the file ends too early")
-            return page.keyframe.decode(content, index, jpegtables=page.jpegtables)[0]
+            return page.keyframe.decode(stored_bytes(page, index), index, jpegtables=page.jpegtables)[0]
         except (ValueError, RuntimeError, IndexError) as error:
             raise damaged(self._path, error) from None
 
@@ -173,7 +167,18 @@ class TiffReader:
                 )
 
 
-def _overlaps(start: int, length: int, side: int, limit: int) -> list[tuple[int, slice, slice]]:
+def stored_bytes(page: Page, index: int) -> bytes:
+    """One tile as it is in the file. Several threads may ask at once."""
+    file, length = page.parent.filehandle, page.databytecounts[index]
+    with file.lock:
+        file.seek(page.dataoffsets[index])
+        content = file.read(min(length, 2 * MAX_STORED_TILE_BYTES))
+    if len(content) < length:
+        raise ValueError("the file ends too early")
+    return content
+
+
+def overlaps(start: int, length: int, side: int, limit: int) -> list[tuple[int, slice, slice]]:
     """Along one axis, each stored tile under a region: its number, and the shared part in either's pixels."""
     low, high = max(start, 0), min(start + length, limit)
     parts = ((n, max(low, n * side), min(high, (n + 1) * side)) for n in range(low // side, -(-high // side)))
