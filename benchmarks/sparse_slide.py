@@ -1,4 +1,4 @@
-"""Time and peak memory of tiling and screening sparse synthetic slides, as cells and glass grow.
+"""Time and peak memory of tiling, finding cells on and screening sparse synthetic slides, as cells and glass grow.
 
 python benchmarks/sparse_slide.py [MODEL]
 
@@ -66,10 +66,13 @@ def main() -> None:
             planted = [(x, y, pictures[number % 100]) for number, (x, y) in enumerate(places)]
             write_pyramid(slide, (side, side), planted, stain.glass)
             tiling = run("tile", slide, "--out", slide.with_name("tiles"))
+            finding = run("tile", slide, "--cells", "--out", slide.with_name("cells"))
             screening = run("predict", "--model", model, slide, "--out", slide.with_name("screened"))
-            kept = len(list(slide.parent.rglob("sparse_x*.png")))
+            kept, found = (len(list(slide.with_name(name).rglob("*.png"))) for name in ("tiles", "cells"))
             print(
-                f"{side:,} px, {cells:,} cells, {kept:,} tiles: tile {tiling}; screen {screening}", flush=True
+                f"{side:,} px, {cells:,} cells: {kept:,} tiles in {tiling}; {found:,} cells found in {finding}; "
+                f"screened in {screening}",
+                flush=True,
             )
             slide.unlink()
 

@@ -60,6 +60,9 @@ def main(side: int = 20_480) -> None:
         write_dense_slide(slide, side)
         theirs = tiles_a_second("DeepZoom and Pillow", ["-c", DEEPZOOM_LOOP, slide], Path(scratch, "loop"))
         ours = tiles_a_second("tfcyto tile", ["-m", "tfcyto", "tile", slide, "--out"], Path(scratch, "ours"))
+        tiles_a_second(
+            "tfcyto tile --cells", ["-m", "tfcyto", "tile", slide, "--cells", "--out"], Path(scratch, "cells")
+        )
     print(f"tfcyto is {ours / theirs:.1f} times as fast.")
 
 

@@ -81,7 +81,7 @@ class Slide:
         red, green, blue, alpha = cv2.split(rgba)
         darkest = cv2.min(cv2.min(red, green), blue)
         if alpha.min() == 255:
-            return cv2.merge([red, green, blue]), darkest
+            return cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), darkest
         region = Image.fromarray(rgba)
         flat = Image.alpha_composite(Image.new("RGBA", region.size, self._background), region)
         return np.asarray(flat.convert("RGB")), 255 - cv2.multiply(255 - darkest, alpha, scale=1 / 255)
