@@ -7,10 +7,10 @@ import pytest
 import shapely
 from PIL import Image
 from scipy.spatial.distance import cdist
-from tfcyto.ingest.nuclei.detector import load_detector
 
 from tests.ingest.builders import write_tiff
 from tfcyto.errors import UserError
+from tfcyto.ingest.nuclei.detector import load_detector
 from tfcyto.ingest.tiling import tile_slides
 from tfcyto.ingest.tiling.annotations import Annotation
 from tfcyto.ingest.tiling.cell_locators import CellLocator
@@ -52,7 +52,7 @@ def search(path, detector, region):
         return NucleusSearch(detector, run.reader, run.survey).run("s", 1, region)[:, :2]
 
 
-@pytest.mark.parametrize(("seed", "mpp"), enumerate([0.5, 0.23, 0.37, 0.9]))
+@pytest.mark.parametrize(("seed", "mpp"), [(0, 0.5), (1, 0.23), (2, 0.37), (3, 0.8)])
 def test_each_nucleus_is_found_once_whatever_the_size_of_the_regions(tmp_path, seed, mpp):
     rng, lattice = np.random.default_rng(seed), np.mgrid[24:1000:48, 24:700:48].reshape(2, -1).T
     points = lattice + rng.choice([-24, 0, 5], 2) + rng.integers(-1, 2, lattice.shape)
@@ -73,7 +73,7 @@ def test_bare_glass_is_not_searched(tmp_path):
 
 
 def test_the_shipped_detector_cuts_labels_and_stays_with_its_folder(tmp_path, printed):
-    cells = pd.DataFrame(write_slide(tmp_path / "s.svs", 1, 4, 2, (1024, 768)))
+    cells = pd.DataFrame(write_slide(tmp_path / "s.svs", 1, 6, 0, (1024, 768))).assign(label=list("aabbcc"))
     on_glass = pd.DataFrame({"x": [3], "y": [3], "label": "abnormal"})
     marks = pd.concat([cells, on_glass]).assign(slide="s")
     tiled = tile_slides(tmp_path / "s.svs", tmp_path / "out", cells=True, annotations=marks)

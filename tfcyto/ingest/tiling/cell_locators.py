@@ -13,7 +13,7 @@ from tfcyto.ingest.tiling.nucleus_search import NucleusSearch
 from tfcyto.ingest.tiling.scale import MeasuredSlide
 from tfcyto.ingest.tiling.survey import Survey
 from tfcyto.ingest.tiling.tile_reader import TileReader
-from tfcyto.progress import warn
+from tfcyto.progress import note, warn
 from tfcyto.wording import count
 
 if TYPE_CHECKING:
@@ -60,7 +60,12 @@ class PointLocator:
                 f"Skipped {count(outside, 'point')} outside {slide.path}, which has {width:,} × {height:,} pixels. "
                 "Check that all its points were marked on this picture, at its full size, and are given in pixels."
             )
-        return _centred(points[inside], reader.extent)
+        located = _centred(points[inside], reader.extent)
+        if repeats := int(inside.sum()) - len(located.tiles):
+            note(
+                f"{slide.name}: {count(repeats, 'point')} with the same place as another gave no second crop."
+            )
+        return located
 
 
 def _centred(points: np.ndarray, extent: int, **columns: np.ndarray) -> Locations:
