@@ -16,6 +16,8 @@ def model_of(side):
         LAYERS.BatchNormalization(momentum=0.5),
         LAYERS.DepthwiseConv2D(9, padding="same"),
         LAYERS.BatchNormalization(trainable=False),
+        LAYERS.Conv2D(64, (2, 1), strides=(2, 3), activation="tanh"),
+        LAYERS.Conv2D(64, 1, strides=2, padding="same"),
     ]
     backbone = keras.Sequential([keras.Input((None, None, 3)), *layers])
     return keras.Sequential([keras.Input((side, side, 3)), backbone, LAYERS.Flatten(), LAYERS.Dense(3)])

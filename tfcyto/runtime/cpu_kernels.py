@@ -8,13 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import layers
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tfcyto.runtime import winograd
 
-# With fewer channels Winograd's transforms cost more than they save; on larger batches, too much memory.
-WINOGRAD_CHANNELS, WINOGRAD_VALUES = 64, 2**25
+# With fewer channels, rearranging a map for a matrix product costs more than it saves; on larger batches, too
+# much memory.
+WIDE_CHANNELS, MOST_VALUES = 64, 2**25
 
 
 def with_cpu_kernels(model: keras.Model) -> keras.Model:
@@ -44,18 +47,26 @@ class _FastLayer(keras.Layer):
 
 def _convolution_for(layer: keras.Layer, shape: tuple[int, ...]) -> Callable[..., Any] | None:
     _, height, width, channels = shape
-    if layer.data_format != "channels_last" or not layer.strides == layer.dilation_rate == (1, 1):
+    if layer.data_format != "channels_last" or layer.dilation_rate != (1, 1):
         return None
+    is_strided = layer.strides != (1, 1)
     if isinstance(layer, layers.DepthwiseConv2D):
         is_small = min(height, width) < max(layer.kernel_size)
-        return _small_depthwise if is_small and layer.padding == "same" else None
+        return _small_depthwise if is_small and layer.padding == "same" and not is_strided else None
     if layer.groups > 1:
         return None
-    if layer.kernel_size == (1, 1):
+    if layer.kernel_size == (1, 1) and not is_strided:
         return _pointwise
+    if (
+        channels * layer.filters < WIDE_CHANNELS**2
+        or channels < WIDE_CHANNELS
+        or math.prod(shape) > MOST_VALUES
+    ):
+        return None
+    if is_strided:
+        return _strided if layer.padding == "valid" or layer.kernel_size == (1, 1) else None
     suits = (layer.kernel_size, layer.padding) == ((3, 3), "same") and height == width > 1
-    pays = min(channels, layer.filters) >= WINOGRAD_CHANNELS and math.prod(shape) <= WINOGRAD_VALUES
-    return _winograd if suits and pays else None
+    return _winograd if suits else None
 
 
 def _batch_norm(layer: keras.Layer, x: Any, training: bool | None) -> Any:
@@ -77,8 +88,18 @@ def _batch_norm(layer: keras.Layer, x: Any, training: bool | None) -> Any:
 
 def _pointwise(layer: keras.Layer, x: Any) -> Any:
     """oneDNN's matrix product has a faster gradient than its 1 × 1 convolution."""
-    y = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), tf.reshape(_kernel(layer), layer.kernel.shape[2:]))
+    y = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), tf.reshape(_kernel(layer), (-1, layer.filters)))
     return _finish(layer, tf.reshape(y, (*x.shape[:3], layer.filters)))
+
+
+def _strided(layer: keras.Layer, x: Any) -> Any:
+    """With each window's pixels laid side by side, a convolution is a 1 × 1 one."""
+    batch, height, width, channels = x.shape
+    windows = sliding_window_view(np.arange(height * width).reshape(height, width), layer.kernel_size)
+    windows = windows[:: layer.strides[0], :: layer.strides[1]]
+    pixels = tf.range(batch)[:, None] * (height * width) + tf.constant(windows.ravel(), tf.int32)
+    patches = tf.gather(tf.reshape(x, (-1, channels)), tf.reshape(pixels, [-1]))
+    return _pointwise(layer, tf.reshape(patches, (batch, *windows.shape[:2], -1)))
 
 
 def _winograd(layer: keras.Layer, x: Any) -> Any:
