@@ -76,7 +76,7 @@ def _names(text: str) -> list[str]:
     help="Decides which images are drawn, and their order.",
 )
 @click.option(
-    "--slides",
+    "--cut-from",
     multiple=True,
     type=PATH,
     help="The slides or photographs that the images were cut from, if they have moved. You can repeat this option.",

@@ -56,7 +56,7 @@ def hand_out_round(
     form: str | None = None,
     labelled_too: bool = False,
     seed: int | None = None,
-    slides: PathLike | Iterable[PathLike] = (),
+    cut_from: PathLike | Iterable[PathLike] = (),
     surroundings: bool | None = None,
     progress: Progress = False,
 ) -> Packets:
@@ -77,7 +77,7 @@ def hand_out_round(
         form: `"page"`, `"sheet"`, `"csv"` or `"folder"`, as for `hand_out`. The default is the last round's.
         labelled_too: Also hand out images that have a label in the manifest.
         seed: For the first round. It decides the random draws, and the order of the images.
-        slides: The slides or photographs that the images were cut from, if they have moved.
+        cut_from: The slides or photographs that the images were cut from, if they have moved.
         surroundings: The page shows what lies around each image on its slide. By default it does.
         progress: `True` prints what is happening. A function is called with each `Event`.
 
@@ -111,7 +111,7 @@ def hand_out_round(
             key,
             model=_model_name(model) if model else key.model or MODEL,
             form=form or key.form,
-            slides=slide_places(slides) or key.slides,
+            cut_from=slide_places(cut_from) or key.cut_from,
             surroundings=key.surroundings if surroundings is None else surroundings,
         )
         size = sample or (len(key.rounds[-1]["drawn"]) if key.rounds else FIRST_SIZE)

@@ -37,7 +37,7 @@ def hand_out_review(
     random_share: float | None = None,
     form: str = "page",
     seed: int = 0,
-    slides: PathLike | Iterable[PathLike] = (),
+    cut_from: PathLike | Iterable[PathLike] = (),
     surroundings: bool = True,
     progress: Progress = False,
 ) -> Packets:
@@ -57,7 +57,7 @@ def hand_out_review(
         random_share: The share of them that is drawn at random, from 0 to 1. The default is 0.2.
         form: `"page"`, `"sheet"`, `"csv"` or `"folder"`, as for `hand_out`.
         seed: Decides the random draw, and the order of the images.
-        slides: The slides or photographs that the images were cut from, if they have moved.
+        cut_from: The slides or photographs that the images were cut from, if they have moved.
         surroundings: The page shows what lies around each image on its slide.
         progress: `True` prints what is happening. A function is called with each `Event`.
 
@@ -84,7 +84,7 @@ def hand_out_review(
         require_images(source, paths)
         classes = as_names(classes) or sorted(labels.unique(), key=natural_order)
         key = new_key(
-            source, out, raters, classes, form=form, seed=seed, slides=slides, surroundings=surroundings
+            source, out, raters, classes, form=form, seed=seed, cut_from=cut_from, surroundings=surroundings
         )
         _require_every_label(labels, key.classes)
         key = replace(key, review=Review(column=column, why=why))

@@ -47,7 +47,7 @@ def hand_out(
     labelled_too: bool = False,
     sample: int | None = None,
     seed: int = 0,
-    slides: PathLike | Iterable[PathLike] = (),
+    cut_from: PathLike | Iterable[PathLike] = (),
     surroundings: bool = True,
     progress: Progress = False,
 ) -> Packets:
@@ -65,7 +65,7 @@ def hand_out(
         labelled_too: Also hand out images that already have a label.
         sample: Hand out only this many images, drawn at random.
         seed: Decides which images are drawn, and their order.
-        slides: The slides or photographs that the images were cut from, or folders of them. They are needed only
+        cut_from: The slides or photographs that the images were cut from, or folders of them. They are needed only
             if they have moved, or if the images were cut on another computer.
         surroundings: The page shows what lies around each image on its slide.
         progress: `True` prints what is happening. A function is called with each `Event`.
@@ -87,7 +87,7 @@ def hand_out(
         if paths.empty:
             raise UserError(f"Every image of {source.path} has a label. Give --all to have them rated again.")
         key = new_key(
-            source, out, raters, classes, form=form, seed=seed, slides=slides, surroundings=surroundings
+            source, out, raters, classes, form=form, seed=seed, cut_from=cut_from, surroundings=surroundings
         )
         if sample is not None and sample < len(paths):
             # The images that are still unlabelled need not be like all the images.
@@ -117,7 +117,7 @@ def new_key(
     *,
     seed: int,
     form: str = "page",
-    slides: PathLike | Iterable[PathLike] = (),
+    cut_from: PathLike | Iterable[PathLike] = (),
     surroundings: bool = True,
 ) -> RatingKey:
     """For a folder that must be new. Nothing is written yet."""
@@ -133,13 +133,13 @@ def new_key(
         panel=raters,
         form=form,
         seed=seed,
-        slides=slide_places(slides),
+        cut_from=slide_places(cut_from),
         surroundings=surroundings,
     )
 
 
-def slide_places(slides: PathLike | Iterable[PathLike]) -> list[str]:
-    return [str(path.absolute()) for path in as_paths(slides)]
+def slide_places(cut_from: PathLike | Iterable[PathLike]) -> list[str]:
+    return [str(path.absolute()) for path in as_paths(cut_from)]
 
 
 def require_images(source: Source, paths: pd.Series) -> None:

@@ -42,7 +42,7 @@ class RatingKey:
     form: str
     seed: int
     ids: dict[str, dict[str, str]] = field(default_factory=dict)  # by rater, each id's path
-    slides: list[str] = field(default_factory=list)  # where the user said that the source slides are
+    cut_from: list[str] = field(default_factory=list)  # where the user said that the source slides are
     surroundings: bool = True
     accepted: list[str] = field(default_factory=list)  # findings of low agreement that the user confirmed
     rounds: list[Round] = field(default_factory=list)

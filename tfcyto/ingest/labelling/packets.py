@@ -38,7 +38,7 @@ def add_packets(
         pictures, surroundings = Pictures(image_store), Pictures(other_store)
         usual_side = encode_images(list(files.values()), encode, pictures)
         if key.form == "page" and key.surroundings:
-            encode_surroundings(list(files.values()), [Path(each) for each in key.slides], surroundings)
+            encode_surroundings(list(files.values()), [Path(each) for each in key.cut_from], surroundings)
         for rater, folder in folders.items():
             handed = _shuffled(key, paths)
             images = {name: files[path] for name, path in handed.items()}
