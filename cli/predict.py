@@ -77,14 +77,14 @@ def command(**options: Any) -> None:
     An INPUT can also be a whole slide or a folder of slides. The result is then a work list, with a page for
     each slide.
     """
+    from tfcyto.inference.classify import ClassificationResult
     from tfcyto.inference.predict import predict
-    from tfcyto.inference.screening import ScreeningResult
 
     result = predict(**options)
-    if isinstance(result, ScreeningResult):
-        _print_screening(result)
-    else:
+    if isinstance(result, ClassificationResult):
         _print_classification(result)
+    else:
+        _print_screening(result)
 
 
 def _print_classification(result: "ClassificationResult") -> None:

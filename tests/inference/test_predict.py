@@ -389,7 +389,6 @@ def test_a_study_exports_as_the_mean_of_its_models(study, new, tfcyto, tmp_path)
 
 
 def test_a_transformer_exports_to_onnx_and_a_file_that_differs_is_not_kept(tfcyto, tmp_path, monkeypatch):
-    pytest.importorskip("onnxruntime")
     from tests.models.checkpoints import write_vit
     from tfcyto.models.network import build_network
     from tfcyto.models.saved import save_model
@@ -398,7 +397,7 @@ def test_a_transformer_exports_to_onnx_and_a_file_that_differs_is_not_kept(tfcyt
     card = ModelCard(classes=["a", "b"], preprocessing=Preprocessing(image_size=32), model=settings)
     save_model(build_network(settings, 32, 2), card, tmp_path / "vit.keras")
     tfcyto("export", "--model", tmp_path / "vit.keras", "--out", tmp_path / "good.onnx")
-    monkeypatch.setattr("onnxruntime.InferenceSession.run", lambda *_: [np.tile([0.1, 0.9], (3, 1))])
+    monkeypatch.setattr("tensorflow.nn.softmax", lambda logits: 0 * logits + [0.1, 0.9])
     tfcyto("export", "--model", tmp_path / "vit.keras", "--out", tmp_path / "bad.onnx", status=2)
     assert [file.name for file in tmp_path.glob("*.onnx")] == ["good.onnx"]
 

@@ -4,7 +4,6 @@ from typing import Self
 
 import numpy as np
 from pydantic import Field
-from scipy.special import softmax
 
 from tfcyto.folder.record import Stored
 
@@ -32,7 +31,12 @@ class Calibration(Stored):
         return self.scale * np.log(np.maximum(probabilities, SMALLEST, dtype=float)) + self.shifts
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
-        return softmax(self.logits(probabilities), axis=-1) if len(probabilities) else probabilities
+        if not len(probabilities):
+            return probabilities
+        # Not SciPy's softmax, whose import would add a tenth to the time of predicting one image.
+        logits = self.logits(probabilities)
+        odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
 
     def refitted(self, probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> "Calibration":
         """The likeliest calibration for these held-out cases, starting from this one."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtri, stdtr, stdtrit
+import scipy  # it imports `special`, which is slow, only when that is first used
 
 from tfcyto.analysis.jackknife import CohortSize, Jackknife, influences
 from tfcyto.analysis.predictions import ArmPredictions, Predictions
@@ -121,7 +121,7 @@ def metric_range(metric: str, classes: int) -> tuple[float, float]:
 
 
 def _t(degrees: float) -> float:
-    return float(stdtrit(degrees, 1 - ALPHA / 2))
+    return float(scipy.special.stdtrit(degrees, 1 - ALPHA / 2))
 
 
 def _unseen_share(groups: float) -> float:
@@ -137,7 +137,7 @@ def _test(found: Estimate, tested: ArmPredictions, metric: str) -> Estimate:
     if error < NOISE:
         half, p = _unseen_share(found.support), 1.0
     else:
-        half, p = _t(found.degrees) * error, 2 * stdtr(found.degrees, -abs(found.value) / error)
+        half, p = _t(found.degrees) * error, 2 * scipy.special.stdtr(found.degrees, -abs(found.value) / error)
     least, most = metric_range(metric, tested.fits[0].classes)
     low, high = np.clip([found.value - half, found.value + half], least - most, most - least)
     return replace(found, low=float(low), high=float(high), p=float(p))
@@ -234,7 +234,7 @@ def _with_runs(
     satterthwaite = variance**2 / (base**2 / degrees + added**2 / max(runs - 1, LEAST_RUN_DEGREES))
     pooled, one_run = min(degrees, satterthwaite), patients.of_one_run + training
     # A mean of runs is no less sure than one of them, unless they disagree by more than chance.
-    agree = spread <= patients.between_runs * fdtri(runs - 1, degrees, 1 - chance)
+    agree = spread <= patients.between_runs * scipy.special.fdtri(runs - 1, degrees, 1 - chance)
     if agree and _t(degrees) ** 2 * one_run < _t(pooled) ** 2 * variance:
         return one_run, degrees
     return variance, pooled

@@ -4,8 +4,8 @@ import math
 from typing import Self
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.special import expit, logit
 
 from tfcyto.analysis.scoring import centred_ranks
 from tfcyto.errors import UserError
@@ -61,7 +61,7 @@ def check_target(target: float | None, positive: str | None) -> None:
 
 def _between(low: float, high: float) -> float:
     """Halfway in log odds, which treats scores near 0 and near 1 alike."""
-    middle = float(expit(logit(np.clip([low, high], 1e-9, 1 - 1e-9)).mean()))
+    middle = float(scipy.special.expit(scipy.special.logit(np.clip([low, high], 1e-9, 1 - 1e-9)).mean()))
     return middle if low < middle < high else (low + high) / 2
 
 

@@ -20,6 +20,9 @@ from tfcyto.runtime.frozen import FrozenEncoder
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import some_of
 
+# The names of what a model answers with, in an exported file.
+PROBABILITIES, EVIDENCE = "probabilities", "evidence"
+
 # The images at these positions, preprocessed so. For a model of another tool's features, those features.
 Pixels = Callable[[Preprocessing, np.ndarray], np.ndarray]
 # The members that answer for one image, grouped by their source.

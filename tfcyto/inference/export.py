@@ -2,10 +2,8 @@
 
 import functools
 import json
-import logging
 import os
 import tempfile
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,18 +18,18 @@ from tfcyto.data.images import describe_preprocessing
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError
 from tfcyto.files import PARTIAL_PREFIX, require_new, write_text
+from tfcyto.inference.ensemble import EVIDENCE, PROBABILITIES
 from tfcyto.inference.predictor import Batch, ModelLike, Predictor, load_predictor
 from tfcyto.inference.provenance import Identity
 from tfcyto.inference.sources import Names
 from tfcyto.models.card import CARD_FILE, ModelCard
 from tfcyto.notebook import Displayable, Overview
+from tfcyto.onnx_sessions import open_session
 from tfcyto.progress import Progress, reporting
 from tfcyto.report.rule_words import aggregate_words
+from tfcyto.runtime.onnx.network import MAX_ONNX_BYTES
 from tfcyto.wording import count
 
-PROBABILITIES, EVIDENCE = "probabilities", "evidence"
-OPSET = 17
-MAX_ONNX_BYTES = 2 * 1000**3  # protobuf's limit
 LOG_TOLERANCE = 0.005
 TEST_IMAGES, TEST_BAG = 3, 8
 
@@ -107,9 +105,9 @@ def _export(predictor: Predictor, out: Path, format: str | None) -> ExportResult
     expected = _own_answers(predictor, inputs)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=out.parent) as folder:
-        partial, module = Path(folder, "model"), _serving_module(predictor)
+        partial = Path(folder, "model")
         write = functools.partial(_write_onnx, description=description) if is_onnx else _write_saved_model
-        found = write(module, partial, {_input_name(predictor.card): inputs.astype(np.float32)})
+        found = write(predictor, partial, inputs.astype(np.float32))
         difference = float(np.abs(found[PROBABILITIES] - expected[PROBABILITIES]).max())
         if not all(_agree(name, found[name], expected[name]) for name in expected):
             raise UserError(
@@ -217,76 +215,27 @@ def _agree(name: str, found: np.ndarray, expected: np.ndarray) -> bool:
     return np.allclose(found, expected, atol=LOG_TOLERANCE, rtol=LOG_TOLERANCE)
 
 
-def _networks(predictor: Predictor) -> list[tuple[Any, Any]]:
-    """Each member's frozen encoder, or None, and the rest of it. Equal encoders are one, and are stored once."""
-    from tfcyto.inference.engine import encoder_and_head
-    from tfcyto.models.blueprint import Blueprint
-    from tfcyto.models.saved import load_model
-    from tfcyto.runtime.frozen import encoder_key
-
-    networks: list[tuple[Any, Any]] = []
-    encoders: dict[str, Any] = {}
-    for member in predictor.members:
-        model = load_model(member.path).model
-        if parts := member.card.has_frozen_encoder and encoder_and_head(model):
-            networks.append((encoders.setdefault(encoder_key(Blueprint.of(parts[0])), parts[0]), parts[1]))
-        else:
-            networks.append((None, model))
-    return networks
-
-
-def _serving_module(predictor: Predictor) -> Any:
-    """A tf.Module whose `serve` takes images to probabilities, or one bag to its probabilities and evidence."""
-    import tensorflow as tf
-    from keras import ops
-
-    networks, card = _networks(predictor), predictor.card
-    encoders = list(dict.fromkeys(encoder for encoder, _ in networks if encoder))
-    shares = [
-        1 / len(predictor.sources) / len(each.members) for each in predictor.sources for _ in each.members
-    ]
-
-    def serve(inputs: Any) -> dict[str, Any]:
-        features, votes = {None: inputs} | {each: each(inputs) for each in encoders}, defaultdict(list)
-        for (encoder, rest), share, member in zip(networks, shares, predictor.members, strict=True):
-            logits = outputs = rest(features[encoder])
-            if pooling := member.card.pooling:
-                logits = pooling.pool(outputs[None], ops.ones_like(outputs[None, :, 0]), ops)[0]
-                votes[EVIDENCE].append(share * pooling.evidence(outputs, ops))
-            if calibration := member.card.rules.calibration:
-                logits = calibration.scale * logits + tf.constant(calibration.shifts, tf.float32)
-            votes[PROBABILITIES].append(share * tf.nn.softmax(logits))
-        return {name: tf.add_n(each) for name, each in votes.items()}
-
-    signature = [tf.TensorSpec((None, *card.input_shape), tf.float32, name=_input_name(card))]
-    module, models = tf.Module(), [*encoders, *(rest for _, rest in networks)]
-    module.serve = tf.function(serve, input_signature=signature, autograph=False)
-    module.weights = [variable.value for model in models for variable in model.variables]
-    return module
-
-
-def _write_onnx(module: Any, path: Path, inputs: dict[str, np.ndarray], description: str) -> Answers:
+def _write_onnx(predictor: Predictor, path: Path, inputs: np.ndarray, description: str) -> Answers:
     """Returns the written file's answers for `inputs`."""
-    import onnx
-    import tf2onnx
+    from tfcyto.inference.export_graphs import onnx_model
 
-    from tfcyto.onnx_sessions import open_session
-
-    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-    graph, _ = tf2onnx.convert.from_function(module.serve, module.serve.input_signature, opset=OPSET)
-    onnx.helper.set_model_props(graph, {"tfcyto": description})
-    path.write_bytes(graph.SerializeToString())
+    name = _input_name(predictor.card)
+    model = onnx_model(predictor, name)
+    model.metadata_props.add(key="tfcyto", value=description)
+    path.write_bytes(model.SerializeToString())
     session = open_session(path.read_bytes())
-    names = [each.name for each in session.get_outputs()]
-    return dict(zip(names, session.run(names, inputs), strict=True))
+    outputs = [each.name for each in session.get_outputs()]
+    return dict(zip(outputs, session.run(outputs, {name: inputs}), strict=True))
 
 
-def _write_saved_model(module: Any, path: Path, inputs: dict[str, np.ndarray]) -> Answers:
+def _write_saved_model(predictor: Predictor, path: Path, inputs: np.ndarray) -> Answers:
     import tensorflow as tf
 
+    from tfcyto.inference.export_graphs import serving_module
+
+    name = _input_name(predictor.card)
+    module = serving_module(predictor, name)
     tf.saved_model.save(module, str(path), signatures=module.serve)
     loaded = tf.saved_model.load(str(path))
-    answers = loaded.signatures["serving_default"](
-        **{name: tf.constant(each) for name, each in inputs.items()}
-    )
-    return {name: each.numpy() for name, each in answers.items()}
+    answers = loaded.signatures["serving_default"](**{name: tf.constant(inputs)})
+    return {output: each.numpy() for output, each in answers.items()}

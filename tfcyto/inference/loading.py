@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tfcyto.device import start_keras
+from tfcyto.device import has_gpu, start_keras
 from tfcyto.models.blueprint import Blueprint, read_blueprint
 from tfcyto.models.card import ModelCard
 from tfcyto.models.layers import VECTOR_LAYER
 from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
-from tfcyto.runtime.onnx.network import open_in_onnx, suits_onnx
+from tfcyto.runtime.onnx.network import MAX_ONNX_BYTES, open_in_onnx
 
 if TYPE_CHECKING:
     from tfcyto.inference.engine import Engine, KerasEngines
@@ -60,9 +60,9 @@ class Engines:
         return KerasEngines(KEPT_BYTES)
 
     def _in_onnx(self, path: Path, card: ModelCard) -> Parts | None:
-        if not (whole := blueprint_for_onnx(path, card)):
+        if has_gpu() or not (parts := read_in_parts(path, card)):
             return None
-        encoder, rest = (card.has_frozen_encoder and whole.split_after(VECTOR_LAYER)) or (None, whole)
+        encoder, rest = parts
         if not (network := open_in_onnx(rest)) or network.width != card.output_width:
             return None
         if not encoder:
@@ -86,12 +86,19 @@ class Engines:
         weakref.finalize(self, encoder.close)
 
 
-def blueprint_for_onnx(path: Path, card: ModelCard) -> Blueprint | None:
-    """None if Keras should open this model. If the file is damaged, that also says how."""
-    if path.suffix != ".keras" or not suits_onnx(path.stat().st_size):
+def read_in_parts(
+    path: Path, card: ModelCard, *, always: bool = False
+) -> tuple[Blueprint | None, Blueprint] | None:
+    """A model's encoder, and the rest. Unless it is frozen or `always` is set, the model stays whole, as the rest.
+
+    None if only Keras can open the file. If it is damaged, Keras also says how.
+    """
+    if path.suffix != ".keras" or path.stat().st_size > MAX_ONNX_BYTES:
         return None
     try:
-        blueprint = read_blueprint(path)
-        return blueprint if blueprint.input_shape == card.input_shape else None
+        whole = read_blueprint(path)
+        if whole.input_shape != card.input_shape:
+            return None
     except Exception:  # json, h5py and zipfile each have their own
         return None
+    return ((always or card.has_frozen_encoder) and whole.split_after(VECTOR_LAYER)) or (None, whole)

@@ -2,18 +2,20 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.errors import UserError
 from tfcyto.inference.classify import ClassificationResult, classify_images
 from tfcyto.inference.inputs import InputOptions
 from tfcyto.inference.predictor import ModelLike, load_predictor
-from tfcyto.inference.screening import ScreeningResult, screen_slides
 from tfcyto.inference.sources import Names
 from tfcyto.ingest.tiling.slides import holds_slides
 from tfcyto.progress import Progress, reporting
 from tfcyto.wording import did_you_mean, some_of
+
+if TYPE_CHECKING:
+    from tfcyto.inference.screening import ScreeningResult
 
 
 def predict(
@@ -38,7 +40,7 @@ def predict(
     any_scale: bool = False,
     progress: Progress = False,
     **slide_options: Any,
-) -> ClassificationResult | ScreeningResult:
+) -> "ClassificationResult | ScreeningResult":
     """Classifies images or screens whole slides, like the command `tfcyto predict`.
 
     Args:
@@ -79,10 +81,9 @@ def predict(
         >>> list(result.images.columns)
         ['path', 'prediction', 'p_abnormal', 'p_normal', 'unfamiliar']
     """
-    for name in slide_options.keys() - (for_slides := inspect.signature(screen_slides).parameters):
-        choices = [*inspect.signature(predict).parameters, *for_slides]
-        raise UserError(f"predict has no argument '{name}'. {did_you_mean(name, choices)}")
     given = {name: value for name, value in slide_options.items() if value is not None and value is not False}
+    if given:
+        _check_names(given)
     with reporting(progress):
         predictor = load_predictor(
             models, arm, ensemble, tta, train_set, threshold, target_sensitivity, aggregate
@@ -114,6 +115,17 @@ def predict(
             raise UserError("--patient-threshold is only for images. For slides, give --threshold.")
         if target and target.suffix.lower() == ".csv":
             raise UserError(f"--out is {out}, but screening writes several files. Give a new folder's name.")
+        from tfcyto.inference.screening import screen_slides
+
         return screen_slides(
             predictor, paths, target, new_patients=new_patients, exact_ids=exact_ids, **given
         )
+
+
+def _check_names(slide_options: dict[str, Any]) -> None:
+    # Screening is imported only when it is needed, so that one image gets its answer sooner.
+    from tfcyto.inference.screening import screen_slides
+
+    for name in slide_options.keys() - (for_slides := inspect.signature(screen_slides).parameters):
+        choices = [*inspect.signature(predict).parameters, *for_slides]
+        raise UserError(f"predict has no argument '{name}'. {did_you_mean(name, choices)}")

@@ -13,7 +13,7 @@ from tfcyto.config.study_file import read_study_file, ready_studies
 from tfcyto.device import start_keras, unused_gpu_warning
 from tfcyto.errors import UserError
 from tfcyto.files import require_exists
-from tfcyto.inference.loading import blueprint_for_onnx
+from tfcyto.inference.loading import read_in_parts
 from tfcyto.models.card import ModelCard, has_card, read_card
 from tfcyto.models.layers import VECTOR_LAYER
 from tfcyto.models.registry import all_models, check_model, describe
@@ -38,11 +38,10 @@ class EncoderChoice:
         return self._saved_in_onnx() or self._from_keras()
 
     def _saved_in_onnx(self) -> FrozenEncoder | None:
-        whole = blueprint_for_onnx(self.saved, self.card) if self.saved and self.card else None
-        parts = whole and whole.split_after(VECTOR_LAYER)
-        if not (parts and (network := open_in_onnx(parts[0]))):
+        parts = read_in_parts(self.saved, self.card, always=True) if self.saved and self.card else None
+        if not (parts and (encoder := parts[0]) and (network := open_in_onnx(encoder))):
             return None
-        return FrozenEncoder(network, encoder_key(parts[0]))
+        return FrozenEncoder(network, encoder_key(encoder))
 
     def _from_keras(self) -> FrozenEncoder:
         device = start_keras()

@@ -1,15 +1,13 @@
 """Writing an ONNX graph one operation at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
-OPSET, IR_VERSION = 17, 8
-INPUT, OUTPUT = "inputs", "outputs"
+from tfcyto.runtime.onnx import messages
+
 TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
@@ -28,18 +26,14 @@ class Value:
 
 class Graph:
     def __init__(self) -> None:
-        self._model = helper.make_model(
-            onnx.GraphProto(name="tfcyto"),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-        )
+        self._nodes: list[messages.Message] = []
+        self._constants: list[messages.Message] = []
 
     def add(self, operation: str, *inputs: Any, **attributes: Any) -> Value:
         """`inputs` are values, or numbers and arrays. The result has its channels where the first value has."""
         names = [each.name if isinstance(each, Value) else self._constant(each) for each in inputs]
-        nodes = self._model.graph.node
-        name = f"{operation}{len(nodes)}"
-        nodes.append(helper.make_node(operation, names, [name], name, **attributes))
+        name = f"{operation}.{len(self._nodes)}"
+        self._nodes.append(messages.node(operation, names, name, attributes))
         return Value(name, next(each.is_channels_first for each in inputs if isinstance(each, Value)))
 
     def elementwise(self, operation: str, *operands: Any) -> Value:
@@ -74,13 +68,15 @@ class Graph:
     def slice(self, x: Value, axis: int, start: int, stop: int) -> Value:
         return self.add("Slice", x, [start], [stop], [axis])
 
-    def finish(self, input_shape: Sequence[int], output: Value) -> onnx.ModelProto:
-        """The graph takes a batch named INPUT, and gives a vector for each example, named OUTPUT."""
-        graph = self._model.graph
-        graph.node.append(helper.make_node("Identity", [output.name], [OUTPUT], OUTPUT))
-        graph.input.append(helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, ["N", *input_shape]))
-        graph.output.append(helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, ["N", None]))
-        return self._model
+    def finish(self, inputs: Value, outputs: Mapping[str, Value]) -> bytes:
+        """The content of an ONNX file. Each output is a vector for each example."""
+        named = [messages.node("Identity", [value.name], name, {}) for name, value in outputs.items()]
+        return messages.model(
+            self._nodes + named,
+            self._constants,
+            [messages.batch_of(inputs.name, inputs.shape)],
+            [messages.batch_of(name, [None]) for name in outputs],
+        )
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
@@ -88,6 +84,6 @@ class Graph:
         # A ReLU would turn NaN into 0, and so hide the damage.
         if not np.isfinite(array).all():
             raise UnsupportedError("a weight is not a number")
-        constants = self._model.graph.initializer
-        constants.append(numpy_helper.from_array(array, f"constant{len(constants)}"))
-        return constants[-1].name
+        name = f"constant.{len(self._constants)}"
+        self._constants.append(messages.constant(name, array))
+        return name

@@ -11,9 +11,10 @@ from tfcyto.iterables import in_batches
 from tfcyto.models.blueprint import Blueprint
 from tfcyto.onnx_sessions import open_session
 from tfcyto.parallel import in_parallel, usable_cores
-from tfcyto.runtime.onnx.graph import INPUT, OUTPUT
-from tfcyto.runtime.onnx.translating import translate
+from tfcyto.runtime.onnx.graph import Graph, Value
+from tfcyto.runtime.onnx.translating import add_layers
 
+INPUT, OUTPUT = "inputs", "outputs"
 MAX_ONNX_BYTES = 2 * 1000**3  # protobuf's limit
 # Few enough to stay in a core's own cache. It does not depend on the machine, so neither do the results.
 BATCH_VALUES = 4 * 128 * 128 * 3
@@ -23,7 +24,8 @@ class OnnxNetwork:
     """Each core works on a small batch of its own, which is faster than sharing one batch between them."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        self._session = open_session(translate(blueprint).SerializeToString())
+        graph, inputs = Graph(), Value(INPUT, shape=blueprint.input_shape)
+        self._session = open_session(graph.finish(inputs, {OUTPUT: add_layers(graph, blueprint, inputs)}))
         self._batch_size = math.ceil(BATCH_VALUES / math.prod(blueprint.input_shape))
         # Some faults in a graph show only when it runs.
         (self.width,) = self(np.zeros((1, *blueprint.input_shape), np.float32)).shape[1:]
@@ -38,13 +40,10 @@ class OnnxNetwork:
         return in_parallel(run, in_batches(rows, self._batch_size), usable_cores())
 
 
-def suits_onnx(weight_bytes: int) -> bool:
-    return weight_bytes < MAX_ONNX_BYTES and not has_gpu()
-
-
 def open_in_onnx(blueprint: Blueprint) -> OnnxNetwork | None:
     """None if Keras should run this network. If it is damaged, that also says how."""
-    if not suits_onnx(sum(each.nbytes for weights in blueprint.weights.values() for each in weights)):
+    size = sum(each.nbytes for weights in blueprint.weights.values() for each in weights)
+    if size > MAX_ONNX_BYTES or has_gpu():
         return None
     try:
         return OnnxNetwork(blueprint)

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import onnx
-
 from tfcyto.models.blueprint import Blueprint
-from tfcyto.runtime.onnx.graph import INPUT, Graph, UnsupportedError, Value
+from tfcyto.runtime.onnx.graph import Graph, UnsupportedError, Value
 from tfcyto.runtime.onnx.layers import LAYERS
 
 # These matter only in training, or show in the weights.
@@ -34,10 +32,10 @@ ONLY_AS = {
 }
 
 
-def translate(blueprint: Blueprint) -> onnx.ModelProto:
-    """Raises `UnsupportedError` for a layer or an option that only Keras can run."""
+def add_layers(graph: Graph, blueprint: Blueprint, inputs: Value) -> Value:
+    """Gives the network's output. Raises `UnsupportedError` for a layer or an option that only Keras can run."""
     first, *layers = blueprint.layers
-    graph, values = Graph(), {first["name"]: Value(INPUT)}
+    values = {first["name"]: inputs}
 
     def operands(argument: Any) -> list[Any]:
         if isinstance(argument, list):
@@ -57,7 +55,7 @@ def translate(blueprint: Blueprint) -> onnx.ModelProto:
         values[name] = LAYERS[kind](
             graph, *operands(calls[0]["args"]), *blueprint.weights.get(name, ()), **options
         )
-    return graph.finish(blueprint.input_shape, values[layers[-1]["name"]])
+    return values[blueprint.layers[-1]["name"]]
 
 
 def _options_for(function: Callable[..., Value], config: dict[str, Any]) -> dict[str, Any]:
