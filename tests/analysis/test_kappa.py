@@ -44,3 +44,9 @@ def test_what_the_answers_cannot_show_is_left_open():
     assert np.isnan(kappa(same, same, np.arange(20) // 4).low)
     assert np.isnan(kappa(one_answer, one_answer, np.arange(20)).value)
     assert np.isnan(kappa(same[:0], same[:0], same[:0]).value)
+
+
+def test_patients_who_happen_to_be_alike_do_not_narrow_the_interval():
+    first, second = (np.tile(answers, 6) for answers in answers_of([[8, 2], [2, 8]]))
+    alike, independent = kappa(first, second, np.arange(120) // 20), kappa(first, second, np.arange(120))
+    assert alike.low < independent.low and independent.high < alike.high

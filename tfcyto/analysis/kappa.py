@@ -25,30 +25,36 @@ def _agreement(
         return Estimate()
     places = np.arange(max(first.max(), second.max(), 1) + 1)
     distance = (np.subtract.outer(places, places) / places[-1]) ** 2 if quadratic else 1 - np.eye(len(places))
-    group_of = np.unique(groups, return_inverse=True)[1]
-    size = int(group_of.max()) + 1
+    one_hot = np.eye(len(places))
 
-    def totals(values: np.ndarray) -> np.ndarray:
-        """Over all images, and then without each group in turn."""
-        by_group = np.zeros((size + 1, *values.shape[1:]))
-        np.add.at(by_group, group_of + 1, values)
-        return by_group.sum(axis=0) - by_group
+    def jackknife(unit_of: np.ndarray) -> tuple[float, float, float]:
+        """The mean distance, the one that it is held against, and the variance of their ratio."""
+        counts = _totals(np.ones(images), unit_of)
+        of_first, of_second = (_totals(one_hot[answers], unit_of) for answers in (first, second))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            observed = _totals(distance[first, second], unit_of) / counts
+            by_chance = ((of_first @ distance) * of_second).sum(axis=1) / counts**2
+            expected = by_chance if beyond_chance else np.ones_like(counts)
+            left_out = (observed / expected)[1:]
+            return float(observed[0]), float(expected[0]), float((len(left_out) - 1) * left_out.var())
 
-    counts, one_hot = totals(np.ones(images)), np.eye(len(places))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        observed = totals(distance[first, second]) / counts
-        by_chance = ((totals(one_hot[first]) @ distance) * totals(one_hot[second])).sum(axis=1) / counts**2
-        expected = by_chance if beyond_chance else np.ones(size + 1)
-        values = np.where(expected > 0, 1 - observed / expected, np.nan)
-    value, left_out = float(values[0]), values[1:]
-    if size < LEAST_GROUPS or np.isnan(values).any():
-        return Estimate(value, groups=size)
-    # The jackknife's variance, as the number of independent images that would give it. Wilson's interval for that
-    # many stays in range, and is not empty when the raters always agree.
-    variance = (size - 1) * left_out.var() * expected[0] ** 2
-    spread = observed[0] * (1 - observed[0])
+    names, group_of = np.unique(groups, return_inverse=True)
+    observed, expected, variance = jackknife(group_of)
+    value = 1 - observed / expected if expected else np.nan
+    if len(names) < LEAST_GROUPS or np.isnan(variance):
+        return Estimate(value, groups=len(names))
+    # A few patients may by luck vary less than independent images would.
+    variance = max(variance, jackknife(np.arange(images))[2]) * expected**2
+    # Wilson's interval, for the number of images that would give this variance, stays in range. It is not empty
+    # when the raters always agree.
+    spread = observed * (1 - observed)
     effective = spread / variance if min(variance, spread) > NOISE**2 else images
-    if not beyond_chance:
-        effective = min(effective, images)
-    least, most = wilson_interval(observed[0], stdtrit(size - 1, 1 - ALPHA / 2) ** 2 / effective)
-    return Estimate(value, max(1 - most / expected[0], -1.0), 1 - least / expected[0], groups=size)
+    least, most = wilson_interval(observed, stdtrit(len(names) - 1, 1 - ALPHA / 2) ** 2 / effective)
+    return Estimate(value, max(1 - most / expected, -1.0), 1 - least / expected, groups=len(names))
+
+
+def _totals(values: np.ndarray, unit_of: np.ndarray) -> np.ndarray:
+    """Sums over all images, and then without each unit in turn."""
+    by_unit = np.zeros((unit_of.max() + 2, *values.shape[1:]))
+    np.add.at(by_unit, unit_of + 1, values)
+    return by_unit.sum(axis=0) - by_unit
