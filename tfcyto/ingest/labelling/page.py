@@ -37,14 +37,14 @@ def write_page(
 ) -> None:
     """A page that is there already gains the new images, and so keeps the answers that a browser holds for it."""
     script = folder / PARTS / "packet.js"
-    packet = _read_packet(script) if script.exists() else {"ids": [], "surrounded": [], "usualSide": 0}
+    earlier = _read_packet(script) if script.exists() else {}
     packet = {
         "format": FORMAT,
         "rater": rater,
         "choices": choices,
-        "usualSide": max(packet["usualSide"], usual_side),
-        "ids": [*packet["ids"], *ids],
-        "surrounded": [*packet["surrounded"], *surrounded],
+        "usualSide": max(earlier.get("usualSide", 0), usual_side),
+        "ids": [*earlier.get("ids", []), *ids],
+        "surrounded": [*earlier.get("surrounded", []), *surrounded],
     }
     for part in (resources.files(__package__) / "templates").iterdir():
         place = folder if part.name == PAGE else folder / PARTS

@@ -160,7 +160,9 @@ function draw() {
 
 function drawClosingScreen(open, unsaved) {
   byId("end-headline").textContent = open ? `You have skipped ${count(open, "image")}.` : "Every image has an answer.";
-  const toFinish = unsaved ? "Now choose “Save to a file”, and send back that file." : "Send back the newest file. Thank you.";
+  const toFinish = unsaved
+    ? "Now choose “Save to a file”, and send back that file."
+    : "Send back the newest file. Thank you.";
   byId("end-advice").textContent = open ? "Choose “Next unanswered” to see what is left." : toFinish;
 }
 

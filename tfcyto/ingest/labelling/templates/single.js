@@ -77,7 +77,8 @@ class SingleView {
 
   #loadNearby() {
     const coming = this.ids.slice(this.position).filter((id) => !this.answers.of(id));
-    const near = [...this.ids.slice(Math.max(0, this.position - 2), this.position + 3), ...coming.slice(0, LOADED_AHEAD)];
+    const beside = this.ids.slice(Math.max(0, this.position - 2), this.position + 3);
+    const near = [...beside, ...coming.slice(0, LOADED_AHEAD)];
     const names = near.map((id) => `${id}.png`);
     if (this.showsAround) names.push(...near.filter((id) => this.surrounded.has(id)).map((id) => `${id}-around.jpg`));
     this.#pictures = new Map([...new Set(names)].map((name) => [name, this.#pictures.get(name) ?? this.#load(name)]));
