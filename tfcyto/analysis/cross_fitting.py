@@ -128,7 +128,7 @@ class CrossFitted:
         for fit in self.predictions.fits:
             rule, cases = self.rule(level, fit), self._score(fit, level)
             rules, rule_of = [rule], np.zeros(len(cases.labels), int)
-            if not rule.has_threshold and len(rule.tiers) > 1:
+            if not rule.has_threshold and len(rule.tiers) > 1 and not self.predictions.by_site:
                 rules, rule_of = self._start(level).set_on_each_other(cases)
             if level == GROUP:
                 fit = self._by_patient(fit, rules[0])

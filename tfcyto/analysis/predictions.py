@@ -115,6 +115,7 @@ class ArmPredictions:
     grouped: bool = True
     split_groups: int = 0  # groups that a test part holds only some images of
     unit: Unit = field(default_factory=Unit)
+    by_site: bool = False  # each fold tests on one site, which may play no part in that fold's rules
 
     @classmethod
     def from_fits(cls, fits: list[Predictions], grouped: bool, external: bool) -> Self:
@@ -158,11 +159,13 @@ class ArmPredictions:
     def held_out(self, fit: Predictions | None = None) -> list[Predictions]:
         """What may set a fit's calibration and rules: its repeat's other folds, or else its validation part.
 
+        A held-out site gets only the validation part, because the other folds' models were trained on that site.
         A fit on another data set gets its whole repeat. With no fit, it is all that sets them for new patients.
         """
         fits = [each for each in self.fits if fit is None or each.repeat == fit.repeat]
         if fit and fit in fits:
-            return [each for each in fits if each is not fit] or list(filter(None, [fit.validation]))
+            others = [each for each in fits if each is not fit and not self.by_site]
+            return others or list(filter(None, [fit.validation]))
         return fits + [each.validation for each in fits if each.validation and self.folds == 1]
 
     def whole_repeats(self) -> dict[int, list[Predictions]]:
@@ -242,5 +245,7 @@ class StudyFits:
             fixed = not fits or record.design == "given" or dataset.given_split or train_set != test_set
             share = 1.0 if fixed else mean_size(fits) / size
             grouped, unit = dataset.grouped_by is not None, self._unit(test_set)
-            found[sets] = ArmPredictions(fits, share, record.folds, grouped=grouped, unit=unit)
+            found[sets] = ArmPredictions(
+                fits, share, record.folds, grouped=grouped, unit=unit, by_site=bool(record.sites)
+            )
         return found

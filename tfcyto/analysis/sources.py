@@ -84,6 +84,7 @@ class Results:
     factors: dict[str, dict[str, str]] = field(default_factory=dict)  # each arm's settings
     columns: pd.DataFrame = field(default_factory=pd.DataFrame)  # the manifest's others, by image number
     studies: dict[Path, tuple[StudyRecord, pd.DataFrame]] = field(default_factory=dict)  # with their fits.csv
+    sites: dict[str, list[str]] = field(default_factory=dict)  # by arm, the site that each fold held out
     several_sources: bool = False
     score_columns: list[str] = field(default_factory=list)  # if the sources are tables of scores
     score_cautions: list[str] = field(default_factory=list)  # what those tables say of their scores
@@ -262,6 +263,8 @@ def _add_study(results: Results, folder: StudyFolder, names: dict[str, str], pat
         results.factors[name] = {
             key: value if isinstance(value, str) else str(value).lower() for key, value in flat.items()
         }
+        if record.sites:
+            results.sites[name] = record.sites
         # An arm's own target refers to its own positive class.
         target = settings.train.target_sensitivity if results.scheme.positive == record.positive else None
         for sets, tested in stored.of_arm(arm).items():
@@ -300,10 +303,12 @@ def _add_table(results: Results, source: PredictionTable, names: dict[str, str],
             results.add_draws(sets[1] if sets else "", draws_of(part))
     for arm, rows in table.groupby("arm", sort=False):
         results.factors[names[arm]] = factors.get(arm, {})
+        if study and study.record.sites:
+            results.sites[names[arm]] = study.record.sites
         for sets, part in by_sets(rows):
             fits = predictions_by_fit(part, results.scheme, results.numbering)
             # A study's own table does not say what its rows are, but the folder around it does.
             if study and (dataset := sets[1] if sets else "") in study.record.datasets:
                 unit, grouped = study_unit(study, dataset), bool(study.record.datasets[dataset].grouped_by)
             tested = ArmPredictions.from_fits(fits, grouped, external=len(set(sets)) > 1)
-            results.add_arm(sets, names[arm], replace(tested, unit=unit))
+            results.add_arm(sets, names[arm], replace(tested, unit=unit, by_site=names[arm] in results.sites))

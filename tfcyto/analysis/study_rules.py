@@ -33,6 +33,9 @@ class HeldOutSlides:
         files = [self._folder.slide_scores_file(self._arm, self._train_set, name) for name in slides["slide"]]
         slides = slides.assign(file=files).loc[[file.is_file() for file in files]].reset_index(drop=True)
         folds = pd.Series([int(_read(file, "fold")) for file in slides["file"]], dtype=int)
+        if self._folder.record.sites:
+            # A slide that is in no fold could be from any site.
+            return slides.assign(fold=folds)[folds > 0].reset_index(drop=True)
         # A patient with no labelled tile is in no fold, and is dealt to one here.
         dealt = slides["block"][folds == 0].rank(method="dense") % self._folder.record.folds + 1
         return slides.assign(fold=folds.mask(folds == 0, dealt).astype(int))
@@ -55,7 +58,7 @@ class HeldOutSlides:
         own = (self.table["block"] == block).to_numpy()
         same_fold = self.table["fold"].isin(self.table["fold"][own]).to_numpy()
         rule = self.rule(start, same_fold | self.tested_by(model))
-        return rule if rule.has_threshold else self.rule(start, own)
+        return rule if rule.has_threshold or self._folder.record.sites else self.rule(start, own)
 
     def judged(self, start: Rule, target: float | None) -> tuple[pd.DataFrame, ArmPredictions]:
         """Each slide's score and decision, as screening would give them; and the same, to be scored by fold."""

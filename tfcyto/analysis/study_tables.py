@@ -25,6 +25,8 @@ def metrics_table(results: Results) -> pd.DataFrame:
         for fit in arm.at(level).fits
     ]
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*KEYS, "level", *METRICS, "n"])
+    if results.sites:
+        table["held_out"] = [results.sites[arm][fold - 1] for arm, fold in table[["arm", "fold"]].to_numpy()]
     if results.draws:
         tested_on = table.get("test_set", pd.Series("", table.index))
         table[CAUTION] = tested_on.map({name: each.caution for name, each in results.draws.items()})

@@ -217,6 +217,7 @@ class SplitSettings(SettingsGroup):
     test: Annotated[Annotated[float, Field(gt=0, le=0.5)] | None, CanBeUnset] = None
     # The manifest column that gives the split; `auto` takes one called `split`, and `none` draws our own.
     column: str = "auto"
+    hold_out: Annotated[str | None, CanBeOff] = None  # a column. Each of its values is the test part in turn
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 

@@ -20,7 +20,7 @@ from tfcyto.data.sources import NOT_AN_IMAGE, Source, read_labels, read_source
 from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.spelling import column_key, unify_spellings
-from tfcyto.tables import find_column
+from tfcyto.tables import find_column, require_column
 from tfcyto.wording import count, some_of
 
 # A manifest's own column of one of these names is kept as `source_<name>`.
@@ -130,6 +130,12 @@ def load_manifest(settings: DataSettings) -> Manifest:
         draws=draws,
         together=_rows_together(table, grouping.together, fields.field if fields else None),
     )
+
+
+def kept_heading(manifest: Manifest, name: str) -> str:
+    """What `table` calls one of the source's other columns."""
+    others = manifest.table.drop(columns=["path", "label", "group"])
+    return find_column(others, _clear_of_ours(name)) or require_column(others, name, manifest.source)
 
 
 def _handle_whole_fields(fields: Fields, grouping: Grouping, left_out: _LeftOut, notes: list[str]) -> None:

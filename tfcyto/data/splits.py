@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from tfcyto.errors import UserError
-from tfcyto.wording import count
+from tfcyto.wording import count, some_of
 
 # A part is balanced when each class's images in it are within this share of what it should get.
 TOLERANCE = 0.2
@@ -111,6 +111,34 @@ def holdout_splits(
             "Use `tfcyto kfold`, or merge rare classes with data.classes.",
         )
     return splits
+
+
+def site_splits(
+    labels: Column,
+    groups: Column,
+    sites: Column,
+    names: Sequence[str],
+    *,
+    repeats: int,
+    validation: float,
+    seed: int,
+) -> list[Split]:
+    """Fold n tests on the nth of `names`. A group that is tested is not trained on, even at another site."""
+    labels, sites, splits = np.asarray(labels), np.asarray(sites), []
+    group_of = pd.factorize(np.asarray(groups))[0]
+    for fold, name in enumerate(names, 1):
+        test = np.flatnonzero(sites == name)
+        rest = np.flatnonzero(~np.isin(group_of, group_of[test]))
+        if missing := sorted(set(labels) - set(labels[rest])):
+            raise UserError(
+                f"'{name}' cannot be held out, because no other patient is left to learn {some_of(map(repr, missing))} "
+                "from. Each class must occur at two sites or more, in patients who share no id or image."
+            )
+        others = Groups(labels[rest], group_of[rest])
+        for repeat in range(1, repeats + 1):
+            own = others.split(repeat, fold, np.zeros(len(others.counts), bool), validation, seed)
+            splits.append(Split(repeat, fold, rest[own.train], rest[own.validation], test))
+    return sorted(splits, key=lambda split: split.repeat)
 
 
 def distinct_partitions(splits: Sequence[Split]) -> int:

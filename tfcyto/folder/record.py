@@ -10,7 +10,8 @@ from tfcyto.config.schema import Arm, DataSettings, Settings, ValueRange
 FORMAT = 2
 
 # holdout: drawn anew for each repeat. given: the manifest's split, the same for all. final: no test part.
-Design = Literal["kfold", "holdout", "given", "external", "final"]
+# sites: each value of a column is the test part in turn.
+Design = Literal["kfold", "sites", "holdout", "given", "external", "final"]
 
 
 class Stored(BaseModel):
@@ -44,6 +45,7 @@ class StudyRecord(Stored):
     datasets: dict[str, DatasetRecord]  # one, named "", unless the design is external
     settings: Settings  # with every default filled in; `arms` rule over its model and train
     arms: dict[str, Arm]
+    sites: list[str] = []  # with split.hold_out: the value that each fold tests on
     weights: dict[str, str] = {}  # each arm's starting weights, as the hash of their file
     feature_width: int | None = None  # set if the study learns from feature files, and has no images
     calibrated: bool = True  # a study begun in format 1 is not, so that all its fits stay comparable
@@ -74,7 +76,7 @@ class StudyRecord(Stored):
 
     @property
     def folds(self) -> int:
-        return self.settings.split.folds if self.design == "kfold" else 1
+        return self.settings.split.folds if self.design == "kfold" else len(self.sites) or 1
 
     @property
     def planned_fits(self) -> int:

@@ -33,7 +33,7 @@ READ_AT_ONCE = 64
 
 
 def mark_unfamiliar(pixels: Pixels, voters: Sequence[Voters]) -> np.ndarray:
-    """True for each image that none of its sources finds familiar. A source's folds are averaged."""
+    """True for each image that is unlike the training images of every model that answers for it."""
 
     @functools.cache
     def descriptors(form: Preprocessing) -> np.ndarray:
@@ -46,8 +46,7 @@ def mark_unfamiliar(pixels: Pixels, voters: Sequence[Voters]) -> np.ndarray:
 
     marks = np.zeros(len(voters), bool)
     for sources, rows in positions(voters).items():
-        by_source = [np.mean([unlikeness(each, rows) for each in members], axis=0) for members in sources]
-        marks[rows] = np.min(by_source, axis=0) > 1
+        marks[rows] = np.min([unlikeness(member, rows) for member in sum(sources, ())], axis=0) > 1
     return marks
 
 

@@ -20,6 +20,7 @@ from tfcyto.errors import UserError
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import Progress, note, reporting, warn
 from tfcyto.study.cohort import load_cohort
+from tfcyto.study.sites import Sites
 from tfcyto.training.augment import augment_on_host
 from tfcyto.wording import count
 
@@ -41,6 +42,7 @@ class Fold(Displayable):
         train: The images to learn from.
         validation: The images for early stopping and other choices. It is empty if there are too few patients.
         test: The images to measure on. Make no choice by looking at them.
+        site: With `hold_out`, the value that the test part has in that column.
     """
 
     repeat: int
@@ -48,6 +50,7 @@ class Fold(Displayable):
     train: pd.DataFrame
     validation: pd.DataFrame
     test: pd.DataFrame
+    site: str | None = None
 
     def overview(self) -> Overview:
         parts = {name: getattr(self, name) for name in PARTS}
@@ -63,6 +66,7 @@ def folds(
     repeats: int = 1,
     validation: float = 0.1,
     seed: int = 0,
+    hold_out: str | None = None,
     progress: Progress = False,
     **data: Any,
 ) -> list[Fold]:
@@ -78,6 +82,7 @@ def folds(
         repeats: How many times to divide the patients, each time differently.
         validation: The share of each fold's training images that is set aside for validation.
         seed: Fixes the divisions.
+        hold_out: A column, such as `"site"`. Each of its values is the test part in turn, and `folds` is not used.
         progress: `True` prints what is happening. A function is called with each `Event`.
         **data: Any setting under `data` in a study file, such as `group="slide"` or `label="diagnosis"`.
 
@@ -90,13 +95,16 @@ def folds(
         >>> set(first.train["group"]) & set(first.test["group"])
         set()
     """
-    split = {"folds": folds, "repeats": repeats, "validation": validation, "seed": seed}
+    drawing: dict[str, Any] = {"repeats": repeats, "validation": validation, "seed": seed}
     with reporting(progress):
-        listed = _load(manifest, _settings("folds", data=data, split=split))
+        listed = _load(manifest, _settings("folds", data=data, split=drawing | {"folds": folds}))
         value_range = find_value_range(listed.files)
         cohort = load_cohort({"": listed}, ImageCache(), [], value_range)
-        for text in cohort.notes:
+        sites = Sites.read(cohort, hold_out) if hold_out else None
+        for text in cohort.notes + (sites.notes() if sites else []):
             note(text)
+    labels, blocks = cohort.examples["label"], cohort.examples["block"]
+    splits = sites.splits(**drawing) if sites else kfold_splits(labels, blocks, folds=folds, **drawing)
     table = listed.table.rename(columns={"part": "source_part"}).assign(**_paths_and_labels(listed))
     table.attrs[VALUE_RANGE] = value_range
     bags = members_of(cohort.images) if cohort.has_bags else None
@@ -109,9 +117,10 @@ def folds(
         Fold(
             repeat=each.repeat,
             fold=each.fold,
+            site=sites.names[each.fold - 1] if sites else None,
             **{name: part(name, getattr(each, name)) for name in PARTS},
         )
-        for each in kfold_splits(cohort.examples["label"], cohort.examples["block"], **split)  # type: ignore[arg-type]
+        for each in splits
     ]
 
 

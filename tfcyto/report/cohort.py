@@ -29,7 +29,7 @@ LEAK_CAUTIONS = {
     "study's earlier splits, so its results may be slightly too optimistic.",
     "began with other groups": "This study was split by other groups than the patients in its table.",
 }
-ROLES = {"train": "Training", "validation": "Validation", "test": "Test", "shared": "Shared, not tested"}
+ROLES = {"train": "Training", "validation": "Validation", "test": "Test", "shared": "Shared, not used"}
 
 
 def cohort_line(study: StudyFolder) -> str:
@@ -46,6 +46,8 @@ def cohort_line(study: StudyFolder) -> str:
     repeats = count(done["repeat"].nunique(), "repeat")
     design = {
         "kfold": f"The models were tested by {record.folds}-fold cross-validation, with {repeats}.",
+        "sites": f"The models were tested on each of the {record.folds} values of '{record.settings.split.hold_out}' "
+        f"in turn, after training on the others, with {repeats}.",
         "holdout": f"The models were tested on a held-out part, with {repeats}.",
         "given": f"The models were tested on the split given with the data, with {repeats}.",
         "external": f"The models were tested on a held-out part and on the other data sets, with {repeats}.",
@@ -89,11 +91,11 @@ def leak_cautions(study: StudyFolder) -> list[str]:
     return [caution for mark, caution in LEAK_CAUTIONS.items() if any(mark in note for note in notes)]
 
 
-def cohort_blocks(study: StudyFolder, images: bool) -> Iterator[object]:
+def cohort_blocks(study: StudyFolder, images: bool, sites: list[str]) -> Iterator[object]:
     excluded = study.excluded()
     # A reason stored in format 1 may quote a cell of the user's table.
     reasons = excluded["reason"] if images else excluded["reason"].str.replace(r"(?s) '.*'", "", regex=True)
-    yield _flow_diagram(study, reasons.value_counts())
+    yield _flow_diagram(study, reasons.value_counts(), sites)
     yield _cohort_table(study)
     rows = f"{heading(_row_noun(study))}s"
     if len(excluded):
@@ -145,7 +147,7 @@ def _size(rows: pd.DataFrame, noun: str, with_patients: bool) -> str:
     return count(len(rows), noun) + f", {count(rows['group'].nunique(), 'patient')}" * with_patients
 
 
-def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
+def _flow_diagram(study: StudyFolder, reasons: pd.Series, sites: list[str]) -> Plot:
     record, examples, excluded = study.record, study.examples, int(reasons.sum())
     noun, row_noun, apart = example_noun(study), _row_noun(study), _has_patients_apart(study)
     listed = f"Listed in the data\n{count(len(study.images) + excluded, row_noun)}"
@@ -163,7 +165,7 @@ def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
     included += [f"and {len(names) - 8} more"] * (len(names) > 8)
     if apart and (patients := _patients_by_label(study)):
         included.append(wrap(f"Patients, by their worst label: {patients}", 80))
-    parts = list(_parts(study))
+    parts = list(_parts(study, sites))
     rows = [parts[at : at + PARTS_ACROSS] for at in range(0, min(len(parts), MOST_PARTS), PARTS_ACROSS)]
 
     texts = [[listed], ["\n".join(left_out)], ["\n".join(included)], *rows]
@@ -195,7 +197,7 @@ def _flow_diagram(study: StudyFolder, reasons: pd.Series) -> Plot:
     return finish(figure, "flow", caption)
 
 
-def _parts(study: StudyFolder) -> Iterator[str]:
+def _parts(study: StudyFolder, sites: list[str]) -> Iterator[str]:
     if not (study.path / "splits.csv").is_file():
         return
     splits, noun, apart = study.splits().query("repeat == 1"), example_noun(study), _has_patients_apart(study)
@@ -203,6 +205,8 @@ def _parts(study: StudyFolder) -> Iterator[str]:
     for (train_set, fold), rows in splits.groupby(["train_set", "fold"], sort=False):
         title = f"Fold {fold}" if study.record.folds > 1 else "Split"
         roles = rows["role"].map(ROLES)
+        if sites:
+            title = wrap(f"Tested on {sites[fold - 1]}", 26, 1)
         if train_set:
             title = wrap(f"Trained on {train_set}", 26, 2)
             elsewhere = ~rows["path"].str.startswith(f"{train_set}/")

@@ -92,6 +92,9 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
     share = f" of {tested[0].test_share:.0%} of the {example_noun(folder)}s" if is_drawn else ""
     yield {
         "kfold": f"We ran {times} of stratified {record.folds}-fold cross-validation.",
+        "sites": f"We ran {times} of leave-one-site-out cross-validation: each of the {record.folds} values of "
+        f"'{record.settings.split.hold_out}' was the test part in turn, and the others gave the training and "
+        "validation parts. Anything that another site shared with the test part was left out of both.",
         "holdout": f"We ran {times} of a stratified hold-out, with a test part{share}.",
         "given": f"We ran {times} on the split given with the data, each with its own training seed.",
         "external": f"In {times}, models were trained on {train_sets}, and tested on that "
@@ -114,7 +117,7 @@ def _design(folder: StudyFolder, comparison: Comparison) -> Iterator[str]:
 
 def _calibration(folder: StudyFolder, results: Results) -> Iterator[str]:
     fits = [fit for arm in results.tested_arms for fit in arm.predictions.fits]
-    several_folds = folder.record.folds > 1
+    several_folds = folder.record.design == "kfold"
     if fits and not folder.record.calibrated:
         yield "The probabilities were not calibrated."
     elif (several_folds and fits) or any(fit.validation for fit in fits):

@@ -109,6 +109,7 @@ def _folded_if_long(table: Table) -> Table:
 
 def _headline(evaluation: Evaluation) -> Iterator[object]:
     yield _folded_if_long(result_tables.arm_scores(evaluation))
+    yield from map(_folded_if_long, result_tables.site_tables(evaluation))
     if evaluation.picked:
         times = some_of([f"{named(arm)} in {folds}" for arm, folds in evaluation.times_picked.items()], 3)
         yield f"Of {count(len(evaluation.picked), 'fold')}, the best arm on the validation part was {times}."

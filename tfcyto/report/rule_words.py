@@ -158,7 +158,7 @@ def _whose(results: Results, by_patient: list[CrossFitted], aimed: list[CrossFit
                     sources.add("the other patients of the same test part")
                 elif len(set(sets)) > 1:
                     sources.add("(for another data set) the training set's held-out patients")
-                elif arm.predictions.folds > 1:
+                elif arm.predictions.folds > 1 and not arm.predictions.by_site:
                     sources.add("the held-out predictions of the other folds")
                 else:
                     sources.add("the validation part")

@@ -32,6 +32,7 @@ from tfcyto.report.rule_words import describe_decisions
 from tfcyto.report.table import Table
 from tfcyto.report.verdict import comparison_notes, verdict_sentences
 from tfcyto.report.wording import arm_titles
+from tfcyto.spelling import column_key
 
 PAGE, METHODS = "report.html", "methods.txt"
 LISTING = ".files"  # what a report wrote, so that the next replaces these and nothing else
@@ -87,6 +88,8 @@ def _write(page: Path, study: StudyFolder, results: Results, images: bool, by: S
     earlier = _earlier_files(page, files)
     if not images:
         results.columns = _without_rare_values(results.columns, study)
+    sites = study.record.sites if images else _without_small_sites(study)
+    results.sites = dict.fromkeys(results.sites, sites)
     comparison = compare_results(results)
     methods = methods_paragraph(study, comparison)
     main = main_results(comparison)
@@ -94,7 +97,7 @@ def _write(page: Path, study: StudyFolder, results: Results, images: bool, by: S
     gallery = bag_gallery_section if study.record.has_bags else gallery_section
     with plot_style():
         candidates = [
-            Section("Cohort", list(cohort_blocks(study, images))),
+            Section("Cohort", list(cohort_blocks(study, images, sites))),
             Section("Across data sets", matrix_blocks(study, results)) if external else None,
             *result_sections(comparison, _groupings(study, comparison, by, images)),
             Section("Images with labels of their own", list(own_label_blocks(study, comparison, images))),
@@ -146,6 +149,17 @@ def _without_rare_values(columns: pd.DataFrame, study: StudyFolder) -> pd.DataFr
     return columns.mask(sharing < LEAST_GROUPS, "(other)")
 
 
+def _without_small_sites(study: StudyFolder) -> list[str]:
+    """The held-out column may be any, so a value that few patients have could name one of them."""
+    if not study.record.sites:
+        return []
+    patients = study.splits().query("role == 'test'").groupby("fold")["group"].nunique()
+    return [
+        name if study.record.grouped and patients[fold] >= LEAST_GROUPS else f"fold {fold}"
+        for fold, name in enumerate(study.record.sites, 1)
+    ]
+
+
 def _page(folder: Path, out: Path | None) -> Path:
     return out if out and out.suffix.lower() in (".html", ".htm") else (out or folder) / PAGE
 
@@ -180,6 +194,7 @@ def _groupings(study: StudyFolder, comparison: Comparison, asked: Sequence[str],
         for column in broad
         if 1 < cohort[column].nunique() <= MOST_VALUES
         and column.casefold() not in ("split", *DRAW_COLUMNS)
+        and column_key(column) != column_key(study.record.settings.split.hold_out or "")
         and (comparison.level != GROUP or _describes_patients(study.images, column))
         and len(cohort[[column, "label"]].drop_duplicates()) > len(study.record.classes)
     ]

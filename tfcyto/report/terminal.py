@@ -60,6 +60,7 @@ def _scores(comparison: Comparison, every_pair: bool) -> Iterator[str | Table]:
         if evaluation.sets:
             yield title_of(evaluation)
         yield result_tables.arm_scores(evaluation)
+        yield from result_tables.site_tables(evaluation)
         if len(comparison.pairs) > MOST_SENTENCES and evaluation.pairs:
             pairs = evaluation.pairs if every_pair else result_tables.leading_pairs(evaluation)
             yield result_tables.differences(evaluation, pairs)
@@ -106,7 +107,8 @@ def comparison_as_json(comparison: Comparison, by: Sequence[str] = ()) -> dict[s
                 {**sets, **estimate_row(evaluation.picked_estimate), "times": evaluation.times_picked}
             )
         further = details(evaluation, by)
-        for table in (*further.clinical, *random_sample_tables(evaluation), *further.papers):
+        by_site = result_tables.site_tables(evaluation)
+        for table in (*by_site, *further.clinical, *random_sample_tables(evaluation), *further.papers):
             tables.setdefault(table.name, []).extend(table.numbers.assign(**sets).to_dict("records"))
     whole = {
         "metric": comparison.metric, "level": comparison.level_name, "baseline": comparison.baseline,

@@ -12,6 +12,7 @@ from tfcyto.analysis.sources import Results
 from tfcyto.config.metrics import LOWER_IS_BETTER, METRICS
 from tfcyto.report.draws import draw_notes, random_sample_notes
 from tfcyto.report.rule_words import rule_cautions
+from tfcyto.report.sites import site_notes
 from tfcyto.report.wording import case_noun, measure_of, metric_by, named, p_text, title_of, unit_of
 from tfcyto.wording import count, some_of
 
@@ -87,7 +88,8 @@ def _limit(evaluation: Evaluation) -> str:
     draws = evaluation.draws
     chosen = " That holds only for images that are chosen as these were, and not for the laboratory."
     reviewed = " A review changed labels that a model had contradicted, so the scores are optimistic."
-    return chosen * bool(draws.chosen) + reviewed * draws.is_reviewed
+    sites = " That is a mean over these sites, each held out in turn. Another site may differ by more."
+    return sites * bool(evaluation.results.sites) + chosen * bool(draws.chosen) + reviewed * draws.is_reviewed
 
 
 def _prefix(evaluation: Evaluation) -> str:
@@ -167,7 +169,7 @@ def comparison_notes(comparison: Comparison) -> list[str]:
             "They are compared by patient, and have the same patients with the same diagnoses."
         )
     for evaluation in comparison.evaluations:
-        notes += [_prefix(evaluation) + note for note in _checks(evaluation)]
+        notes += [_prefix(evaluation) + note for note in (*site_notes(evaluation), *_checks(evaluation))]
     if any(found.method == JACKKNIFE for found in comparison.estimates):
         notes.append(
             "On a single test set, the confidence intervals account for the choice of test patients and for the seeds "
@@ -218,11 +220,12 @@ def _checks(evaluation: Evaluation) -> Iterator[str]:
         for name, found in evaluation.estimates.items()
         if found.skipped and found.fits
     ]
-    if skipped:
+    if skipped and not evaluation.results.sites:  # `site_notes` names them
         yield f"Test parts that lack a class needed for {measure_of(evaluation)} were skipped: {some_of(skipped, 4)}."
     if copied := list(filter(evaluation.has_copied_repeats, evaluation.arms)):
         yield f"Some repeats of {some_of(copied)} have identical predictions, and count as one."
-    if arm := next(filter(evaluation.reused_divisions, evaluation.arms), None):
+    drawn = (name for name in evaluation.arms if name not in evaluation.results.sites)
+    if arm := next(filter(evaluation.reused_divisions, drawn), None):
         repeats, divisions = len(evaluation.whole_repeats[arm]), evaluation.reused_divisions(arm)
         yield (
             f"The {repeats} repeats use only {count(divisions, 'division')} "

@@ -130,7 +130,7 @@ def _network_outputs(folder: StudyFolder, key: FitKey) -> ArmPredictions:
         if key.repeat in (0, each.repeat) and (test := read(each, "test"))
     ]
     fits = fits or reader.read(_answers(folder, key, "validation"))
-    return ArmPredictions(fits, folds=folder.record.folds)
+    return ArmPredictions(fits, folds=folder.record.folds, by_site=bool(folder.record.sites))
 
 
 def _answers(folder: StudyFolder, key: FitKey, part: str, rules: Rules | None = None) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The splits of each kind of study: k-fold, hold-out, a given split, external, and the final model."""
+"""The splits of each kind of study: k-fold, by site, hold-out, a given split, external, and the final model."""
 
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +13,7 @@ from tfcyto.errors import UserError
 from tfcyto.folder.record import Design
 from tfcyto.spelling import column_key, spelling_key
 from tfcyto.study.cohort import Cohort, in_dataset
+from tfcyto.study.sites import Sites, unused_rows
 from tfcyto.tables import find_column, require_column
 from tfcyto.wording import count, some_of
 
@@ -26,7 +27,9 @@ class Partition:
 
     split: Split
     train_set: str = ""
-    shared: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # in other sets, and not tested
+    shared: np.ndarray = field(
+        default_factory=lambda: np.zeros(0, np.int64)
+    )  # linked to both sides, so not used
 
     @property
     def roles(self) -> dict[str, np.ndarray]:
@@ -43,9 +46,14 @@ def split_column(manifest: Manifest, settings: SplitSettings) -> str | None:
     return require_column(manifest.table, settings.column, manifest.source)
 
 
-def draw_partitions(design: Design, cohort: Cohort, settings: Settings) -> list[Partition]:
+def draw_partitions(
+    design: Design, cohort: Cohort, settings: Settings, sites: Sites | None = None
+) -> list[Partition]:
     if design == "final":
         return []
+    if sites:
+        splits = sites.splits(**settings.split.model_dump(include={"repeats", "validation", "seed"}))
+        return [Partition(split, shared=unused_rows(split, len(cohort.examples))) for split in splits]
     if design != "external":
         return [Partition(split) for split in _splits_of(design, cohort, "", settings.split)]
     partitions, blocks = [], cohort.examples["block"]
@@ -79,7 +87,9 @@ def describe_partitions(
             said.append(
                 f"kfold draws its own folds and ignores the column '{column}'. To use that split, run `tfcyto train`."
             )
-        if column and design != "kfold":
+        if design == "sites":
+            said += [f"With split.hold_out, the column '{column}' is not used."] * bool(column)
+        elif column and design != "kfold":
             said.append(f"The split is the one in the column '{column}'. Repeats differ only in their seeds.")
         elif (distinct := distinct_partitions(splits)) < settings.repeats:
             said.append(
@@ -95,7 +105,8 @@ def describe_partitions(
                 f"{len(splits) - len(shares)} of {len(splits)} splits have too few {group}s for a validation part."
             )
         tested = (set(cohort.labels[np.intersect1d(split.test, own)]) for split in splits)
-        if lacking := sum(len(classes) < len(cohort.classes) for classes in tested):
+        lacking = sum(len(classes) < len(cohort.classes) for classes in tested)
+        if lacking and design != "sites":  # `Sites.notes` names them
             said.append(
                 f"{lacking} of {len(splits)} test parts lack a class. Metrics that need it leave them out."
             )

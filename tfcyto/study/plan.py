@@ -33,12 +33,20 @@ from tfcyto.study.fit_rules import card_facts
 from tfcyto.study.given_features import lists_feature_files, without_encoders
 from tfcyto.study.partitions import Partition, describe_partitions, draw_partitions, final_split, split_column
 from tfcyto.study.request import StudyRequest, datasets_of
-from tfcyto.study.resuming import refuse_changes, resume_cohort, resume_partitions, resume_settings
+from tfcyto.study.resuming import (
+    refuse_changes,
+    require_same_sites,
+    resume_cohort,
+    resume_partitions,
+    resume_settings,
+)
+from tfcyto.study.sites import Sites
 from tfcyto.study.task import StudyData, Task
 from tfcyto.wording import did_you_mean
 
 DESIGNS = {
     "kfold": "a k-fold study (`tfcyto kfold`)",
+    "sites": "a study that tests on each site in turn (split.hold_out)",
     "holdout": "a hold-out study (`tfcyto train`)",
     "given": "a study of a given split (`tfcyto train`)",
     "external": "an external study (`tfcyto external`)",
@@ -104,7 +112,11 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
     seen = cohort.images["pixel_hash"]
     model_notes = {text: None for arm in study.arms.values() for text in check_no_leak(arm.model, seen)}
 
-    partitions = draw_partitions(design, cohort, study.settings)
+    hold_out = study.settings.split.hold_out
+    sites = Sites.read(cohort, hold_out) if hold_out and design == "sites" else None
+    partitions = draw_partitions(design, cohort, study.settings, sites)
+    if begun and sites:
+        require_same_sites(begun, sites)
     if begun:
         partitions = resume_partitions(begun, partitions, cohort.examples)
     for arm, partition in itertools.product(study.arms.values(), partitions):
@@ -118,10 +130,12 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
         datasets=_dataset_records(design, study, cohort.manifests),
         settings=_with_dataframes_named(study.settings),
         arms=study.arms,
+        sites=sites.names if sites else [],
         weights=weights,
         feature_width=cohort.features.width if cohort.features else None,
         calibrated=begun.record.calibrated if begun else True,
         notes=cohort.notes
+        + (sites.notes() if sites else [])
         + describe_partitions(design, cohort, partitions, study.settings.split)
         + list(model_notes),
         runs=begun.record.runs if begun else [],
@@ -153,6 +167,8 @@ def _design(
     if request.final:
         return begun.record.design if begun else "final"
     design: Design = "holdout" if request.command == "train" else request.command
+    if study.settings.split.hold_out:
+        design = "sites"
     if design == "holdout" and split_column(manifests[""], study.settings.split):
         design = "given"
     if begun and (stored := begun.record.design) != design:

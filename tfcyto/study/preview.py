@@ -41,13 +41,13 @@ class DryRun(Displayable):
         plan, rows = self.plan, []
         partitions = [Partition(plan.tasks[0].split, "final")] if plan.request.final else plan.partitions
         for partition in (each for each in partitions if each.split.repeat <= 1):
+            fold, sites = partition.split.fold, plan.record.sites
+            name = partition.train_set or (sites[fold - 1] if sites else fold)
             for role in ("train", "validation", "test"):
                 part = plan.cohort.examples.iloc[partition.roles[role]]
-                of_class = [part[part["label"] == name] for name in plan.record.classes]
-                rows.append(
-                    [partition.train_set or partition.split.fold, role, *map(self._size, [*of_class, part])]
-                )
-        where = "trained on" if plan.record.design == "external" else "fold"
+                of_class = [part[part["label"] == label] for label in plan.record.classes]
+                rows.append([name, role, *map(self._size, [*of_class, part])])
+        where = {"external": "trained on", "sites": "held out"}.get(plan.record.design, "fold")
         return pd.DataFrame(rows, columns=[where, "part", *plan.record.classes, "all"])
 
     @property

@@ -61,6 +61,11 @@ def _check_datasets(command: Command, study: Study, origin: str) -> None:
             f"{origin}: `tfcyto external` needs two or more data sets under `datasets`, and at least one of them "
             "must not be `test_only`. The ready study generalization_ct.yaml is an example."
         )
+    if command == "external" and study.settings.split.hold_out:
+        raise UserError(
+            f"{origin}: split.hold_out is for one table that holds all the sites, and `tfcyto external` has several. "
+            "Remove split.hold_out, or put the sites in one table and run `tfcyto kfold`."
+        )
     for name, settings in datasets_of(study).items():
         if "/" in name or (datasets and not name):
             raise UserError(

@@ -17,6 +17,7 @@ from tfcyto.errors import UserError
 from tfcyto.folder.study_folder import IMAGES, SPLITS, StudyFolder
 from tfcyto.study.cohort import KEPT_TOGETHER, Cohort, fingerprint, in_dataset, kept_together, people
 from tfcyto.study.partitions import ROLES, Partition
+from tfcyto.study.sites import Sites
 from tfcyto.wording import count, some_of
 
 # Arms answer for model, train and preprocessing. Files may move: their contents are compared instead.
@@ -117,6 +118,17 @@ def resume_partitions(begun: StudyFolder, drawn: list[Partition], examples: pd.D
         split = Split(int(repeat), int(fold), train, validation, test)
         stored[train_set, repeat, fold] = Partition(split, train_set, shared)
     return [stored.get((each.train_set, each.split.repeat, each.split.fold), each) for each in drawn]
+
+
+def require_same_sites(begun: StudyFolder, sites: Sites) -> None:
+    """Each fold must still test on the same images. A site may get another spelling."""
+    if not (begun.path / SPLITS).exists():
+        return
+    tested = begun.splits().query("repeat == 1 and role == 'test'").set_index("path")["fold"]
+    paths, folds = sites.cohort.examples["path"], pd.Index(sites.names).get_indexer(sites.of_examples) + 1
+    if len(moved := paths[paths.map(tested) != folds]):
+        change = f"{count(len(moved), sites.cohort.nouns[0])} with another '{sites.column}': {some_of(moved)}"
+        refuse_changes(begun, "data", [change])
 
 
 def refuse_changes(begun: StudyFolder, what: str, changes: list[str]) -> None:
