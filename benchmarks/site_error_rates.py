@@ -1,6 +1,6 @@
 """False winners and coverage of the AUC with split.hold_out, whose test parts are the same in every repeat.
 
-    python benchmarks/site_error_rates.py [--trials 400] [--seed 3]
+    python benchmarks/site_error_rates.py [--trials 300] [--seed 3]
 
 The patients and ridge classifiers are those of error_rates.py. Where sites differ, each arm's signal is stronger or
 weaker at each site, so the two arms are equally good only over all possible sites.
@@ -18,7 +18,7 @@ from tfcyto.analysis.predictions import ArmPredictions, mean_size
 from tfcyto.data.splits import site_splits
 
 TILES = 20
-LAYOUTS = ([50, 50], [8, 8, 8], [25, 25, 25, 25], [80, 12, 6, 2], [12] * 8)  # each site's patients
+LAYOUTS = ([50, 50], [8, 8, 8], [25, 25, 25, 25], [80, 12, 6, 2])  # each site's patients
 SITE_SDS = (0, 0.3)  # of the logarithm of the signal's strength
 
 
@@ -58,7 +58,7 @@ def simulate(sizes: list[int], site_sd: float, repeats: int, trials: int, seed: 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--trials", type=int, default=400)
+    parser.add_argument("--trials", type=int, default=300)
     parser.add_argument("--seed", type=int, default=3)
     options = parser.parse_args()
     outcomes = ("Winners", "Covers these sites", "Covers another site")

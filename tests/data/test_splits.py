@@ -3,7 +3,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from tfcyto.data.splits import distinct_partitions, holdout_splits, kfold_splits
+from tfcyto.data.splits import distinct_partitions, holdout_splits, kfold_splits, site_splits
 from tfcyto.errors import UserError
 
 
@@ -77,3 +77,18 @@ def test_an_impossible_split_is_refused_with_its_counts():
         kfold_splits(["ill", "ill", "well", "well"], [1, 1, 2, 3], folds=2, repeats=1, validation=0, seed=0)
     with pytest.raises(UserError, match=r"5 folds need at least 5 patients\. There are 4"):
         kfold_splits([0, 0, 1, 1], [1, 2, 3, 4], folds=5, repeats=1, validation=0, seed=0)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 5))
+def test_each_site_is_tested_whole_and_nothing_linked_to_it_is_learnt(seed, number):
+    labels, groups = cohort(seed, 60)
+    rng, names = np.random.default_rng(seed), list(range(number))
+    sites = groups // 2 % number
+    sites[rng.choice(len(sites), 3)] = 0  # a few patients were also seen at the first site
+    splits = site_splits(labels, groups, sites, names, repeats=2, validation=0.2, seed=seed)
+    assert [(each.repeat, each.fold - 1) for each in splits] == [(r, n) for r in (1, 2) for n in names]
+    for split in splits:
+        assert list(split.test) == list(np.flatnonzero(sites == split.fold - 1))
+        train, validation, test = (set(groups[part]) for part in (split.train, split.validation, split.test))
+        assert validation and not (train & validation or train & test or validation & test)
+        assert len(train | validation | test) == 60

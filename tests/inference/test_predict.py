@@ -431,3 +431,30 @@ def test_from_python_a_dataframe_gives_the_commands_answers_and_nothing_is_writt
         package.predict(predictor, rows, treshold=0.5)
     with pytest.raises(package.UserError, match="cannot use tta"):
         package.export_model(package.load_predictor(predictor, tta=True), tmp_path / "m.onnx")
+
+
+def test_unfamiliar_images_are_marked_and_said_first_and_their_patients_are_not_negative(
+    study, new, tfcyto, tmp_path
+):
+    table = pd.read_csv(new / "labels.csv")
+    is_odd = table.index >= 12
+    for path, odd in zip(table["path"], is_odd, strict=True):
+        image = read_image(new / path).copy()
+        image[::2] //= 1 + odd  # dark lines, as from a faulty scanner
+        Image.fromarray(image).save(tmp_path / path)
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    said = tfcyto("predict", "--model", study.path, tmp_path / "labels.csv", "--out", tmp_path / "a.csv")
+    assert said.stdout.startswith("Do not rely on these results")
+    marks = pd.read_csv(tmp_path / "a.csv", index_col="path")["unfamiliar"][table["path"]]
+    assert marks[is_odd].all() and marks[~is_odd].mean() < 0.2
+    patients = pd.read_csv(tmp_path / "a_groups.csv", index_col="group")
+    assert set(patients.index[patients["unfamiliar"]]) == set(table["patient"][is_odd])
+    assert "normal" not in set(patients["prediction"][patients["unfamiliar"]])
+    assert pd.read_csv(tmp_path / "a_scores.csv").query("level == 'group'")["n"].eq(12).all()
+
+
+def test_a_model_with_no_summary_says_that_it_did_not_check(new, tfcyto, tmp_path):
+    model = untrained(tmp_path / "old.keras")
+    said = tfcyto("predict", "--model", model, new / "labels.csv", "--out", tmp_path / "a.csv")
+    assert "were not checked" in said.output
+    assert all(pd.read_csv(tmp_path / name)["unfamiliar"].isna().all() for name in ("a.csv", "a_groups.csv"))

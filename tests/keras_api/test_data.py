@@ -44,6 +44,16 @@ def test_folds_keep_patients_and_copies_whole_and_are_the_studys(manifest, tmp_p
         assert list(fold.test["group"]) == list(plan.cohort.examples["group"].iloc[partition.split.test])
 
 
+def test_each_site_is_held_out_without_the_patients_who_share_an_image_with_it(manifest):
+    table = pd.read_csv(manifest).assign(path=lambda rows: [manifest.parent / each for each in rows["path"]])
+    made = folds(table.assign(lab=np.where(table["patient"] < "P10", "a", "b")), hold_out="lab")
+    assert [fold.site for fold in made] == ["a", "b"]
+    for fold in made:
+        assert set(fold.test["lab"]) == {fold.site} and len(fold.test) == 30
+        learnt = pd.concat([fold.train, fold.validation])
+        assert len(learnt) == 27 and not {"P00", "P19"} & set(learnt["group"])
+
+
 def test_images_come_in_the_tables_order_with_the_positive_class_as_1(manifest):
     batches, table = dataset(str(manifest), 32, batch_size=16), pd.read_csv(manifest)
     images, labels = everything(batches)
