@@ -21,9 +21,12 @@ COLOURS = {
     TileStatus.CROWDED: (0, 114, 178),
     TileStatus.BLURRED: (213, 94, 0),
 }
+# Most crops are full of their own cell, so crowding is not shown.
+CELL_COLOURS = COLOURS | dict.fromkeys([TileStatus.KEPT, TileStatus.CROWDED], (0, 230, 120))
 CAPTION_HEIGHT = 36
 SMALL_TILE = 12  # pixels of the thumbnail
-RING_MICRONS = 7
+RING_MICRONS = 8
+SMALL_RING = 4  # pixels of the thumbnail
 PREVIEW_MPPS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
@@ -48,32 +51,37 @@ def ring_cells(run: SlidePass, corners: np.ndarray, colours: np.ndarray) -> Imag
     """The slide's thumbnail with a ring round the centre of each crop, or a dot where a ring has no room."""
     painted, survey = run.survey.thumbnail.copy(), run.survey
     radius = max(round(RING_MICRONS / run.reader.slide_mpp * survey.thumbnail_scale), 1)
-    thickness = 2 if radius >= 5 else cv2.FILLED
     centres = survey.on_thumbnail(corners + run.reader.extent // 2).round().astype(int)
     for centre, colour in zip(centres.tolist(), colours.tolist(), strict=True):
-        cv2.circle(painted, centre, radius, colour, thickness, cv2.LINE_AA)
+        if radius < SMALL_RING:
+            cv2.circle(painted, centre, radius, colour, cv2.FILLED)
+        else:  # edged in black, to show on any stain
+            cv2.circle(painted, centre, radius, (0, 0, 0), 3, cv2.LINE_AA)
+            cv2.circle(painted, centre, radius, colour, 2 if radius > 2 * SMALL_RING else 1, cv2.LINE_AA)
     return Image.fromarray(painted)
 
 
 def write_overview(run: SlidePass, path: Path) -> None:
     from_top = np.lexsort(run.corners.T)
     shown = from_top[run.statuses[from_top] != TileStatus.EMPTY]
-    colours = np.array([COLOURS.get(each, (0, 0, 0)) for each in TileStatus])[run.statuses[shown]]
+    palette, counts = CELL_COLOURS if run.are_cells else COLOURS, run.counts()
+    colours = np.array([palette.get(each, (0, 0, 0)) for each in TileStatus])[run.statuses[shown]]
+    blurred = (palette[TileStatus.BLURRED], f"blurred {counts['blurred']:,}")
     if run.are_cells:
         painted = ring_cells(run, run.corners[shown], colours)
+        legend = [(palette[TileStatus.KEPT], f"cells kept {counts['kept']:,}"), blurred]
     else:
         small = run.reader.extent * run.survey.thumbnail_scale < SMALL_TILE
         painted = paint_tiles(run, run.corners[shown], colours, 0.6 if small else 0.3)
+        legend = [
+            (palette[TileStatus.KEPT], f"kept {counts['kept']:,}"),
+            (palette[TileStatus.CROWDED], f"of them crowded {counts['crowded']:,}"),
+            blurred,
+            ((255, 255, 255), f"empty {counts['empty']:,}"),
+        ]
     page = Image.new("RGB", (max(painted.width, 760), painted.height + CAPTION_HEIGHT), "white")
     page.paste(painted, (0, CAPTION_HEIGHT))
-    counts, draw = run.counts(), ImageDraw.Draw(page)
-    legend = [
-        (COLOURS[TileStatus.KEPT], f"{'cells ' if run.are_cells else ''}kept {counts['kept']:,}"),
-        (COLOURS[TileStatus.CROWDED], f"of them crowded {counts['crowded']:,}"),
-        (COLOURS[TileStatus.BLURRED], f"blurred {counts['blurred']:,}"),
-    ]
-    if not run.are_cells:
-        legend.append(((255, 255, 255), f"empty {counts['empty']:,}"))
+    draw = ImageDraw.Draw(page)
     left, font = 10.0, ImageFont.load_default(16)
     for colour, text in legend:
         draw.rectangle((left, 10, left + 16, 26), colour, "grey")

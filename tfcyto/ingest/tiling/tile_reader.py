@@ -109,7 +109,9 @@ def _has_black(rgba: np.ndarray) -> bool:
 def _filling_core(rgba: np.ndarray, side: int) -> np.ndarray:
     """1 where a pixel is surely filling: it lies in a large square of black or unscanned pixels."""
     opaque = rgba[..., 3] > 0
-    black = (cv2.inRange(rgba[..., :3], (0, 0, 0), (BLACK,) * 3) > 0) | ~opaque
+    black = (cv2.inRange(rgba, (0, 0, 0, 0), (BLACK, BLACK, BLACK, 255)) > 0) | ~opaque
+    if np.count_nonzero(black) < min(side // 2, *black.shape) ** 2:
+        return np.zeros(black.shape, np.uint8)  # too few even for the part of a square that fits in a corner
     return cv2.morphologyEx(black.astype(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8)) & opaque
 
 

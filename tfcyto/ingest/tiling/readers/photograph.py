@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import cv2
@@ -46,7 +46,7 @@ class PhotographReader:
 
     planes = pages = 1
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, files: ExitStack) -> None:
         try:
             content = read_bytes(path)
             self._pixels = decode(content).pixels
@@ -56,6 +56,7 @@ class PhotographReader:
         height, width = self._pixels.shape[:2]
         self.level_sizes, self.downsamples = [(width, height)], [1.0]
         self.properties = {openslide.PROPERTY_NAME_QUICKHASH1: hashlib.sha256(content).hexdigest()}
+        files.callback(self._release)
 
     def read(self, level: int, left: int, top: int, width: int, height: int, plane: int) -> np.ndarray:
         """Beyond the edge there is the colour of the glass, so that the edge does not look like a cell's."""
@@ -66,6 +67,11 @@ class PhotographReader:
         region = np.tile(glass, (height, width, 1))
         region[max(-top, 0) :, max(-left, 0) :][: inside.shape[0], : inside.shape[1]] = inside
         return region
+
+    def _release(self) -> None:
+        """Callers keep the closed passes of a slide's many photographs."""
+        del self._pixels
+        vars(self).pop("_prepared", None)
 
     @functools.cached_property
     def _prepared(self) -> tuple[np.ndarray, np.ndarray]:

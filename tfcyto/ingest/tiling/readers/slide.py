@@ -130,7 +130,7 @@ def _reader_for(path: Path, files: ExitStack) -> OpenSlideReader | TiffReader | 
     if path.is_dir() or path.suffix.lower() == ".vsi":
         raise formats.explain_unknown(path)
     if is_photograph(path):
-        return PhotographReader(path)
+        return PhotographReader(path, files)
     try:
         with path.open("rb") as file:
             is_tiff = file.read(4) in formats.TIFF_STARTS
