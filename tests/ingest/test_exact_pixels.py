@@ -48,7 +48,7 @@ def test_levels_and_missing_tiles_give_openslides_pixels(tmp_path):
 
 
 def test_a_real_slide_gives_openslides_pixels(shared):
-    assert_as_openslide(shared / "formats/slides/cmu_small_region.svs")
+    assert_as_openslide(shared / "data/formats/slides/cmu_small_region.svs")
 
 
 def test_damage_in_the_middle_of_a_jpeg_is_refused(tmp_path):
@@ -57,7 +57,7 @@ def test_damage_in_the_middle_of_a_jpeg_is_refused(tmp_path):
         file.seek(tiff.pages[0].dataoffsets[1] + 3000)
         file.write(b"\xff\xd9")  # the mark that ends a JPEG
     with pytest.raises(BadSlideError, match="is damaged"), open_slide(path) as slide:
-        slide.read(0, 300, 0, 50, 50)
+        slide.read(0, 0, 0, 400, 50)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

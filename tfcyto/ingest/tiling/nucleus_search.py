@@ -86,7 +86,7 @@ class NucleusSearch:
         corner = self._survey.origin + (np.array(window[:2]) - self._margin) * self._side
         squares = np.array(owned.shape[::-1])
         place = [*corner.round().astype(int).tolist(), *(squares * self._stored_side).tolist()]
-        pixels = self._reader.read_block(self._level, *place)[0]
+        pixels = self._reader.read_pixels(self._level, *place)
         found = self._detector.find(resized(pixels, *(squares * SQUARE).tolist()))
 
         def is_owned(shift: tuple[int, ...]) -> np.ndarray:

@@ -60,13 +60,23 @@ class TileReader:
     def read_block(
         self, level: int, x: int, y: int, width: int, height: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """A large area's RGB pixels and darkest channel, and any black filling."""
+        rgba, filling = self._read_stack(level, x, y, width, height)
+        return *self.slide.flatten(rgba), filling
+
+    def read_pixels(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
+        """As `read_block`, with the RGB pixels alone."""
+        return self.slide.on_background(self._read_stack(level, x, y, width, height)[0])
+
+    def _read_stack(
+        self, level: int, x: int, y: int, width: int, height: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """The darkest of all focal planes at each pixel, as a cell may show in only one, and any black filling."""
         planes = (self.slide.read(level, x, y, width, height, plane) for plane in range(self.slide.planes))
         rgba = functools.reduce(_darker, planes)
-        if not _has_black(rgba):
-            return *self.slide.flatten(rgba), None
-        core = _filling_core(rgba, self._least_filling(level))
-        return *self.slide.flatten(_cleared(rgba, core > 0)), _grown(core, BLEND)
+        if not _has_black(rgba) or not (core := _filling_core(rgba, self._least_filling(level))).any():
+            return rgba, None
+        return _cleared(rgba, core > 0), _grown(core, BLEND)
 
     def _least_filling(self, level: int) -> int:
         """The side of the smallest square of filling, in the level's pixels."""

@@ -9,17 +9,18 @@ import itertools
 from contextlib import ExitStack
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
+import simplejpeg
 import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
-from tfcyto.ingest.tiling.readers.formats import damaged
 from tfcyto.ingest.tiling.readers.openslide_reader import OpenSlideReader
 from tfcyto.ingest.tiling.readers.tiff_layout import TiffLayout, page_size
 from tfcyto.ingest.tiling.readers.tiff_reader import CACHE_BYTES, overlaps, stored_bytes
 
-_COLOUR_SPACES = {PHOTOMETRIC.RGB: "RGB", PHOTOMETRIC.YCBCR: "YCbCr"}
+# A TIFF's JPEGs leave it to the TIFF to name their colours. This Adobe marker, with a last byte, tells the decoder.
+_JPEG_START = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
+_COLOUR_SPACES = {PHOTOMETRIC.RGB: b"\x00", PHOTOMETRIC.YCBCR: b"\x01"}
 LARGEST_TILE = 2048
 
 
@@ -36,8 +37,9 @@ class JpegTileReader(OpenSlideReader):
             if size in by_size and self.downsamples[level].is_integer() and _has_plain_jpegs(by_size[size])
         }
         largest = max((4 * page.tilewidth * page.tilelength for page in self._pages.values()), default=1)
-        self._tile = functools.lru_cache(CACHE_BYTES // largest)(self._decode)
+        self._tile = functools.lru_cache(CACHE_BYTES // largest)(self._read_tile)
         files.callback(self._tile.cache_clear)
+        self._agrees: dict[int, bool] = {}  # by level: whether its first tile had OpenSlide's pixels
 
     def read(self, level: int, left: int, top: int, width: int, height: int, plane: int) -> np.ndarray:
         if (page := self._pages.get(level)) is None:
@@ -50,20 +52,33 @@ class JpegTileReader(OpenSlideReader):
             region[ys, xs] = self._tile(level, row, column)[tile_ys, tile_xs]
         return region
 
-    def _decode(self, level: int, row: int, column: int) -> np.ndarray:
+    def _read_tile(self, level: int, row: int, column: int) -> np.ndarray:
+        """OpenSlide has the last word on a tile that looks damaged, and on a level whose colours are ambiguous."""
         page = self._pages[level]
-        # imagecodecs makes up pixels for a damaged JPEG. OpenSlide refuses it, even when asked for one pixel.
-        super().read(level, column * page.tilewidth, row * page.tilelength, 1, 1, 0)
-        index = row * -(-page.imagewidth // page.tilewidth) + column
-        try:
-            return imagecodecs.jpeg8_decode(
-                stored_bytes(page, index),
-                tables=page.jpegtables,
-                colorspace=_COLOUR_SPACES[page.photometric],
-                outcolorspace=imagecodecs.JPEG8.CS.EXT_RGBA,
-            )
-        except (ValueError, RuntimeError, IndexError) as error:
-            raise damaged(self._path, error) from None
+        ours = _decoded(page, row, column) if self._agrees.get(level, True) else None
+        if ours is not None and self._agrees.get(level):
+            return ours
+        left, top = column * page.tilewidth, row * page.tilelength
+        width, height = (
+            min(page.tilewidth, page.imagewidth - left),
+            min(page.tilelength, page.imagelength - top),
+        )
+        theirs = super().read(level, left, top, width, height, 0)
+        if ours is not None:
+            self._agrees.setdefault(level, np.array_equal(ours[:height, :width], theirs))
+        return theirs
+
+
+def _decoded(page: tifffile.TiffPage, row: int, column: int) -> np.ndarray | None:
+    """None for a damaged tile. Other decoders, such as imagecodecs, make up its pixels and say nothing."""
+    start = _JPEG_START + _COLOUR_SPACES[page.photometric] + (page.jpegtables or b"")[2:-2]
+    pixels = np.empty((page.tilelength, page.tilewidth, 4), np.uint8)
+    try:
+        content = stored_bytes(page, row * -(-page.imagewidth // page.tilewidth) + column)
+        found = simplejpeg.decode_jpeg(start + content[2:], "RGBA", buffer=pixels, strict=True)
+    except (ValueError, IndexError):
+        return None
+    return found if found.shape == pixels.shape and content.startswith(_JPEG_START[:2]) else None
 
 
 def _has_plain_jpegs(page: tifffile.TiffPage) -> bool:

@@ -82,9 +82,14 @@ class Slide:
         darkest = cv2.min(cv2.min(red, green), blue)
         if alpha.min() == 255:
             return cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), darkest
-        region = Image.fromarray(rgba)
-        flat = Image.alpha_composite(Image.new("RGBA", region.size, self._background), region)
-        return np.asarray(flat.convert("RGB")), 255 - cv2.multiply(255 - darkest, alpha, scale=1 / 255)
+        return self.on_background(rgba), 255 - cv2.multiply(255 - darkest, alpha, scale=1 / 255)
+
+    def on_background(self, rgba: np.ndarray) -> np.ndarray:
+        """RGB, with the slide's background colour where it was not scanned."""
+        if cv2.extractChannel(rgba, 3).min() < 255:
+            region = Image.fromarray(rgba)
+            rgba = np.asarray(Image.alpha_composite(Image.new("RGBA", region.size, self._background), region))
+        return cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
 
     def stop_reading(self) -> None:
         """Wait for the reads under way and allow no more. Closing a file under a reader crashes the process."""
