@@ -58,7 +58,7 @@ def test_each_nucleus_is_found_once_whatever_the_size_of_the_regions(tmp_path, s
     points = lattice + rng.choice([-24, 0, 5], 2) + rng.integers(-1, 2, lattice.shape)
     points = points[(rng.random(len(points)) < 0.3) & (points > 8).all(axis=1)]
     path = write_tiff(tmp_path / "s.tif", with_discs(1030, 730, points), mpp)
-    for region in (1, 3, 24):
+    for region in (2, 7, 56):
         found = search(path, DarkSpots(), region)
         assert len(found) == len(points) and cdist(points + 0.5, found).min(axis=1).max() < 2
 
@@ -88,7 +88,7 @@ def test_the_shipped_detector_cuts_labels_and_stays_with_its_folder(tmp_path, pr
     assert again.tiles.equals(tiles) and again.unmatched.equals(tiled.unmatched)
     with pytest.raises(UserError, match="locator is cells"):
         tile_slides(tmp_path / "s.svs", tmp_path / "out", size=96)
-    in_pieces = search(tmp_path / "s.svs", load_detector(), 2)
+    in_pieces = search(tmp_path / "s.svs", load_detector(), 4)
     assert len(in_pieces) == 6 and cdist(in_pieces, tiles[CENTRES]).min(axis=1).max() < 2
 
 

@@ -52,8 +52,12 @@ class Window:
         return cls(next(named, f"{centre:g},{width:g}"), centre, width)
 
     def apply(self, hounsfield: np.ndarray) -> np.ndarray:
-        shade = (hounsfield.astype(np.float64) - self.centre) / self.width + 0.5
-        return np.round(255 * shade.clip(0, 1)).astype(np.uint8)
+        # In place, because a new array for each step takes longer than the arithmetic.
+        shade = np.subtract(hounsfield, self.centre, dtype=np.float64)
+        shade /= self.width
+        shade += 0.5
+        shade *= 255
+        return shade.clip(0, 255, out=shade).round(out=shade).astype(np.uint8)
 
 
 @dataclass(frozen=True)

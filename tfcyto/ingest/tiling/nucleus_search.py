@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 # Windows are made of whole squares of this many of the detector's pixels. So every window is resampled in the
 # same way, and meets the network's strides in the same way.
-SQUARE = 32
-REGION_SQUARES = 24  # the side of the largest window, without its margin
+SQUARE = 16
+REGION_SQUARES = 56  # the side of the largest window, without its margin
 # In the detector's pixels. Two windows may place a nucleus on their border a little differently. So each also
 # reports those just beyond its border, and two reports that are this close count once.
 SLACK, SAME_NUCLEUS = 3, 4
@@ -53,17 +53,13 @@ class NucleusSearch:
         return found[self._reader.slide.contains(found[:, :2])]
 
     def _occupied(self) -> np.ndarray:
-        """The squares that touch an occupied square of the survey."""
-        occupied, extent = self._survey.occupied, self._reader.extent
-        left, top, width, height = self._reader.slide.bounds
-        for theirs, start, length in ((self._survey.ys, top, height), (self._survey.xs, left, width)):
-            ours = start + self._side * np.arange(math.ceil(length / self._side))
+        """The squares that touch an occupied spot of the survey."""
+        occupied, ratio = self._survey.occupied_spots(), self._side / self._survey.spot_side
+        width, height = self._reader.slide.bounds[2:]
+        for length in (height, width):
+            edges = np.minimum(ratio * np.arange(math.ceil(length / self._side) + 1), len(occupied))
             before = np.pad(occupied, ((1, 0), (0, 0))).cumsum(axis=0, dtype=np.int32)
-            first, after = (
-                (theirs + extent).searchsorted(ours, "right"),
-                theirs.searchsorted(ours + self._side),
-            )
-            occupied = (before[after] > before[first]).T
+            occupied = (before[np.ceil(edges[1:]).astype(int)] > before[edges[:-1].astype(int)]).T
         return occupied
 
     def _windows(self, occupied: np.ndarray, region: int) -> Iterator[Window]:

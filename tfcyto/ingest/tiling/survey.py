@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from tfcyto.parallel import in_parallel
 MAX_SQUARES = 20_000_000
 SURVEY_MPP = 8.5  # a bare nucleus still darkens a pixel of this size
 SMOOTHING_MPP = 4.0  # finer levels are averaged down to this, which quiets their noise
+SPOT_MICRONS = 16.0
 BLOCK_PIXELS = 2048
 THUMBNAIL_PIXELS = 1600
 FLAT_RANGE = 16  # grey levels within a tile that may be bare glass
@@ -39,14 +41,21 @@ class Survey:
         step = reader.extent * (1 - reader.tiling.overlap / reader.tiling.size)
         span = max(1, int(BLOCK_PIXELS * reader.slide.downsamples[level] / step))
         cuts = ([slice(start, start + span) for start in range(0, side, span)] for side in shape)
+        # Spots are smaller squares, which show more closely where a detector has to look.
+        self.spot_side = max(SPOT_MICRONS / reader.slide_mpp, 2 * reader.slide.downsamples[level])
+        spots = [math.ceil(max(side, reader.extent) / self.spot_side) + 1 for side in (height, width)]
+        self._spot_darkest, self._spot_brightest = np.full(spots, 255, np.uint8), np.zeros(spots, np.uint8)
+        self._lock = threading.Lock()
         list(in_parallel(lambda block: self._look(reader, level, block), itertools.product(*cuts), workers))
         self.thumbnail = self.thumbnail[:-1, :-1]
 
         # A pixel is stained if its darkest channel is under `stained_below`.
-        self.stained_below, noise = _glass(self._darkest, self._brightest)
-        # The squares that may hold a cell. A false one costs one read, and a missed one loses a cell.
-        uneven = self._brightest - self._darkest > noise
-        self.occupied = uneven | (self._darkest < self.stained_below + MIN_STAIN / 3)
+        self.stained_below, self._noise = _glass(self._darkest, self._brightest)
+        self.occupied = self._may_hold_a_cell(self._darkest, self._brightest)
+
+    def occupied_spots(self) -> np.ndarray:
+        """As `occupied`, for squares of `spot_side` level-0 pixels that start at `origin`."""
+        return self._may_hold_a_cell(self._spot_darkest, np.maximum(self._spot_darkest, self._spot_brightest))
 
     def on_thumbnail(self, points: ArrayLike) -> np.ndarray:
         return np.subtract(points, self.origin) * self.thumbnail_scale
@@ -58,6 +67,10 @@ class Survey:
             for starts, at in ((self.ys, y), (self.xs, x))
         )
         return bool(self._filling[rows, columns].any())
+
+    def _may_hold_a_cell(self, darkest: np.ndarray, brightest: np.ndarray) -> np.ndarray:
+        """A false square costs one read, and a missed one loses a cell."""
+        return (brightest - darkest > self._noise) | (darkest < self.stained_below + MIN_STAIN / 3)
 
     def _look(self, reader: TileReader, level: int, block: tuple[slice, ...]) -> None:
         """Read a block of squares at once, and fill in its part of the survey."""
@@ -76,6 +89,20 @@ class Survey:
         rows, columns = (_footprints(each, reader.extent, downsample * shrink) for each in (ys, xs))
         self._darkest[block] = _reduce_over(np.minimum, dark, rows, columns)
         self._brightest[block] = _reduce_over(np.maximum, dark, rows, columns)
+        self._note_spots(dark, corners, downsample * shrink)
+
+    def _note_spots(self, dark: np.ndarray, corners: ArrayLike, pixel: float) -> None:
+        start, end = (np.subtract(corners, self.origin) / self.spot_side).round().astype(int)
+        size = np.maximum(end - start, 1)
+        place = np.s_[start[1] : start[1] + size[1], start[0] : start[0] + size[0]]
+        near = np.ones((math.ceil(self.spot_side / pixel) | 1,) * 2, np.uint8)
+        darkest, brightest = (
+            cv2.resize(extreme(dark, near), size.tolist(), interpolation=cv2.INTER_NEAREST_EXACT)
+            for extreme in (cv2.erode, cv2.dilate)
+        )
+        with self._lock:  # neighbouring blocks may share spots
+            self._spot_darkest[place] = np.minimum(self._spot_darkest[place], darkest)
+            self._spot_brightest[place] = np.maximum(self._spot_brightest[place], brightest)
 
 
 def _squares(reader: TileReader) -> tuple[np.ndarray, np.ndarray]:
