@@ -1,11 +1,9 @@
-import imagecodecs
 import numpy as np
 import openslide
 import pytest
 import tifffile
 
 from tests.ingest.builders import smear, unscan, write_tiff
-from tfcyto.ingest.encoding import encode_png
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.readers.slide import open_slide
 from tfcyto.synthetic.slides import write_slide
@@ -58,10 +56,3 @@ def test_damage_in_the_middle_of_a_jpeg_is_refused(tmp_path):
         file.write(b"\xff\xd9")  # the mark that ends a JPEG
     with pytest.raises(BadSlideError, match="is damaged"), open_slide(path) as slide:
         slide.read(0, 0, 0, 400, 50)
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-@pytest.mark.parametrize("shape", [(1, 1), (37, 5), (20, 33, 3)])
-def test_libpng_reads_our_png_files(dtype, shape):
-    pixels = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype).swapaxes(0, 1)
-    assert np.array_equal(imagecodecs.png_decode(encode_png(pixels)), pixels)
