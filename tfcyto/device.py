@@ -73,6 +73,14 @@ def start_keras() -> Device:
         return _jax_device() if keras.backend.backend() == "jax" else _tensorflow_device()
 
 
+def require_tensorflow(purpose: str) -> None:
+    """Starts Keras."""
+    if start_keras().backend != "tensorflow":
+        raise UserError(
+            f"{purpose} needs TensorFlow, whichever back end trained the model. Unset KERAS_BACKEND."
+        )
+
+
 def has_gpu() -> bool:
     """Whether Keras uses a GPU. This does not start Keras if the driver sees none."""
     return ("keras" in sys.modules or bool(visible_gpus())) and start_keras().is_gpu

@@ -397,7 +397,9 @@ def test_a_transformer_exports_to_onnx_and_a_file_that_differs_is_not_kept(tfcyt
     card = ModelCard(classes=["a", "b"], preprocessing=Preprocessing(image_size=32), model=settings)
     save_model(build_network(settings, 32, 2), card, tmp_path / "vit.keras")
     tfcyto("export", "--model", tmp_path / "vit.keras", "--out", tmp_path / "good.onnx")
-    monkeypatch.setattr("tensorflow.nn.softmax", lambda logits: 0 * logits + [0.1, 0.9])
+    monkeypatch.setattr(
+        "tfcyto.inference.export_onnx._add_vote", lambda _graph, _predictor, logits: logits[0]
+    )
     tfcyto("export", "--model", tmp_path / "vit.keras", "--out", tmp_path / "bad.onnx", status=2)
     assert [file.name for file in tmp_path.glob("*.onnx")] == ["good.onnx"]
 

@@ -51,6 +51,11 @@ def branches(x, maps):
     yield Attention(3)([Learned((1, 1, 12), "tokens")(tokens), tokens, Learned((12,), "add")(tokens)])
     yield from (MlpActivation(gated)(tokens) for gated in (False, True))
     yield layers.GlobalAveragePooling1D()(layers.Cropping1D((2, 1))(layers.BatchNormalization()(tokens)))
+    # Only its first token is read from `changed`, but all are read from `shared`.
+    shared = layers.Dense(12)(tokens)
+    changed = layers.Add()([shared, Learned((12,), "scale")(MlpActivation()(layers.Dense(12)(shared)))])
+    yield from (layers.Cropping1D((0, 23))(changed), layers.Cropping1D((0, 22))(shared))
+    yield layers.Cropping1D((0, 23))(Attention(2)(layers.Dense(12)(tokens)))
     yield AttentionGate(3)(layers.BatchNormalization(center=False, scale=False)(vectors))
 
 
@@ -91,6 +96,7 @@ def test_every_kind_of_layer_gives_the_numbers_of_keras(tmp_path):
         lambda: layers.LayerNormalization(axis=(1, 2, 3)),
         lambda: layers.Normalization(mean=1, variance=2, invert=True),
         lambda: layers.UpSampling2D(),
+        lambda: lambda x: x * np.arange(8, dtype="float32"),
         lambda: lambda x: layers.Dropout(0.5)(x, training=True),
         lambda: lambda x: (twice := layers.Dense(8))(twice(x)),
     ],

@@ -15,7 +15,7 @@ from tfcyto import __version__
 from tfcyto.analysis.rule import Rule
 from tfcyto.arguments import PathLike, as_path
 from tfcyto.data.images import describe_preprocessing
-from tfcyto.device import start_keras
+from tfcyto.device import require_tensorflow
 from tfcyto.errors import UserError
 from tfcyto.files import PARTIAL_PREFIX, require_new, write_text
 from tfcyto.inference.ensemble import EVIDENCE, PROBABILITIES
@@ -136,10 +136,8 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
             f"An ONNX file holds at most 2 GB, which is too little for {count(len(predictor.members), 'model')} "
             "of this size. Export a SavedModel, or one model from `tfcyto train --final`."
         )
-    if start_keras().backend != "tensorflow":
-        raise UserError(
-            "Exporting needs TensorFlow, whichever back end trained the model. Unset KERAS_BACKEND."
-        )
+    if not is_onnx:
+        require_tensorflow("Exporting a SavedModel")
 
 
 def _describe(predictor: Predictor) -> dict[str, Any]:
@@ -217,7 +215,7 @@ def _agree(name: str, found: np.ndarray, expected: np.ndarray) -> bool:
 
 def _write_onnx(predictor: Predictor, path: Path, inputs: np.ndarray, description: str) -> Answers:
     """Returns the written file's answers for `inputs`."""
-    from tfcyto.inference.export_graphs import onnx_model
+    from tfcyto.inference.export_onnx import onnx_model
 
     name = _input_name(predictor.card)
     model = onnx_model(predictor, name)
@@ -231,7 +229,7 @@ def _write_onnx(predictor: Predictor, path: Path, inputs: np.ndarray, descriptio
 def _write_saved_model(predictor: Predictor, path: Path, inputs: np.ndarray) -> Answers:
     import tensorflow as tf
 
-    from tfcyto.inference.export_graphs import serving_module
+    from tfcyto.inference.export_tracing import serving_module
 
     name = _input_name(predictor.card)
     module = serving_module(predictor, name)

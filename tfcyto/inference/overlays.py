@@ -20,7 +20,9 @@ from tfcyto.inference.classify import predict_images, predict_with_evidence
 from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.predictor import Batch, ModelLike, Predictor, load_predictor
 from tfcyto.inference.sources import Names
+from tfcyto.ingest.encoding import encode_png
 from tfcyto.notebook import Displayable, Overview
+from tfcyto.parallel import in_parallel
 from tfcyto.progress import Progress, note, reporting, track
 from tfcyto.report.contact_sheet import IMAGES_PER_SHEET, contact_sheet
 from tfcyto.report.overlay import is_empty, overlay
@@ -204,15 +206,20 @@ def _answers(
 def _write(result: GradCamResult, folder: Path) -> None:
     table, names = result.table, _file_names(result.image_files)
     table["overlay"], table["map"] = [f"overlays/{n}.png" for n in names], [f"maps/{n}.npy" for n in names]
-    for row in track(range(len(table)), "Saving pictures"):
+    rows, starts = range(len(table)), range(0, len(table), IMAGES_PER_SHEET)
+
+    def save_row(row: int) -> None:
         _save(result.overlay(row), folder / table["overlay"][row])
         with atomic(folder / table["map"][row]) as partial:
             np.save(partial, result.maps[row])
+
+    def save_sheet(page: int) -> None:
+        name = f"contact_sheet_{page + 1:0{len(str(len(starts)))}}.png" if page else FIRST_SHEET
+        _save(result.sheet(rows[starts[page] :][:IMAGES_PER_SHEET]), folder / name)
+
+    list(track(in_parallel(save_row, rows, None), "Saving pictures", len(rows)))
     write_safe_csv(table, folder / INDEX)
-    starts = range(0, len(table), IMAGES_PER_SHEET)
-    for page, start in enumerate(starts, 1):
-        name = FIRST_SHEET if page == 1 else f"contact_sheet_{page:0{len(str(len(starts)))}}.png"
-        _save(result.sheet(range(len(table))[start : start + IMAGES_PER_SHEET]), folder / name)
+    list(in_parallel(save_sheet, range(len(starts)), None))
 
 
 def _file_names(files: Iterable[Path]) -> list[str]:
@@ -232,4 +239,4 @@ def _file_names(files: Iterable[Path]) -> list[str]:
 
 def _save(picture: Image.Image, path: Path) -> None:
     with atomic(path) as partial:
-        picture.save(partial, compress_level=3)
+        partial.write_bytes(encode_png(np.asarray(picture)))

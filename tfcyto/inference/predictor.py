@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -23,13 +24,22 @@ from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.data.shards import Rows
 from tfcyto.errors import UserError
 from tfcyto.inference.bags import members_in_order
-from tfcyto.inference.ensemble import BagAnswer, Ensemble, Outputs, Pixels, Voters, share_engines
+from tfcyto.inference.ensemble import (
+    BagAnswer,
+    Ensemble,
+    Outputs,
+    Pixels,
+    Voters,
+    rows_by_member,
+    share_engines,
+)
 from tfcyto.inference.provenance import Identity, Provenance, Selection, slide_in
 from tfcyto.inference.rules import DecisionRules
 from tfcyto.inference.sources import ModelSource, Names, open_sources
 from tfcyto.inference.unfamiliar import mark_unfamiliar
 from tfcyto.iterables import positions
 from tfcyto.notebook import Displayable, Overview
+from tfcyto.parallel import in_parallel
 from tfcyto.progress import Progress, reporting, track, warn
 from tfcyto.wording import count, some_of
 
@@ -37,7 +47,7 @@ from tfcyto.wording import count, some_of
 ModelLike: TypeAlias = "PathLike | Sequence[PathLike] | Predictor"
 ImageLike: TypeAlias = PathLike | np.ndarray
 
-CHUNK_IMAGES, CHUNK_FEATURES = 512, 8192
+CHUNK_IMAGES, CHUNK_FEATURES = 256, 4096
 CHUNK_PIXELS = CHUNK_IMAGES * 224**2
 
 
@@ -47,7 +57,7 @@ class Batch:
 
     pixels: Pixels
     selections: Sequence[Selection]
-    cached: bool = False  # the images are in the pixel cache, so their features are kept too
+    cached: bool = False  # the images are files, whose features a study may have left in the cache
 
     @classmethod
     def of(cls, images: Sequence[np.ndarray], selection: Selection) -> "Batch":
@@ -60,6 +70,12 @@ class Batch:
     def take(self, rows: np.ndarray) -> "Batch":
         selections = [self.selections[row] for row in rows]
         return Batch(lambda form, at: self.pixels(form, rows[at]), selections, self.cached)
+
+    def read_now(self) -> "Batch":
+        """The same batch, with the pixels that its models take in memory."""
+        forms = {member.card.preprocessing for member in rows_by_member(self.voters)}
+        rows = np.arange(len(self.selections))
+        return replace(self, pixels=from_cache({form: self.pixels(form, rows) for form in forms}))
 
 
 def from_cache(cached: Mapping[Preprocessing, Rows]) -> Pixels:
@@ -96,6 +112,8 @@ class Predictor(Displayable):
             "aggregate": aggregate,
         }
         self.members = [member for source in sources for member in source.members]
+        # Each member's part in the mean: a source has one vote, however many folds it has.
+        self.shares = [1 / len(sources) / len(each.members) for each in sources for _ in each.members]
         self.ensemble = Ensemble(self.members, method=ensemble, tta=tta)
         self.provenance = Provenance(sources)
         self.card, self.scheme = first.card, first.scheme
@@ -236,7 +254,7 @@ class Predictor(Displayable):
         exact_ids: bool,
         bags: Sequence[str] | None = None,
     ) -> Batch:
-        """`facts` are as from `ImageCache.load`. With `new_patients`, only a known image ties a patient to a study.
+        """`facts` are as from `ImagesSeenOnce.load`. With `new_patients`, only a known image ties a patient to a study.
 
         All the images of one of `bags` get the same models.
         """
@@ -258,12 +276,16 @@ class Predictor(Displayable):
         return Batch(pixels, selections, cached=True)
 
     def in_chunks(self, batch: Batch, task: str = "Predicting") -> Iterator[tuple[np.ndarray, Batch]]:
-        """A few rows and their images at a time, so that memory does not grow with their number."""
+        """A few rows and their images at a time, so that memory does not grow with their number.
+
+        The next images are read while the caller works on these.
+        """
         largest = max(each.image_size for each in self.ensemble.preprocessings)
         size, total = int(np.clip(CHUNK_PIXELS // largest**2, 1, CHUNK_IMAGES)), len(batch.selections)
         size = CHUNK_FEATURES if self.card.feature_width else size
-        for rows in track(np.split(np.arange(total), range(size, total, size)), task):
-            yield rows, batch.take(rows)
+        parts = np.split(np.arange(total), range(size, total, size))
+        with closing(in_parallel(lambda rows: batch.take(rows).read_now(), parts, 1)) as chunks:
+            yield from zip(track(parts, task), chunks, strict=True)
 
     def predict(self, batch: Batch) -> np.ndarray:
         """Probabilities: images × classes."""

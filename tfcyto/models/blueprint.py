@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Self
 import h5py
 import numpy as np
 
-from tfcyto.models.safe_loading import read_known_config
+from tfcyto.models.safe_loading import parts_of, read_known_config
 
 if TYPE_CHECKING:
     import keras
 
 WEIGHTS_ENTRY = "model.weights.h5"
+TENSOR = "__keras_tensor__"
 INCIDENTAL = ("seed", "shared_object_id", "build_config")
 
 
@@ -35,9 +36,7 @@ class Blueprint:
     @property
     def input_shape(self) -> tuple[int, ...]:
         """Of one example."""
-        first, second = self.layers[:2]
-        shape = first["config"].get("batch_shape") or second["inbound_nodes"][0]["args"][0]["config"]["shape"]
-        return tuple(shape[1:])
+        return inputs_of(self.layers[1])[0][1]
 
     def split_after(self, name: str) -> tuple[Self, Self] | None:
         """The layers up to this one, and the layers that follow from its output. None if it has no such layer."""
@@ -49,6 +48,16 @@ class Blueprint:
         # Copies, so that a small head does not keep a whole file in memory.
         rest = {each: list(map(np.copy, self.weights[each])) for each in self.weights.keys() - first.keys()}
         return type(self)(self.layers[: at + 1], first), type(self)(self.layers[at:], rest)
+
+
+def kind_of(layer: dict[str, Any]) -> str:
+    return f"{layer['module']}.{layer['class_name']}"
+
+
+def inputs_of(layer: dict[str, Any]) -> list[tuple[str, tuple[int, ...]]]:
+    """For each tensor that a layer takes: the layer that gives it, and its shape for one example."""
+    tensors = (part["config"] for part in parts_of(layer["inbound_nodes"]) if part["class_name"] == TENSOR)
+    return [(each["keras_history"][0], tuple(each["shape"][1:])) for each in tensors]
 
 
 def _what_computes(config: Any) -> Any:

@@ -46,14 +46,14 @@ def read_config(path: Path) -> bytes:
 def read_known_config(path: Path) -> dict[str, Any]:
     config = json.loads(read_config(path))
     config.pop("compile_config", None)  # Keras leaves it unread too
-    if unknown := sorted({_name(part) for part in _parts(config) if not _is_known(part)}):
+    if unknown := sorted({_name(part) for part in parts_of(config) if not _is_known(part)}):
         raise UnknownLayersError(unknown)
     return config
 
 
 def load_keras_file(path: Path) -> Any:
     """The model. A damaged file raises whatever Keras, h5py or zipfile raises."""
-    parts = _parts(read_known_config(path))
+    parts = parts_of(read_known_config(path))
 
     import keras
 
@@ -66,14 +66,14 @@ def load_keras_file(path: Path) -> Any:
     return keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
 
 
-def _parts(config: Any) -> Iterator[dict[str, Any]]:
+def parts_of(config: Any) -> Iterator[dict[str, Any]]:
     """Every class and function that the config names, at any depth."""
     if isinstance(config, dict):
         if "class_name" in config:
             yield config
         config = list(config.values())
     for each in config if isinstance(config, list) else ():
-        yield from _parts(each)
+        yield from parts_of(each)
 
 
 def _name(part: dict[str, Any]) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tfcyto.models.blueprint import Blueprint
+from tfcyto.models.blueprint import TENSOR, Blueprint, inputs_of, kind_of
+from tfcyto.runtime.onnx.class_token import needed_for_first_token_only
 from tfcyto.runtime.onnx.graph import Graph, UnsupportedError, Value
 from tfcyto.runtime.onnx.layers import LAYERS
 
@@ -34,28 +35,33 @@ ONLY_AS = {
 
 def add_layers(graph: Graph, blueprint: Blueprint, inputs: Value) -> Value:
     """Gives the network's output. Raises `UnsupportedError` for a layer or an option that only Keras can run."""
-    first, *layers = blueprint.layers
-    values = {first["name"]: inputs}
+    try:
+        values = {blueprint.layers[0]["name"]: inputs}
+        shortened = needed_for_first_token_only(blueprint)
+        for layer in blueprint.layers[1:]:
+            name, function, (call,) = layer["name"], LAYERS[kind_of(layer)], layer["inbound_nodes"]
+            tensors = [replace(values[source], shape=shape) for source, shape in inputs_of(layer)]
+            if name in shortened:
+                tensors = [replace(graph.slice(each, 1, 0, 1), shape=each.shape) for each in tensors]
+            options = _options_for(function, layer["config"] | call["kwargs"])
+            values[name] = function(
+                graph, *tensors, *_numbers_in(call), *blueprint.weights.get(name, ()), **options
+            )
+        return values[blueprint.layers[-1]["name"]]
+    except (LookupError, TypeError, ValueError) as error:
+        # Such as a kind of layer that is not listed, a layer that is called twice, or an unusual number of weights.
+        raise UnsupportedError(repr(error)) from error
 
-    def operands(argument: Any) -> list[Any]:
-        if isinstance(argument, list):
-            return [operand for each in argument for operand in operands(each)]
-        if isinstance(argument, int | float):
-            return [argument]
-        if not isinstance(argument, dict) or argument["class_name"] != "__keras_tensor__":
-            raise UnsupportedError("a layer takes something other than tensors and numbers")
-        tensor = argument["config"]
-        return [replace(values[tensor["keras_history"][0]], shape=tuple(tensor["shape"][1:]))]
 
-    for layer in layers:
-        kind, name, calls = f"{layer['module']}.{layer['class_name']}", layer["name"], layer["inbound_nodes"]
-        if kind not in LAYERS or len(calls) != 1:
-            raise UnsupportedError(f"the layer {name}, a {kind}")
-        options = _options_for(LAYERS[kind], layer["config"] | calls[0]["kwargs"])
-        values[name] = LAYERS[kind](
-            graph, *operands(calls[0]["args"]), *blueprint.weights.get(name, ()), **options
-        )
-    return values[blueprint.layers[-1]["name"]]
+def _numbers_in(call: dict[str, Any]) -> list[float]:
+    """As in `x * 0.5`. Only additions and multiplications take any, so their order does not matter."""
+    given = [
+        each for argument in call["args"] for each in (argument if isinstance(argument, list) else [argument])
+    ]
+    numbers = [each for each in given if not (isinstance(each, dict) and each["class_name"] == TENSOR)]
+    if not all(isinstance(each, int | float) and each in call["args"] for each in numbers):
+        raise UnsupportedError("a layer takes something other than tensors and numbers")
+    return numbers
 
 
 def _options_for(function: Callable[..., Value], config: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What an exported file computes: each model's network, and then their vote."""
+"""What an exported file computes, in TensorFlow operations: each model's network, and then their vote."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,14 +10,11 @@ from keras import ops
 
 from tfcyto.inference.engine import encoder_and_head
 from tfcyto.inference.ensemble import EVIDENCE, PROBABILITIES
-from tfcyto.inference.loading import read_in_parts
 from tfcyto.inference.predictor import Predictor
 from tfcyto.models.blueprint import Blueprint
 from tfcyto.models.saved import load_model
 from tfcyto.runtime.frozen import encoder_key
-from tfcyto.runtime.onnx.graph import Graph, UnsupportedError, Value
 from tfcyto.runtime.onnx.tracing import to_onnx
-from tfcyto.runtime.onnx.translating import add_layers
 
 
 def serving_module(predictor: Predictor, input_name: str) -> Any:
@@ -42,44 +39,22 @@ def serving_module(predictor: Predictor, input_name: str) -> Any:
     return module
 
 
-def onnx_model(predictor: Predictor, input_name: str) -> onnx.ModelProto:
-    """It computes what `serving_module` does. Networks are traced only if they must be, since that is slow."""
-    try:
-        networks = onnx.load_from_string(_translated_networks(predictor, input_name))
-    except UnsupportedError:
-        module = serving_module(predictor, input_name)
-        return to_onnx(module.serve, {input_name: (None, *predictor.card.input_shape)})
-    names = [each.name for each in networks.graph.output]
-    shapes = {
-        f"vote_{n}": (None, each.card.output_width) for n, each in zip(names, predictor.members, strict=True)
-    }
-    vote = to_onnx(lambda *outputs: _vote(predictor, outputs), shapes)
-    vote.ir_version = networks.ir_version
-    return onnx.compose.merge_models(networks, vote, list(zip(names, shapes, strict=True)), name="tfcyto")
+def traced_whole(predictor: Predictor, input_name: str) -> onnx.ModelProto:
+    return to_onnx(
+        serving_module(predictor, input_name).serve, {input_name: (None, *predictor.card.input_shape)}
+    )
 
 
-def _translated_networks(predictor: Predictor, input_name: str) -> bytes:
-    """A graph with an output for each model."""
-    graph, outputs = Graph(), {}
-    features: dict[str | None, Value] = {None: Value(input_name, shape=predictor.card.input_shape)}
-    for number, member in enumerate(predictor.members):
-        if not (parts := read_in_parts(member.path, member.card)):
-            raise UnsupportedError(f"only Keras can open {member.path}")
-        encoder, rest = parts
-        key = encoder_key(encoder) if encoder else None
-        if encoder and key not in features:
-            features[key] = add_layers(graph, encoder, features[None])
-        outputs[f"model{number}"] = add_layers(graph, rest, features[key])
-    return graph.finish(features[None], outputs)
+def traced_vote(predictor: Predictor) -> onnx.ModelProto:
+    """A graph that takes each model's output."""
+    shapes = {f"outputs_{at}": (None, each.card.output_width) for at, each in enumerate(predictor.members)}
+    return to_onnx(lambda *outputs: _vote(predictor, outputs), shapes)
 
 
 def _vote(predictor: Predictor, outputs: Sequence[Any]) -> dict[str, Any]:
     """From what each model's network gives."""
-    shares = [
-        1 / len(predictor.sources) / len(each.members) for each in predictor.sources for _ in each.members
-    ]
     votes = defaultdict(list)
-    for own, share, member in zip(outputs, shares, predictor.members, strict=True):
+    for own, share, member in zip(outputs, predictor.shares, predictor.members, strict=True):
         logits = own
         if pooling := member.card.pooling:
             logits = pooling.pool(own[None], ops.ones_like(own[None, :, 0]), ops)[0]
