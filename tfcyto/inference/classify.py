@@ -15,10 +15,11 @@ from tfcyto.data.seen_once import ImagesSeenOnce
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.inference.bags import members_in_order, warn_of_small_bags
+from tfcyto.inference.batch import Batch
 from tfcyto.inference.ensemble import Outputs, rows_by_member
 from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.patients import decide_patients
-from tfcyto.inference.predictor import Batch, Predictor
+from tfcyto.inference.predictor import Predictor
 from tfcyto.inference.saved_answers import SavedAnswers
 from tfcyto.inference.scores import or_their_patients, rows_to_score, score_predictions, scores_as_text
 from tfcyto.inference.unfamiliar import NOT_CHECKED, UNFAMILIAR, Marks, without_negative_calls
@@ -89,7 +90,7 @@ def classify_images(
         inputs, batch = load_inputs(paths, predictor, cache, options)
         cases = _bags_of(inputs, predictor.noun) if predictor.has_bags else inputs
         cases["scored"] = rows_to_score(cases, predictor, score)
-        marks = Marks(inputs, predictor.unfamiliar(batch))
+        marks = Marks(inputs, predictor.unfamiliar(batch, "Comparing with the training data"))
         caution = marks.announce("tile" if predictor.card.feature_width else "image")
         if predictor.has_bags:
             if study := predictor.sources[0].study:

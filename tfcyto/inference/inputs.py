@@ -23,7 +23,8 @@ from tfcyto.data.value_range import contrast_caution
 from tfcyto.errors import UserError
 from tfcyto.files import is_clutter, require_exists
 from tfcyto.inference.bags import bags_from_table, settle_bags
-from tfcyto.inference.predictor import Batch, Predictor, from_cache
+from tfcyto.inference.batch import Batch, from_cache
+from tfcyto.inference.predictor import Predictor
 from tfcyto.inference.provenance import slide_in
 from tfcyto.ingest.scale_check import scale_mismatch
 from tfcyto.ingest.tiling.cut_slides import SLIDE_RECORD

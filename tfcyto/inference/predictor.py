@@ -5,35 +5,30 @@ Every caller makes a `Batch`, which says which models may answer for each image,
 """
 
 import functools
-import itertools
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from tfcyto.arguments import PathLike, as_path, as_paths
-from tfcyto.config.schema import Preprocessing
+from tfcyto.arguments import PathLike, as_paths
 from tfcyto.data.bags import bag_noun
-from tfcyto.data.images import is_nearly_blank, pixel_hash, preprocess, read_image
+from tfcyto.data.images import is_nearly_blank, pixel_hash
 from tfcyto.data.labels import class_finder
 from tfcyto.data.patient_ids import is_no_patient
-from tfcyto.data.shards import Rows
 from tfcyto.errors import UserError
 from tfcyto.inference.bags import members_in_order
+from tfcyto.inference.batch import Batch, ImageLike, as_arrays, preprocessor
 from tfcyto.inference.ensemble import (
     BagAnswer,
     Ensemble,
     Outputs,
     Pixels,
-    Voters,
-    rows_by_member,
     share_engines,
 )
-from tfcyto.inference.provenance import Identity, Provenance, Selection, slide_in
+from tfcyto.inference.provenance import Identity, Provenance, slide_in
 from tfcyto.inference.rules import DecisionRules
 from tfcyto.inference.sources import ModelSource, Names, open_sources
 from tfcyto.inference.unfamiliar import mark_unfamiliar
@@ -45,46 +40,9 @@ from tfcyto.wording import count, some_of
 
 # A study's result is path-like.
 ModelLike: TypeAlias = "PathLike | Sequence[PathLike] | Predictor"
-ImageLike: TypeAlias = PathLike | np.ndarray
 
 CHUNK_IMAGES, CHUNK_FEATURES = 256, 4096
 CHUNK_PIXELS = CHUNK_IMAGES * 224**2
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Images, and the models that may answer for each."""
-
-    pixels: Pixels
-    selections: Sequence[Selection]
-    cached: bool = False  # the images are files, whose features a study may have left in the cache
-
-    @classmethod
-    def of(cls, images: Sequence[np.ndarray], selection: Selection) -> "Batch":
-        return cls(preprocessor(images), [selection] * len(images))
-
-    @property
-    def voters(self) -> list[Voters]:
-        return [each.members for each in self.selections]
-
-    def take(self, rows: np.ndarray) -> "Batch":
-        selections = [self.selections[row] for row in rows]
-        return Batch(lambda form, at: self.pixels(form, rows[at]), selections, self.cached)
-
-    def read_now(self) -> "Batch":
-        """The same batch, with the pixels that its models take in memory."""
-        forms = {member.card.preprocessing for member in rows_by_member(self.voters)}
-        rows = np.arange(len(self.selections))
-        return replace(self, pixels=from_cache({form: self.pixels(form, rows) for form in forms}))
-
-
-def from_cache(cached: Mapping[Preprocessing, Rows]) -> Pixels:
-    return lambda form, rows: cached[form][rows]
-
-
-def preprocessor(images: Sequence[np.ndarray]) -> Pixels:
-    prepared = functools.cache(lambda form, row: preprocess(images[row], form))
-    return lambda form, rows: np.stack([prepared(form, row) for row in rows])
 
 
 class Predictor(Displayable):
@@ -231,7 +189,7 @@ class Predictor(Displayable):
         self, given: ImageLike | Sequence[ImageLike], groups: str | Sequence[str] | None = None
     ) -> Batch:
         self.require_images("Predicting from images")
-        images = _as_arrays(given)
+        images = as_arrays(given)
         patients = [groups or ""] * len(images) if isinstance(groups, str | None) else list(map(str, groups))
         if len(patients) != len(images):
             raise UserError(
@@ -291,9 +249,15 @@ class Predictor(Displayable):
         """Probabilities: images × classes."""
         return self.ensemble.probabilities(self.outputs(batch), batch.voters)
 
-    def unfamiliar(self, batch: Batch) -> np.ndarray | None:
-        """True for each image that is unlike the training data. None if the model cannot tell."""
-        return mark_unfamiliar(batch.pixels, batch.voters) if self.checks_familiarity else None
+    def unfamiliar(self, batch: Batch, task: str | None = None) -> np.ndarray | None:
+        """True for each image that is unlike the training data. None if the model cannot tell.
+
+        With `task`, a batch of any size is taken in chunks, under a progress bar of that name.
+        """
+        if not self.checks_familiarity:
+            return None
+        chunks = (chunk for _, chunk in self.in_chunks(batch, task)) if task else [batch]
+        return np.concatenate([mark_unfamiliar(chunk.pixels, chunk.voters) for chunk in chunks])
 
     def outputs(self, batch: Batch) -> Outputs:
         return self.ensemble.outputs(batch.pixels, batch.voters, batch.cached)
@@ -323,25 +287,6 @@ class Predictor(Displayable):
     def gradcam(self, batch: Batch, classes: np.ndarray, layer: str | None = None) -> list[np.ndarray]:
         """A raw map for each image and its class."""
         return self.ensemble.gradcam(batch.pixels, batch.voters, classes, layer)
-
-
-def _as_arrays(given: ImageLike | Sequence[ImageLike]) -> list[np.ndarray]:
-    is_one = isinstance(given, str | os.PathLike) or (isinstance(given, np.ndarray) and _is_image(given))
-    listed: Any = [given] if is_one else given
-    images = [read_image(as_path(e)) if isinstance(e, str | os.PathLike) else np.asarray(e) for e in listed]
-    if not images:
-        raise UserError("The list of images is empty.")
-    for image in itertools.filterfalse(_is_image, images):
-        raise UserError(
-            "Each image must be a file, a uint8 array of height × width × 3, or a 16-bit array as `read_image` "
-            f"gives it. One has the shape {image.shape} and the type {image.dtype}."
-        )
-    return images
-
-
-def _is_image(array: np.ndarray) -> bool:
-    is_rgb = array.shape[2:] == (3,) and array.dtype in (np.uint8, np.uint16)
-    return is_rgb or (array.ndim == 2 and array.dtype == np.uint16)
 
 
 def load_predictor(

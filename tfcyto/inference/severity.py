@@ -25,8 +25,9 @@ from tfcyto.errors import UserError
 from tfcyto.files import require_new
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.bags import choose_bag_column, members_in_order
+from tfcyto.inference.batch import Batch, from_cache
 from tfcyto.inference.ensemble import share_engines
-from tfcyto.inference.predictor import Batch, Predictor, from_cache, load_predictor
+from tfcyto.inference.predictor import Predictor, load_predictor
 from tfcyto.inference.sources import check_study_options, open_file, open_study
 from tfcyto.inference.unfamiliar import describe_curves
 from tfcyto.progress import Progress, reporting
@@ -153,7 +154,7 @@ def _score(
             cases[curve.name], found = _predict(
                 curve, table, facts["pixel_hash"].iloc[kept], batch.take(kept)
             )
-            marks[curve.name] = curve.predictor.unfamiliar(batch.take(kept))
+            marks[curve.name] = curve.predictor.unfamiliar(batch.take(kept), f"Checking {curve.name}")
             answers[curve.name] = pd.DataFrame(found, columns=[*map(spelling_key, curve.predictor.classes)])
     column = spelling_key(positive)
     scores = {name: cases[name].assign(probability=each[column].to_numpy()) for name, each in answers.items()}

@@ -19,7 +19,6 @@ from tfcyto.config.metrics import METRICS
 from tfcyto.files import safe_name
 from tfcyto.report import seed_tables
 from tfcyto.report.rule_words import point_name, value_range
-from tfcyto.report.sites import by_site, patients_in
 from tfcyto.report.table import Table
 from tfcyto.report.verdict import MOST_SENTENCES
 from tfcyto.report.wording import heading, interval_note, measure_of, p_text, rounded, span, unit_of
@@ -252,27 +251,6 @@ def by_subgroup(evaluation: Evaluation, column: str) -> Table:
     has_bags = any(unit.is_bag for unit in evaluation.results.units)
     keys = ["subgroup", "arm", f"{evaluation.noun(evaluation.level)}s" if has_bags else "images"]
     return metric_table("subgroups", caption, keys, subgroups(evaluation, column), metrics)
-
-
-def site_tables(evaluation: Evaluation) -> Iterator[Table]:
-    """At each level, if the study held out each site in turn."""
-    results, unit = evaluation.results, unit_of(evaluation)
-    metrics = list(dict.fromkeys([evaluation.metric, *evaluation.draws.fair_metrics(MAIN_METRICS)]))
-    for level in evaluation.levels:
-        rows: dict[tuple, ArmPredictions] = {
-            (site, patients_in(part), name): part
-            for name, arm in evaluation.at(level).items()
-            for site, part in by_site(results, name, arm).items()
-        }
-        caption = (
-            f"Results by {evaluation.noun(level)} at each site, from the models that were trained on the other "
-            f"sites. {interval_note(evaluation)} A value is undefined if the site lacks a class that it needs."
-        )
-        if rows:
-            table = metric_table(
-                name_at("sites", evaluation, level), caption, ["site", unit, "arm"], rows, metrics
-            )
-            yield table.with_caution(evaluation.draws.caution)
 
 
 def by_operating_point(evaluation: Evaluation, level: str) -> Table:

@@ -32,6 +32,7 @@ from tfcyto.report.result_tables import (
 )
 from tfcyto.report.rule_words import aggregate_words, point_name, value_range
 from tfcyto.report.seed_tables import NO_SEEDS, SEEDS_CAUTION
+from tfcyto.report.site_tables import site_tables
 from tfcyto.report.table import Table
 from tfcyto.report.wording import measure_of, named, sets_suffix, title_of, unit_of
 from tfcyto.wording import count, some_of
@@ -109,7 +110,7 @@ def _folded_if_long(table: Table) -> Table:
 
 def _headline(evaluation: Evaluation) -> Iterator[object]:
     yield _folded_if_long(result_tables.arm_scores(evaluation))
-    yield from map(_folded_if_long, result_tables.site_tables(evaluation))
+    yield from map(_folded_if_long, site_tables(evaluation))
     if evaluation.picked:
         times = some_of([f"{named(arm)} in {folds}" for arm, folds in evaluation.times_picked.items()], 3)
         yield f"Of {count(len(evaluation.picked), 'fold')}, the best arm on the validation part was {times}."

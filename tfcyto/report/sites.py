@@ -1,4 +1,4 @@
-"""What is shown and said of a study that tested on each site in turn."""
+"""What is said of a study that tested on each site in turn."""
 
 from collections.abc import Iterator
 
@@ -37,7 +37,7 @@ def site_notes(evaluation: Evaluation) -> Iterator[str]:
     yield (
         "Each site was tested by models that learnt nothing from it, and each site counts equally in the mean. "
         f"The confidence intervals are for new {unit} at these sites. They do not say what another site would "
-        "get: for that, look at how much the sites differ, and expect it to lie outside their range at times."
+        "get. To judge that, look at how much the sites differ."
     )
     name = next((arm for arm in evaluation.ranked if arm in results.sites), next(iter(results.sites)))
     parts = by_site(results, name, evaluation.arms[name])

@@ -15,6 +15,7 @@ from tfcyto.report.random_sample import random_sample_tables
 from tfcyto.report.result_tables import details, estimate_row
 from tfcyto.report.rule_words import describe_decisions
 from tfcyto.report.seed_tables import NO_SEEDS, SEEDS_CAUTION
+from tfcyto.report.site_tables import site_tables
 from tfcyto.report.table import Table
 from tfcyto.report.verdict import MOST_SENTENCES, comparison_notes, pair_sentence, verdict_sentences
 from tfcyto.report.wording import title_of, unit_of
@@ -60,7 +61,7 @@ def _scores(comparison: Comparison, every_pair: bool) -> Iterator[str | Table]:
         if evaluation.sets:
             yield title_of(evaluation)
         yield result_tables.arm_scores(evaluation)
-        yield from result_tables.site_tables(evaluation)
+        yield from site_tables(evaluation)
         if len(comparison.pairs) > MOST_SENTENCES and evaluation.pairs:
             pairs = evaluation.pairs if every_pair else result_tables.leading_pairs(evaluation)
             yield result_tables.differences(evaluation, pairs)
@@ -107,7 +108,7 @@ def comparison_as_json(comparison: Comparison, by: Sequence[str] = ()) -> dict[s
                 {**sets, **estimate_row(evaluation.picked_estimate), "times": evaluation.times_picked}
             )
         further = details(evaluation, by)
-        by_site = result_tables.site_tables(evaluation)
+        by_site = site_tables(evaluation)
         for table in (*by_site, *further.clinical, *random_sample_tables(evaluation), *further.papers):
             tables.setdefault(table.name, []).extend(table.numbers.assign(**sets).to_dict("records"))
     whole = {

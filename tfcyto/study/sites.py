@@ -74,12 +74,12 @@ class Sites:
         ]
         if len(lacking := sizes.index[classes < len(self.cohort.classes)]):
             notes.append(
-                f"These lack a class, so they have no AUC: {listed(lacking)}. They still count in every metric "
+                f"These sites lack a class, so they have no AUC: {listed(lacking)}. They still count in every metric "
                 "that does not need the missing class."
             )
         if len(small := sizes.index[sizes < LEAST_GROUPS]):
             notes.append(
-                f"These are very small, but count as much as the others in the mean: {listed(small)}. Consider "
+                f"These sites are very small, but count as much as the others in the mean: {listed(small)}. Consider "
                 "giving small sites one name between them."
             )
         if (linked := self._at_several_sites("block")).any():
