@@ -61,7 +61,7 @@ def _names(text: str) -> list[str]:
     "--random-share",
     type=click.FloatRange(0, 1),
     metavar="X",
-    help="The share that is drawn at random.  [default: 0.1 with --find, 0.2 with --review]",
+    help="With --find or --review, the share that is drawn at random.  [default: 0.1]",
 )
 @click.option(
     "--model",

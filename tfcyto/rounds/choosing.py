@@ -7,9 +7,15 @@ import pandas as pd
 
 from tfcyto.iterables import in_batches
 
+RANDOM_SHARE = 0.1
 PATIENT_SHARE = 0.2  # of a round's picks, from one patient
 ROWS_AT_ONCE = 8192
 MOST_COMPARED, VARIETY_WIDTH = 20_000, 64
+
+
+def number_at_random(size: int, share: float | None) -> int:
+    # Rounded first, since 0.1 × 30 is a little more than 3.
+    return math.ceil(round((RANDOM_SHARE if share is None else share) * size, 6))
 
 
 def random_order(paths: pd.Index, seed: int) -> np.ndarray:

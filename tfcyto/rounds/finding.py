@@ -1,6 +1,5 @@
 """`tfcyto label --find`: the next round of images, rich in a rare class."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -35,12 +34,12 @@ from tfcyto.ingest.labelling.key import (
 )
 from tfcyto.ingest.labelling.packets import add_packets
 from tfcyto.progress import Progress, note, reporting, warn
-from tfcyto.rounds.choosing import likeliest, random_order, varied
+from tfcyto.rounds.choosing import likeliest, number_at_random, random_order, varied
 from tfcyto.rounds.features import MODEL, load_features
 from tfcyto.rounds.known import answers_to_learn, known_images, wanted_classes
 from tfcyto.wording import count, some_of
 
-FIRST_SIZE, RANDOM_SHARE = 50, 0.1
+FIRST_SIZE = 50
 
 
 def hand_out_round(
@@ -95,7 +94,6 @@ def hand_out_round(
         'tiles/labelling/raters/A/round-1'
     """
     check_draw(form, sample, random_share)
-    share = RANDOM_SHARE if random_share is None else random_share
     with reporting(progress):
         source = read_source(as_path(manifest))
         rows = rows_to_label(source)
@@ -116,7 +114,7 @@ def hand_out_round(
         )
         size = sample or (len(key.rounds[-1]["drawn"]) if key.rounds else FIRST_SIZE)
         wanted = wanted_classes(as_names(find), key)
-        key.rounds.append(_draw(source, rows, key, out, wanted, size, share, labelled_too))
+        key.rounds.append(_draw(source, rows, key, out, wanted, size, random_share, labelled_too))
         paths = pd.Series(sorted(key.rounds[-1]["drawn"]))
         require_images(source, paths)
         return Packets(add_packets(key, key.panel, paths, source, out, f"round-{len(key.rounds)}"), out)
@@ -176,7 +174,7 @@ def _draw(
     out: Path,
     wanted: list[str],
     size: int,
-    share: float,
+    share: float | None,
     labelled_too: bool,
 ) -> Round:
     images, number = known_images(rows, key), len(key.rounds) + 1
@@ -188,7 +186,7 @@ def _draw(
         note(f"This round has all that is left: {count(left, 'image')}.")
         size, share = left, 1
     order, drawn = random_order(images.index, key.seed), {}
-    picks = order[is_open[order]][: math.ceil(round(share * size, 6))]
+    picks = order[is_open[order]][: number_at_random(size, share)]
     drawn |= dict.fromkeys(images.index[picks], AT_RANDOM)
     is_open[picks] = False
     if size > len(picks):

@@ -1,6 +1,5 @@
 """`tfcyto label --review`: the images whose held-out predictions most contradict their labels, among others."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,10 +19,11 @@ from tfcyto.ingest.labelling.handing_out import Packets, check_draw, new_key, re
 from tfcyto.ingest.labelling.key import Review, review_folder
 from tfcyto.ingest.labelling.packets import add_packets
 from tfcyto.progress import Progress, note, reporting, warn
+from tfcyto.rounds.choosing import number_at_random
 from tfcyto.spelling import unify_spellings
 from tfcyto.wording import count, some_of
 
-REVIEWED_SHARE, RANDOM_SHARE = 0.1, 0.2
+REVIEWED_SHARE = 0.1
 
 
 def hand_out_review(
@@ -54,7 +54,7 @@ def hand_out_review(
         manifest: The study's table. Give it if it has moved or was a DataFrame, or to pick one data set of an
             external study.
         sample: The number of images. The default is a tenth of those that were tested.
-        random_share: The share of them that is drawn at random, from 0 to 1. The default is 0.2.
+        random_share: The share of them that is drawn at random, from 0 to 1. The default is 0.1.
         form: `"page"`, `"sheet"`, `"csv"` or `"folder"`, as for `hand_out`.
         seed: Decides the random draw, and the order of the images.
         cut_from: The slides or photographs that the images were cut from, if they have moved.
@@ -78,8 +78,8 @@ def hand_out_review(
         column = source.label_column(data.label)
         labels = _labels_to_review(folder, dataset, source, column)
         support = _support(folder, dataset, labels)
-        size = min(sample or math.ceil(REVIEWED_SHARE * len(support)), len(support))
-        why = _draw(support, size, RANDOM_SHARE if random_share is None else random_share, seed)
+        size = min(sample or max(round(REVIEWED_SHARE * len(support)), 1), len(support))
+        why = _draw(support, size, number_at_random(size, random_share), seed)
         paths, out = pd.Series(sorted(why)), review_folder(source, out)
         require_images(source, paths)
         classes = as_names(classes) or sorted(labels.unique(), key=natural_order)
@@ -179,9 +179,9 @@ def _support(study: StudyFolder, dataset: str, labels: pd.Series) -> pd.Series:
     return means.where(is_own).max(axis=1) - means.mask(is_own).max(axis=1)
 
 
-def _draw(support: pd.Series, size: int, random_share: float, seed: int) -> dict[str, str]:
+def _draw(support: pd.Series, size: int, others: int, seed: int) -> dict[str, str]:
     """Why each image is handed out."""
-    ranked, others = support.sort_values(kind="stable"), round(random_share * size)
+    ranked = support.sort_values(kind="stable")
     doubted, rest = ranked.iloc[: size - others], ranked.iloc[size - others :]
     note(
         f"The review has {count(size, 'image')}: the {len(doubted):,} whose labels the models doubt most, and "
