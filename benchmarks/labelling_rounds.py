@@ -46,10 +46,11 @@ def find(options: argparse.Namespace, seed: int, folder: Path) -> str:
         )
         rate(packets["A"], out, truth)
         merged = tfcyto.merge_answers(manifest)
-    labels = pd.read_csv(merged.manifest)["label"].dropna()
-    found, by_chance = (labels == wanted).sum(), len(labels) * (truth == wanted).mean()
+    labelled = pd.read_csv(merged.manifest).dropna(subset="label")
+    found, by_chance = labelled[labelled["label"] == wanted], len(labelled) * (truth == wanted).mean()
     return (
-        f"{found} in {len(labels)} labels, {found / by_chance:.1f} times the {by_chance:.1f} of a random draw"
+        f"{len(found)} from {found['patient'].nunique()} patients in {len(labelled)} labels, "
+        f"{len(found) / by_chance:.1f} times the {by_chance:.1f} of a random draw"
     )
 
 

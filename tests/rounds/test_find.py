@@ -156,7 +156,7 @@ def test_picks_are_open_distinct_and_spread_over_patients(patients, number):
     patients, number = np.array(patients), min(number, len(patients) - 2)
     points, is_open = clusters(patients), np.arange(len(patients)) > 1
     offered = np.bincount(patients[is_open], minlength=8)
-    most = max(np.ceil(number / 5), np.ceil(number / (offered > 0).sum()))
+    most = max(np.ceil(number / 4), np.ceil(number / (offered > 0).sum()))
     for picks in (
         likeliest(points, pd.Series([True, False]), is_open, patients, number),
         varied(points, np.arange(2), is_open, patients, number, np.random.default_rng(0)),

@@ -8,7 +8,7 @@ import pandas as pd
 from tfcyto.iterables import in_batches
 
 RANDOM_SHARE = 0.1
-PATIENT_SHARE = 0.2  # of a round's picks, from one patient
+PATIENT_SHARE = 0.25  # of a round's picks, from one patient
 ROWS_AT_ONCE = 8192
 MOST_COMPARED, VARIETY_WIDTH = 20_000, 64
 
@@ -27,15 +27,27 @@ def likeliest(
     features: np.ndarray, known: pd.Series, is_open: np.ndarray, patients: np.ndarray, number: int
 ) -> np.ndarray:
     """`known` says, by row, whether each labelled image is of the class. It needs both answers."""
-    from sklearn.linear_model import LogisticRegression
-
-    classifier = LogisticRegression(class_weight="balanced", max_iter=1000)
-    classifier.fit(features[known.index].astype(np.float32), known)
     rows = np.flatnonzero(is_open)
-    parts = (features[part].astype(np.float32) for part in in_batches(rows, ROWS_AT_ONCE))
-    ranked = rows[np.argsort(-np.concatenate(list(map(classifier.decision_function, parts))), kind="stable")]
+    ranked = rows[np.argsort(-_scores(features, known, patients)[rows], kind="stable")]
     place = pd.Series(ranked).groupby(patients[ranked]).cumcount().to_numpy()
     return ranked[np.argsort(place // _most_of_one(patients[rows], number), kind="stable")[:number]]
+
+
+def _scores(features: np.ndarray, known: pd.Series, patients: np.ndarray) -> np.ndarray:
+    """From an image's features and the mean of its patient's, since a rare cell is common in a few patients."""
+    from sklearn.linear_model import LogisticRegression
+
+    sizes, batches = np.bincount(patients), in_batches(np.arange(len(features)), ROWS_AT_ONCE)
+    labelled, patient_of = np.unique(patients[known.index], return_inverse=True)
+    means = np.zeros((len(labelled), features.shape[1]))
+    for rows in batches:
+        part = pd.DataFrame(features[rows].astype(np.float32)).groupby(patients[rows]).sum()
+        means += part.reindex(labelled, fill_value=0).to_numpy() / sizes[labelled, None]
+    classifier = LogisticRegression(class_weight="balanced", max_iter=1000)
+    classifier.fit(np.hstack([features[known.index], means[patient_of]]), known)
+    weights = classifier.coef_.reshape(2, -1).T
+    own, shared = np.concatenate([features[rows] @ weights for rows in batches]).T
+    return own + np.bincount(patients, shared)[patients] / sizes[patients]
 
 
 def varied(

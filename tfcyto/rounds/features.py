@@ -47,9 +47,10 @@ def _compute(images: Sequence[Path], model: str, file: Path) -> None:
         embed(table, whole, model=model, size=SIZE if model == MODEL else None)
         step = math.ceil(len(images) / MOST_FITTED)
         some = np.concatenate([part[::step].copy() for part in read_features([whole])])
-        # Whitened, so that the stain and other large differences do not drown the small ones.
-        pca = PCA(min(WIDTH, max(len(some) // 4, 1), some.shape[1]), whiten=True, random_state=0).fit(some)
-        parts = [normalize(pca.transform(part)).astype(np.float16) for part in read_features([whole])]
+        pca = PCA(min(WIDTH, *some.shape), random_state=0).fit(some)
+        # Halfway to whitening, so that the stain and other large differences do not drown the small ones.
+        scale = np.maximum(pca.explained_variance_, 1e-6) ** -0.25
+        parts = [normalize(pca.transform(part) * scale).astype(np.float16) for part in read_features([whole])]
     finally:
         whole.unlink(missing_ok=True)
     with atomic(file) as partial:
