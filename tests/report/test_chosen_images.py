@@ -48,10 +48,8 @@ def test_the_random_sample_gives_the_fair_figures(study, source):
     shares = tables["random_sample_shares"].set_index("class").loc["abnormal"]
     assert shares["low"] < shares["mean"] == pytest.approx(16 / 56)
     sample = tested[tested["path"].isin(study.images["path"][study.images["random_sample"] == "yes"])]
-    ppv = [
-        precision_score(f["label"], f["prediction"], pos_label="abnormal") for _, f in sample.groupby("fold")
-    ]
-    assert tables["random_sample"].set_index("metric")["mean"]["ppv"] == pytest.approx(np.mean(ppv))
+    ppv = precision_score(sample["label"], sample["prediction"], pos_label="abnormal")
+    assert tables["random_sample"].set_index("metric")["mean"]["ppv"] == pytest.approx(ppv)
 
 
 def test_a_small_random_sample_gives_only_the_shares(tmp_path):

@@ -131,6 +131,22 @@ def test_other_rounds_get_a_table_of_their_own(manifest):
     assert manifest.with_name("labelled-again.csv").exists()
 
 
+def test_one_round_with_swapped_keys_stops_the_merge_but_a_round_of_one_class_does_not(manifest):
+    def rated(size, first, second):
+        packets = hand_out_round(
+            manifest, "rare", ["A", "B"], CLASSES, sample=size, random_share=1, form="csv"
+        )
+        seen = rate(packets["A"], first)
+        rate(packets["B"], second(seen))
+        return merge_answers(manifest)
+
+    even, common = pd.Series(CLASSES * 100, PATHS), pd.Series("common", PATHS)
+    rated(120, even, lambda _: even)
+    assert rated(20, common, lambda seen: common.mask(common.index.isin(seen[:2]), "rare")).disputed == 2
+    with pytest.raises(UserError, match="on 12 images of round 3"):
+        rated(12, even, lambda _: even.map({"common": "rare", "rare": "common"}))
+
+
 def test_mistakes_are_refused_before_anything_is_written(manifest):
     for arguments, message in [
         (("rrae", "A", CLASSES), "Did you mean 'rare'"),

@@ -9,6 +9,7 @@ from tfcyto.analysis.cross_fitting import IMAGE
 from tfcyto.analysis.intervals import LEAST_GROUPS, Estimate, estimate
 from tfcyto.analysis.predictions import ArmPredictions, Predictions
 from tfcyto.data.draws import in_random_sample
+from tfcyto.iterables import grouped
 
 LEAST_OF_A_CLASS = 10
 
@@ -48,7 +49,18 @@ def random_sample(evaluation: Evaluation) -> RandomSample | None:
         for name, arm in evaluation.at(IMAGE).items()
         if (part := arm.map(lambda fit: fit.take(np.isin(fit.images, sampled)))).fits
     }
-    return RandomSample(arms, _each_once(next(iter(arms.values())).fits)) if arms else None
+    if not arms:
+        return None
+    pooled = {name: _folds_pooled(arm) for name, arm in arms.items()}
+    return RandomSample(pooled, _each_once(next(iter(arms.values())).fits))
+
+
+def _folds_pooled(arm: ArmPredictions) -> ArmPredictions:
+    """One fold holds too few of the sample's rare images to be scored by itself."""
+    if arm.folds == 1:
+        return arm
+    repeats = grouped(arm.fits, lambda fit: fit.repeat).values()
+    return replace(arm, fits=list(map(_each_once, repeats)), folds=1, test_share=1.0)
 
 
 def _each_once(fits: list[Predictions]) -> Predictions:

@@ -33,8 +33,9 @@ def random_sample_tables(evaluation: Evaluation) -> Iterator[Table]:
     yield Table("random_sample_shares", caption, pd.DataFrame(shown, columns=header), pd.DataFrame(exact))
     if sample.is_enough:
         caption = (
-            f"{where}Results by image on the random sample of {images} alone. Sensitivity, specificity and the "
-            f"predictive values (PPV, NPV) {refer_to(scheme.positive)}. {interval_note(evaluation)}"
+            f"{where}Results by image on the random sample of {images} alone, with any folds pooled. "
+            f"Sensitivity, specificity and the predictive values (PPV, NPV) {refer_to(scheme.positive)}. "
+            f"{interval_note(evaluation)}"
         )
         rows = {(name,): arm for name, arm in sample.arms.items()}
         yield metric_table("random_sample", caption, ["arm"], rows, METRICS).with_caution(caution)

@@ -27,6 +27,8 @@ LEAST_GRADES = 3  # with two, weights change nothing
 # A kappa is near chance below the first of these, and below the second if its interval includes 0.
 NEAR_CHANCE, MAYBE_CHANCE = 0.2, 0.4
 LEAST_JUDGED = 10  # images
+# A round that is nearly all one class has a low kappa by nature. It passes with this share of equal answers.
+SOUND_ROUND = 0.7
 
 
 def agreement_table(
@@ -64,18 +66,14 @@ def who_said_what(answers: pd.DataFrame, choices: Sequence[str]) -> pd.DataFrame
     return pd.DataFrame(table, columns=["rater_a", "rater_b", "rater_a said", *said])
 
 
-def require_above_chance(table: pd.DataFrame, key: RatingKey, out: Path, accept: bool) -> None:
-    """Judged on the classes that become the labels. A confirmation holds until the figures change."""
-    final = table.drop_duplicates(["rater_a", "rater_b"], keep="last")
-    findings = [
-        f"{pair.rater_a} and {pair.rater_b} agree little more than by chance, or less. Their kappa is "
-        f"{Estimate(pair.kappa, pair.kappa_low, pair.kappa_high)} on {count(pair.images, 'image')}."
-        for pair in final.itertuples()
-        if pair.images >= LEAST_JUDGED
-        and _is_near_chance(pair.kappa, pair.kappa_low)
-        # Raters who mostly differ by one grade are far from chance.
-        and (np.isnan(pair.weighted_kappa) or _is_near_chance(pair.weighted_kappa, pair.weighted_kappa_low))
-    ]
+def require_above_chance(
+    table: pd.DataFrame, rounds: Sequence[pd.DataFrame], key: RatingKey, out: Path, accept: bool
+) -> None:
+    """`rounds` has a table for each round by itself. A confirmation holds until the figures change."""
+    findings = [f"{text}." for text in _near_chance(_final(table))]
+    for number, pairs in enumerate(map(_final, rounds), 1):
+        plainly = pairs[(pairs["kappa"] < NEAR_CHANCE) & (pairs["agreement"] < SOUND_ROUND)]
+        findings += [f"{text} of round {number}." for text in _near_chance(plainly)]
     if new := [finding for finding in findings if finding not in key.accepted]:
         if not accept:
             advice = (
@@ -88,6 +86,23 @@ def require_above_chance(table: pd.DataFrame, key: RatingKey, out: Path, accept:
         key.save(out)
     for finding in findings:
         warn(f"{finding} You have accepted this. Report it with your results.")
+
+
+def _final(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows for the classes that become the labels."""
+    return table.drop_duplicates(["rater_a", "rater_b"], keep="last")
+
+
+def _near_chance(pairs: pd.DataFrame) -> list[str]:
+    return [
+        f"{pair.rater_a} and {pair.rater_b} agree little more than by chance, or less. Their kappa is "
+        f"{Estimate(pair.kappa, pair.kappa_low, pair.kappa_high)} on {count(pair.images, 'image')}"
+        for pair in pairs.itertuples()
+        if pair.images >= LEAST_JUDGED
+        and _is_near_chance(pair.kappa, pair.kappa_low)
+        # Raters who mostly differ by one grade are far from chance.
+        and (np.isnan(pair.weighted_kappa) or _is_near_chance(pair.weighted_kappa, pair.weighted_kappa_low))
+    ]
 
 
 def _is_near_chance(value: float, low: float) -> bool:
@@ -129,5 +144,6 @@ def independent_units(rows: pd.DataFrame) -> tuple[str, pd.Series]:
         ids = patient_cells(rows[heading])
         if (ids != "").any():
             # Taking 007 and 7 for one patient can only widen an interval.
-            unit, units = heading, units.mask(ids != "", f"{heading} " + ids.map(patient_key))
+            names = {each: f"{heading} {patient_key(each)}" for each in ids.unique()}
+            unit, units = heading, units.mask(ids != "", ids.map(names))
     return unit, units

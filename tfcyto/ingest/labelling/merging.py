@@ -1,5 +1,6 @@
 """Bringing the raters' answers back into the manifest."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -146,7 +147,13 @@ def _merge(
     settled = [settle(each, key.panel, decider) for each in merged.to_dict("records")]
     rated = pd.DataFrame(settled, given.index, ["label", "label_note"])
     order = in_given_order(key.classes, grades, "--grades") if grades else known_order(key.classes)
-    kappas = agreement_table(given[key.panel], rows, order or [], class_of if merged_classes else None)
+    measure = functools.partial(
+        agreement_table, rows=rows, grades=order or [], class_of=class_of if merged_classes else None
+    )
+    kappas = measure(given[key.panel])
+    # Among many good rounds, one with swapped keys would not show.
+    rounds = key.rounds if len(key.rounds) > 1 and len(key.panel) > 1 else []
+    by_round = [measure(given.loc[given.index.isin(each["drawn"]), key.panel]) for each in rounds]
     answer_pairs = who_said_what(given[key.panel], key.choices)
     differ = given[key.panel].replace("", np.nan).nunique(axis=1) > 1
 
@@ -155,7 +162,7 @@ def _merge(
     disagreements = own.write(differing, "disagreements.csv", for_people=True)
     own.write(kappas, "agreement.csv", for_people=True)
     own.write(answer_pairs, "who-said-what.csv", for_people=True)
-    require_above_chance(kappas, key, out, accept_low_agreement)
+    require_above_chance(kappas, by_round, key, out, accept_low_agreement)
     if key.review:
         rows = reviewed(
             rows, key.review["why"], source.label_column(key.review["column"]), rated, given, class_of
