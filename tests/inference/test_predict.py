@@ -442,7 +442,7 @@ def test_unfamiliar_images_are_marked_and_said_first_and_their_patients_are_not_
     is_odd = table.index >= 12
     for path, odd in zip(table["path"], is_odd, strict=True):
         image = read_image(new / path).copy()
-        image[::2] //= 1 + odd  # dark lines, as from a faulty scanner
+        image[::2] //= 2 if odd else 1  # dark lines, as from a faulty scanner
         Image.fromarray(image).save(tmp_path / path)
     table.to_csv(tmp_path / "labels.csv", index=False)
     said = tfcyto("predict", "--model", study.path, tmp_path / "labels.csv", "--out", tmp_path / "a.csv")
