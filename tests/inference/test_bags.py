@@ -12,7 +12,8 @@ import tfcyto
 from tests.features import write_feature_slides, write_features
 from tests.models.checkpoints import tiny_shapes, write_checkpoint
 from tfcyto.data.images import preprocess, read_image
-from tfcyto.inference.predictor import Batch, Predictor
+from tfcyto.inference.batch import Batch
+from tfcyto.inference.predictor import Predictor
 from tfcyto.inference.provenance import Identity
 from tfcyto.synthetic.slides import write_slide
 

@@ -16,9 +16,10 @@ from tfcyto.data.images import read_picture
 from tfcyto.data.seen_once import ImagesSeenOnce
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_new
+from tfcyto.inference.batch import Batch
 from tfcyto.inference.classify import predict_images, predict_with_evidence
 from tfcyto.inference.inputs import InputOptions, load_inputs
-from tfcyto.inference.predictor import Batch, ModelLike, Predictor, load_predictor
+from tfcyto.inference.predictor import ModelLike, Predictor, load_predictor
 from tfcyto.inference.sources import Names
 from tfcyto.ingest.encoding import encode_png
 from tfcyto.notebook import Displayable, Overview
