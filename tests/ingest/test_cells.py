@@ -101,6 +101,17 @@ def test_a_blurred_cell_is_counted_and_reported(tmp_path):
     assert tiled.summary.loc[0, ["kept", "blurred"]].tolist() == [1, 1]
 
 
+def test_photographs_with_no_nucleus_or_no_mark_do_not_stop_their_slide(tmp_path, printed):
+    (tmp_path / "S").mkdir()
+    for name, points in (("a", []), ("b", [(50, 60)]), ("c", [(70, 80)]), ("d", [])):
+        Image.fromarray(with_discs(200, 150, points)).save(tmp_path / f"S/{name}.png")
+    marks = pd.DataFrame({"slide": ["a", "b"], "x": 50, "y": 60, "label": "x"})
+    options = {"slide_mpp": 0.5, "slides_table": pd.DataFrame({"slide": ["S"]}), "annotations": marks}
+    tiled = tile_slides(tmp_path / "S", tmp_path / "out", locator=CellLocator(DarkSpots()), **options)
+    assert tiled.tiles[["photograph", "label"]].to_numpy().tolist() == [["b", "x"], ["c", ""]]
+    assert tiled.unmatched.to_numpy().tolist() == [["S", "a", 50, 60, "x"]]
+
+
 def test_a_point_marks_one_cell_and_an_outline_those_inside_it():
     centres = np.array([[10, 10], [16, 10], [100, 100], [200, 10], [230, 10], [300, 300]], float)
     marks = [
@@ -165,6 +176,7 @@ def test_outlines_of_cells_that_overlap_keep_their_own_labels(photo):
         ("slide,x,y\na,12,left\n", "row 2: y is 'left'"),
         ("slide,x,y\na,,5\n", "row 2: x is ''"),
         ('slide,x,y\na,"1,234",5\n', "thousands or decimals"),
+        ("slide,x,y\na,1.234,5\na,987,5\n", "thousands or decimals"),
         ("slide,x,z\na,1,5\n", "no column 'y'"),
         ("slide,x,y\nb,1,5\n", "names a slide that you gave"),
         ("slide,x,y\n", "no rows"),

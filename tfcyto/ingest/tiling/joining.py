@@ -68,7 +68,7 @@ def find_members(
                 "different files, write each photograph with its folder, such as S-014/IMG_0001.jpg."
             )
         chosen[name] = rows[0]
-    members = {}
+    members: dict[str, Member] = {}
     for slide, names in grouped(chosen, lambda name: slides[chosen[name]]).items():
         if names == [find(slide)]:
             continue  # an ordinary row, for a file that is a slide by itself

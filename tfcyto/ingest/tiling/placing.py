@@ -63,7 +63,7 @@ class Placing:
             return CellLocator(load_detector(self.detector or kept), workers)
         if not self.at_points:
             return self.own_locator
-        points = {}
+        points: dict[str, np.ndarray] = {}
         for given_as, slide in slides.items():
             # A file with no annotations in this run keeps the points that it had.
             known = {name: _centres(tiles) for name, tiles in tiles_by_file(records[given_as]).items()}

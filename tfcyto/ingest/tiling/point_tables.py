@@ -37,13 +37,14 @@ def read_point_table(
 def _coordinates(table: pd.DataFrame, axis: str, path: Path) -> pd.Series:
     heading = find_column(table, *AXIS_HEADINGS[axis]) or require_column(table, axis, path)
     cells = table[heading]
-    with_comma = cells[cells.str.contains(",")]
-    # 1,234 is either a thousand or about one. Any other use of the comma in the column tells which.
-    if len(with_comma) and with_comma.str.fullmatch(r"[1-9]\d{0,2},\d{3}").all():
-        raise UserError(
-            f"{path}, row {with_comma.index[0]}: {heading} is '{with_comma.iloc[0]}', and that comma may mark "
-            "thousands or decimals. Save the column as plain whole numbers."
-        )
+    # 1,234 and 1.234 are either a thousand or about one. Any other use of the mark in the column tells which.
+    for mark, thousands in ((",", r"[1-9]\d{0,2},\d{3}"), (".", r"[1-9]\d?\.\d{3}")):
+        marked = cells[cells.str.contains(mark, regex=False)]
+        if len(marked) and marked.str.fullmatch(thousands).all():
+            raise UserError(
+                f"{path}, row {marked.index[0]}: {heading} is '{marked.iloc[0]}', where '{mark}' may mark "
+                "thousands or decimals. Save the column as plain whole numbers."
+            )
     numbers = pd.to_numeric(cells.map(spelling_key).astype(str).str.replace(",", "."), errors="coerce")
     if len(bad := cells[~np.isfinite(numbers.astype(float))]):
         raise UserError(

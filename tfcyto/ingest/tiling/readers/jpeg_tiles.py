@@ -20,7 +20,7 @@ from tfcyto.ingest.tiling.readers.tiff_reader import CACHE_BYTES, overlaps, stor
 
 # A TIFF's JPEGs leave it to the TIFF to name their colours. This Adobe marker, with a last byte, tells the decoder.
 _JPEG_START = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
-_COLOUR_SPACES = {PHOTOMETRIC.RGB: b"\x00", PHOTOMETRIC.YCBCR: b"\x01"}
+_COLOUR_SPACES: dict[int, bytes] = {PHOTOMETRIC.RGB: b"\x00", PHOTOMETRIC.YCBCR: b"\x01"}
 LARGEST_TILE = 2048
 
 
