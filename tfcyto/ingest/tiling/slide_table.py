@@ -10,7 +10,7 @@ from tfcyto.arguments import TableLike, as_path
 from tfcyto.data.patient_ids import EXACT_IDS_OPTION, match_patients, read_patients
 from tfcyto.errors import UserError
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_matches, read_id_table
-from tfcyto.ingest.tiling.joining import Member, find_members, may_be_joined
+from tfcyto.ingest.tiling.photograph_rows import Member, find_members, may_be_joined
 from tfcyto.ingest.tiling.readers.recognising import may_be_read
 from tfcyto.ingest.tiling.scale import is_plausible
 from tfcyto.ingest.tiling.slide_names import SlideFinder

@@ -14,8 +14,8 @@ from tfcyto.errors import UserError
 from tfcyto.files import atomic, safe_name, write_text
 from tfcyto.ingest.encoding import encode_jpeg, encode_png
 from tfcyto.ingest.tiling.cut_slides import DETECTOR, SLIDE_RECORD, Record, files_of, sources_of
-from tfcyto.ingest.tiling.joining import Member, may_be_joined
 from tfcyto.ingest.tiling.locators import Locator
+from tfcyto.ingest.tiling.photograph_rows import Member, may_be_joined
 from tfcyto.ingest.tiling.pictures import write_overview
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.readers.recognising import dicom_level
