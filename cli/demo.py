@@ -12,7 +12,7 @@ STUDY_FILE = """\
 
 data:
   path: tiles/manifest.csv
-  image_size: 48
+  image_size: 32
 
 model:
   name: tiny
@@ -44,7 +44,7 @@ def command(out: Path) -> None:
     from tfcyto.files import require_new, write_text
     from tfcyto.ingest.tiling import tile_slides
     from tfcyto.progress import note
-    from tfcyto.synthetic.slides import ABNORMAL_CELLS, CELLS_PER_SLIDE, write_cohort, write_slide
+    from tfcyto.synthetic.slides import ABNORMAL_CELLS, CELLS_PER_SLIDE, LIFE_SIZE, write_cohort, write_slide
 
     require_new(out)
 
@@ -54,20 +54,29 @@ def command(out: Path) -> None:
             note(f"$ tfcyto {shlex.join(map(str, command))}")
 
     step(1, f"drawing synthetic slides of {PATIENTS} patients, with annotations, and one more to screen")
-    cohort, unseen = write_cohort(out, PATIENTS, seed=0), out / "new-patient.svs"
-    write_slide(unseen, 0, CELLS_PER_SLIDE - ABNORMAL_CELLS, ABNORMAL_CELLS)
+    cohort, unseen = write_cohort(out, PATIENTS, seed=0, cell_pixels=LIFE_SIZE), out / "new-patient.svs"
+    write_slide(unseen, 0, CELLS_PER_SLIDE - ABNORMAL_CELLS, ABNORMAL_CELLS, cell_pixels=LIFE_SIZE)
 
     tiles, config, results, screened = (out / name for name in ("tiles", "demo.yaml", "study", "screening"))
     labels = ("--slides", cohort.table, "--annotations", cohort.annotations)
-    step(2, "cutting them into labelled tiles", "tile", cohort.slides, *labels, "--out", tiles)
-    tile_slides([cohort.slides], tiles, slides_table=cohort.table, annotations=cohort.annotations)
+    step(
+        2,
+        "finding their cells, and labelling them",
+        "tile",
+        cohort.slides,
+        "--cells",
+        *labels,
+        "--out",
+        tiles,
+    )
+    tile_slides([cohort.slides], tiles, cells=True, slides_table=cohort.table, annotations=cohort.annotations)
 
     step(3, "comparing two ways to train", "kfold", "--config", config, "--out", results)
     write_text(config, STUDY_FILE)
     run("kfold", config=config, out=results)
 
     model = ("--model", results, "--arm", "plain")
-    step(4, "screening the new slide", "predict", *model, unseen, "--out", screened)
+    step(4, "screening the new slide, cell by cell", "predict", *model, unseen, "--out", screened)
     from tfcyto.inference.predictor import load_predictor
     from tfcyto.inference.screening import screen_slides
 

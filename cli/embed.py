@@ -31,8 +31,15 @@ from .tile import scale_options, slide_table_options, threads_option
     help="The column whose values each get a file, or `folder`.  [default: the slide, scan or patient]",
 )
 @click.option("--microns", is_flag=True, help="Store positions in µm, as STAMP needs, and not in pixels.")
+@click.option("--cells", is_flag=True, help="Find the nuclei, and use a crop centred on each.")
 @click.option(
-    "--tile-size", type=int, metavar="N", help="The side of a slide's tiles, in pixels.  [default: 256]"
+    "--detector", type=PATH, metavar="FILE", help="A file from `tfcyto detector`, to find the cells."
+)
+@click.option(
+    "--tile-size",
+    type=int,
+    metavar="N",
+    help="The side of a slide's tiles, in pixels.  [default: 256; for cells, 96]",
 )
 @scale_options
 @slide_table_options
@@ -41,7 +48,7 @@ def command(data: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Compute a pretrained network's features for each image or tile, and store them as HDF5.
 
     DATA is images, a folder of images or a manifest. It may also be whole slides, which are read as by
-    `tfcyto tile`, but no tile is saved. The options from --tile-size to --exact-ids are for whole slides.
+    `tfcyto tile`, but no tile is saved. The options from --cells to --exact-ids are for whole slides.
     If it is interrupted, the same command continues where it stopped.
     """
     from tfcyto.console import say

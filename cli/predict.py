@@ -15,18 +15,29 @@ if TYPE_CHECKING:
 _POSITIVE = click.FloatRange(0, min_open=True)
 # Each is unset unless given, so that the defaults stand in `screen_slides` alone.
 _SLIDE_OPTIONS: list[tuple[str, Any, str, str]] = [
-    ("--slides slides_table", PATH, "TABLE", "a table of their patients and diagnoses."),
+    (
+        "--slides slides_table",
+        PATH,
+        "TABLE",
+        "a table of their patients and diagnoses. It can also join photographs.",
+    ),
     (
         "--suspicious",
         lambda text: text.split(","),
         "A,B",
         "the classes to look for.  [default: the positive class]",
     ),
-    ("--min-tiles", click.IntRange(1), "N", "a slide with fewer usable tiles is inadequate.  [default: 50]"),
-    ("--gallery", click.IntRange(1, 1000), "N", "how many tiles to show.  [default: 24]"),
+    (
+        "--min-tiles --min-cells min_tiles",
+        click.IntRange(1),
+        "N",
+        "a slide with fewer usable tiles or cells is inadequate.  [default: 50; less for one photograph]",
+    ),
+    ("--detector", PATH, "FILE", "find the cells with this detector.  [default: the model's own]"),
+    ("--gallery", click.IntRange(1, 1000), "N", "how many tiles or cells to show.  [default: 24]"),
     ("--overlap", int, "N", "pixels that neighbouring tiles share.  [default: as in training]"),
     ("--min-sharpness", float, "X", "skip tiles that are less sharp than this.  [default: as in training]"),
-    ("--slide-mpp", _POSITIVE, "X", "µm per pixel of slides that do not give their own."),
+    ("--slide-mpp", _POSITIVE, "X", "µm per pixel of photographs, and of slides that do not give their own."),
     ("--mpp", _POSITIVE, "X", "µm per pixel of the training images, if the model does not know it."),
     ("--tile-size", int, "N", "the training images' width in pixels, if the model does not know it."),
     ("--workers", click.IntRange(1, 256), "N", "threads that read tiles."),
@@ -36,6 +47,12 @@ slide_options = all_of(
         "--threshold-from-labels",
         is_flag=True,
         help="Slides: set the threshold on the labelled slides given here, in place of the study's.",
+    ),
+    click.option("--by-folder", is_flag=True, help="Slides: the photographs in each folder are one slide."),
+    click.option(
+        "--cells",
+        is_flag=True,
+        help="Slides: go cell by cell, with a model of ready-made images of single cells.",
     ),
     *(
         click.option(*names.split(), type=kind, metavar=metavar, help=f"Slides: {text}")
@@ -69,13 +86,14 @@ slide_options = all_of(
 @reading_options
 @slide_options
 def command(**options: Any) -> None:
-    """Classify images, or screen whole slides, with a saved model, a study's models or an ensemble.
+    """Classify images, or screen slides and photographs, with a saved model, a study's models or an ensemble.
 
     Each INPUT is an image, a folder of images or a manifest. Images with labels are also scored. A model
     that was trained on bags judges each slide, scan or patient as a whole, and gives each image's evidence.
 
     An INPUT can also be a whole slide or a folder of slides. The result is then a work list, with a page for
-    each slide.
+    each slide. With --slide-mpp, --slides or --by-folder, pictures are photographs from a microscope, and are
+    screened like slides. A model that was trained on crops of cells screens cell by cell.
     """
     from tfcyto.inference.classify import ClassificationResult
     from tfcyto.inference.predict import predict
@@ -114,6 +132,8 @@ def _print_screening(screened: "ScreeningResult") -> None:
     from tfcyto.report.screening import FAILED
     from tfcyto.report.table import cell_text
 
+    if screened.caution:
+        say(screened.caution)
     shown = screened.shown
     show_table([name.replace("_", " ") for name in shown], shown.astype(object).map(cell_text).to_numpy())
     say(" ".join(screened.rule))

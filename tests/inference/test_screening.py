@@ -12,7 +12,6 @@ from tests.ingest.builders import read_csv, spoil_last_tiles, write_leica
 from tfcyto.data.images import read_image
 from tfcyto.errors import UserError
 from tfcyto.inference.predictor import load_predictor
-from tfcyto.inference.screener import Screener
 from tfcyto.inference.screening import screen_slides
 from tfcyto.ingest.tiling import tile_slides
 from tfcyto.ingest.tiling.annotations import read_annotations
@@ -219,20 +218,16 @@ def test_a_network_with_no_map_is_screened_without_maps(folder, predictor, tmp_p
     assert (tmp_path / "out/slides/new/slide.html").read_text().count("Grad-CAM cannot explain") == 2
 
 
-def test_it_goes_on_after_an_interruption(folder, predictor, tmp_path, monkeypatch):
-    scored, score = [], Screener.screen
-
-    def interrupted_once(*arguments):
-        scored.append(arguments)
-        if len(scored) == 2:
+def test_it_goes_on_after_an_interruption(folder, predictor, tmp_path):
+    def interrupt(event):
+        if event.text.startswith("[1/2]"):
             raise KeyboardInterrupt
-        return score(*arguments)
 
-    monkeypatch.setattr(Screener, "screen", interrupted_once)
-    slides = [folder / f"slides/slide-0{number}.svs" for number in (1, 2)]
+    slides, events = [folder / f"slides/slide-0{number}.svs" for number in (1, 2)], []
     with pytest.raises(KeyboardInterrupt):
-        screen_slides(predictor, slides, tmp_path, gallery=1)
-    assert len(screen_slides(predictor, slides, tmp_path, gallery=1).worklist) == 2 and len(scored) == 3
+        screen_slides(predictor, slides, tmp_path, gallery=1, progress=interrupt)
+    assert len(screen_slides(predictor, slides, tmp_path, gallery=1, progress=events.append).worklist) == 2
+    assert {each.text for each in events if each.kind == "advance"} & {"slide-01", "slide-02"} == {"slide-02"}
     assert len(list(tmp_path.rglob("slide.html"))) == 2 and not list(tmp_path.glob(".*"))
 
 
@@ -240,6 +235,7 @@ def test_it_goes_on_after_an_interruption(folder, predictor, tmp_path, monkeypat
     ("arguments", "message"),
     [
         (["--mpp", "1"], "screens at that scale only"),
+        (["--cells"], "trained on a grid of tiles"),
         (["--aggregate", "top0"], "Expected auto, mean"),
         (["--suspicious", "abnormel"], "Did you mean 'abnormal'"),
         (["--slides", "t.csv"], "'cancer' is not a class"),

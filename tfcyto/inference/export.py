@@ -17,12 +17,12 @@ from tfcyto.arguments import PathLike, as_path
 from tfcyto.data.images import describe_preprocessing
 from tfcyto.device import require_tensorflow
 from tfcyto.errors import UserError
-from tfcyto.files import PARTIAL_PREFIX, require_new, write_text
+from tfcyto.files import PARTIAL_PREFIX, atomic, require_new, write_text
 from tfcyto.inference.ensemble import EVIDENCE, PROBABILITIES
 from tfcyto.inference.predictor import Batch, ModelLike, Predictor, load_predictor
 from tfcyto.inference.provenance import Identity
 from tfcyto.inference.sources import Names
-from tfcyto.models.card import CARD_FILE, ModelCard
+from tfcyto.models.card import CARD_FILE, DETECTOR_FILE, ModelCard, read_detector
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.onnx_sessions import open_session
 from tfcyto.progress import Progress, reporting
@@ -96,10 +96,11 @@ def _export(predictor: Predictor, out: Path, format: str | None) -> ExportResult
     if not format and out.suffix.lower() in (".keras", ".h5", ".tflite", ".pb", ".pt"):
         raise UserError(f"--out is {out}. Give a file name that ends in .onnx, or a folder for a SavedModel.")
     sidecar = out.with_name(f"{out.name}.json") if is_onnx else out / CARD_FILE
-    for path in (out, sidecar):
+    detector = out.with_name(f"{out.name}.{DETECTOR_FILE}") if is_onnx else out / DETECTOR_FILE
+    for path in (out, sidecar, detector):
         require_new(path)
     _check(predictor, is_onnx)
-    description = json.dumps(_describe(predictor), indent=2, ensure_ascii=False) + "\n"
+    description = json.dumps(_describe(predictor, detector.name), indent=2, ensure_ascii=False) + "\n"
 
     inputs = _test_inputs(predictor.card)
     expected = _own_answers(predictor, inputs)
@@ -117,6 +118,9 @@ def _export(predictor: Predictor, out: Path, format: str | None) -> ExportResult
         if out.is_dir():
             out.rmdir()
         partial.rename(out)
+    if predictor.card.detector:
+        with atomic(detector) as partial:
+            partial.write_bytes(read_detector(predictor.members[0].path))
     write_text(sidecar, description)
     return ExportResult(out, sidecar, len(predictor.members), difference)
 
@@ -131,6 +135,10 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
             "One exported file takes one kind of input, but these models differ in image size, equalisation, "
             "range of 16-bit values or order of classes. Export each on its own."
         )
+    if len({member.card.detector for member in predictor.members}) > 1:
+        raise UserError(
+            "These models do not find their cells with the same detector. Export each on its own."
+        )
     if is_onnx and sum(member.path.stat().st_size for member in predictor.members) > MAX_ONNX_BYTES:
         raise UserError(
             f"An ONNX file holds at most 2 GB, which is too little for {count(len(predictor.members), 'model')} "
@@ -140,7 +148,7 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
         require_tensorflow("Exporting a SavedModel")
 
 
-def _describe(predictor: Predictor) -> dict[str, Any]:
+def _describe(predictor: Predictor, detector: str) -> dict[str, Any]:
     rules, cards = predictor.rules, [member.card for member in predictor.members]
     # A scale or window on which the models disagree is unset.
     unset = [name for name in ("mpp", "tile_size", "window") if len({getattr(c, name) for c in cards}) > 1]
@@ -149,6 +157,7 @@ def _describe(predictor: Predictor) -> dict[str, Any]:
     return {
         "tfcyto": __version__,
         **_describe_tensors(card, predictor.noun),
+        **({"crops": _describe_crops(card, detector)} if card.detector else {}),
         "models": len(predictor.members),
         **card.model_dump(
             mode="json", exclude={"training_hashes", "threshold_slides", "format", "rules", "familiarity"}
@@ -157,6 +166,19 @@ def _describe(predictor: Predictor) -> dict[str, Any]:
         "patient": _rule(rules.for_patient(), rules.target),
         "slide": _rule(rules.for_slide((card.positive,)), rules.target) if has_slides else None,
     }
+
+
+def _describe_crops(card: ModelCard, detector: str) -> str:
+    known = card.mpp and card.tile_size
+    scale = f" --mpp {card.mpp:g} --size {card.tile_size}" if known else ""
+    square = f"of {card.tile_size} px at {card.mpp:g} µm per pixel" if known else "as in training"
+    assert card.tiling is not None
+    return (
+        f"Each image is a square crop {square}, with the centre of one nucleus in its middle. Cut it first, and "
+        "then prepare it. The slide's threshold holds for the cells that this command cuts: tfcyto tile SLIDE "
+        f"--cells --detector {detector}{scale} --min-sharpness {card.tiling.min_sharpness:g} "
+        f"--format {card.tiling.format} --out DIR"
+    )
 
 
 def _describe_tensors(card: ModelCard, noun: str) -> dict[str, str]:

@@ -24,6 +24,7 @@ from tfcyto.errors import UserError
 from tfcyto.files import is_clutter, require_exists
 from tfcyto.inference.bags import bags_from_table, settle_bags
 from tfcyto.inference.batch import Batch, from_cache
+from tfcyto.inference.image_kinds import check_for_fields, cutting_mismatch, is_from_tile
 from tfcyto.inference.predictor import Predictor
 from tfcyto.inference.provenance import slide_in
 from tfcyto.ingest.scale_check import scale_mismatch
@@ -85,6 +86,9 @@ def load_inputs(
         pixels = from_cache(cached)
         if caution := contrast_caution(files, forms):
             warn(caution)
+        if not options.any_scale:
+            sides = facts[["width", "height"]].max(axis=1).mask(table["tile"], 0)
+            check_for_fields(table["path"], sides, [each.card for each in predictor.members])
     batch = predictor.cached_batch(
         facts,
         pixels,
@@ -153,7 +157,8 @@ def _list(
             f"{source.path}, row {some_of(rows.index[rows['path'] == ''])}: the path is empty. Fill it in."
         )
     for mpp, size, window in [] if options.any_scale else predictor.ensemble.scales:
-        if problem := scale_mismatch(rows, mpp=mpp, tile_size=size, window=window):
+        problem = cutting_mismatch(rows, [each.card for each in predictor.members])
+        if problem := problem or scale_mismatch(rows, mpp=mpp, tile_size=size, window=window):
             raise UserError(f"{source.path} has {problem}, or add --any-scale to use them as they are.")
     if options.bag and not is_table:
         raise UserError(f"--bag names a column of a table, but {path} is a folder with no manifest.csv.")
@@ -166,7 +171,7 @@ def _list(
             "file": source.files(rows["path"]),
             "given_label": read_labels(rows[heading]) if heading else "",
             "group": _groups(source, study, options),
-            "tile": bool(all(find_column(rows, name) for name in ("slide", "x", "y", "tile_size"))),
+            "tile": is_from_tile(rows),
             BAG: "",
             "inherited": "",
         }

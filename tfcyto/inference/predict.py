@@ -1,4 +1,4 @@
-"""`tfcyto predict`: images are classified, and whole slides are screened."""
+"""`tfcyto predict`: images are classified, and slides and photographs are screened."""
 
 import inspect
 from collections.abc import Sequence
@@ -10,12 +10,15 @@ from tfcyto.inference.classify import ClassificationResult, classify_images
 from tfcyto.inference.inputs import InputOptions
 from tfcyto.inference.predictor import ModelLike, load_predictor
 from tfcyto.inference.sources import Names
-from tfcyto.ingest.tiling.slides import holds_slides
+from tfcyto.ingest.tiling.slides import holds_slides, may_hold_photographs
 from tfcyto.progress import Progress, reporting
 from tfcyto.wording import did_you_mean, some_of
 
 if TYPE_CHECKING:
     from tfcyto.inference.screening import ScreeningResult
+
+# With any of these, pictures are photographs of a slide. Without, each is one image.
+FOR_PHOTOGRAPHS = ("slide_mpp", "slides_table", "by_folder")
 
 
 def predict(
@@ -41,7 +44,9 @@ def predict(
     progress: Progress = False,
     **slide_options: Any,
 ) -> "ClassificationResult | ScreeningResult":
-    """Classifies images or screens whole slides, like the command `tfcyto predict`.
+    """Classifies images or screens slides and photographs, like the command `tfcyto predict`.
+
+    Pictures are screened as photographs from a microscope if you give `slide_mpp`, `slides_table` or `by_folder`.
 
     Args:
         models: A saved model, a study folder, a study's result or a `Predictor`. A list makes an ensemble.
@@ -66,7 +71,7 @@ def predict(
         exact_ids: Patient ids such as 001 and 1 are different people.
         any_scale: Accept images with another µm per pixel or CT window than the model's.
         progress: `True` prints what is happening. A function is called with each `Event`.
-        **slide_options: For whole slides, the other arguments of `screen_slides`.
+        **slide_options: For slides and photographs, the other arguments of `screen_slides`.
 
     Returns:
         For images, a result with the DataFrames `images`, `groups` (a row for each patient) and `scores` (the
@@ -90,10 +95,15 @@ def predict(
         )
         paths, target = as_paths(inputs), None if out is None else as_path(out)
         others = [each for each in paths if not holds_slides(each)]
+        if given.keys() & FOR_PHOTOGRAPHS:
+            others = [each for each in others if not may_hold_photographs(each)]
         if len(others) == len(paths):
             if given:
                 flags = (f"--{name.removesuffix('_table').replace('_', '-')}" for name in given)
-                raise UserError(f"No input is a whole slide, so leave out {some_of(flags)}.")
+                raise UserError(
+                    f"No input is a whole slide, so leave out {some_of(flags)}. To screen photographs, give their "
+                    "files or their folder, and their µm per pixel with --slide-mpp."
+                )
             options = InputOptions(
                 label=label,
                 group=group,

@@ -1,38 +1,34 @@
-"""Whole slides through a model: a score for each tile and slide, and a work list ranked by suspicion."""
+"""Slides or photographs through a model: a score for each tile or cell, and a work list ranked by suspicion."""
 
-import dataclasses
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.config.aggregates import AUTO, MEAN
-from tfcyto.data.patient_ids import is_no_patient
 from tfcyto.errors import UserError
 from tfcyto.files import require_new, write_text
+from tfcyto.inference.cutting import training_cutting
 from tfcyto.inference.predictor import ModelLike, Predictor, load_predictor
 from tfcyto.inference.saved_answers import SavedAnswers
-from tfcyto.inference.screener import Screener
+from tfcyto.inference.screener import Failure, Screener
+from tfcyto.inference.slide_list import list_slides
 from tfcyto.inference.sources import Names
+from tfcyto.inference.unfamiliar import NOT_CHECKED, headline
 from tfcyto.inference.worklist import SlideRecord, make_worklist
 from tfcyto.ingest.id_tables import check_known
-from tfcyto.ingest.tiling.cut_slides import tiling_of
-from tfcyto.ingest.tiling.measuring import measure_slides
-from tfcyto.ingest.tiling.readers.formats import BadSlideError
-from tfcyto.ingest.tiling.scale import MeasuredSlide, Tiling, same_scale, too_coarse
-from tfcyto.ingest.tiling.slide_table import SlideTable, read_slide_table
-from tfcyto.ingest.tiling.slides import find_slides
-from tfcyto.models.card import TileSettings
+from tfcyto.ingest.tiling.scale import MeasuredSlide
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.progress import Progress, note, reporting, warn
 from tfcyto.report import screening as pages
+from tfcyto.report.screened_slide import Method
 from tfcyto.spelling import spelling_key
 from tfcyto.wording import count, some_of
 
-SHOWN = ["rank", "slide", "result", "score", "suspicious_tiles", "tiles", "note"]
+SHOWN = ["rank", "slide", "result", "score", "suspicious_tiles", "tiles", "suspicious_cells", "cells", "note"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +37,7 @@ class ScreeningResult(Displayable):
     worklist: pd.DataFrame  # `folder` is where each slide's own files are, under `out`
     accuracy: pages.Accuracy | None  # if the slides have labels
     rule: list[str]  # how slides were scored and decided
+    caution: str  # what to read first, if most slides are unlike the training data
 
     @property
     def scores(self) -> pd.DataFrame | None:
@@ -55,7 +52,7 @@ class ScreeningResult(Displayable):
         results = self.worklist["result"].value_counts(sort=False)
         totals = ", ".join(f"{number:,} {name}" for name, number in results.items())
         return Overview(
-            headline=f"Screened {count(len(self.worklist), 'slide')}: {totals}.",
+            headline=f"{self.caution} Screened {count(len(self.worklist), 'slide')}: {totals}.".lstrip(),
             table=self.shown,
             notes=[" ".join(self.rule), "This is for research, not for diagnosis."],
             files={"Work list": self.page},
@@ -70,6 +67,9 @@ def screen_slides(
     arm: Names = None,
     train_set: Names = None,
     slides_table: "TableLike | None" = None,
+    by_folder: bool = False,
+    cells: bool = False,
+    detector: PathLike | None = None,
     mpp: float | None = None,
     tile_size: int | None = None,
     slide_mpp: float | None = None,
@@ -82,24 +82,30 @@ def screen_slides(
     threshold_from_labels: bool = False,
     new_patients: bool = False,
     exact_ids: bool = False,
-    min_tiles: int = 50,
+    min_tiles: int | None = None,
     gallery: int = 24,
     workers: int | None = None,
     progress: Progress = False,
 ) -> ScreeningResult:
-    """Scores whole slides and ranks them by suspicion, like the command `tfcyto predict` with slides.
+    """Scores slides or photographs and ranks them by suspicion, like the command `tfcyto predict` with slides.
+
+    A model that was trained on crops of cells finds and scores each cell. Any other model scores a grid of tiles.
 
     Args:
         predictor: A saved model, a study folder, a study's result or a `Predictor`. A list makes an ensemble.
-        slides: A slide or a folder of slides, or a list of these.
+        slides: A slide, a photograph or a folder of them, or a list of these.
         out: A new folder for the work list and each slide's page. If a run was stopped, give the same folder
             to continue. Without it, no result is saved.
         arm: Which arm of a study that has several.
         train_set: Which training set of an external study.
-        slides_table: A table or DataFrame with each `slide`, and its `patient` or `slide_label`.
+        slides_table: A table or DataFrame with each `slide`, and its `patient` or `slide_label`. It can
+            also join photographs into slides, as for `tile_slides`.
+        by_folder: The photographs in each folder are one slide. Use it when you have no table.
+        cells: Screen cell by cell, with a model whose ready-made training images were each centred on one cell.
+        detector: A file from `train_detector`, to find the cells with. The default is the model's own.
         mpp: The µm per pixel of the training images, if the model does not know it.
         tile_size: The width of the training images in pixels, if the model does not know it.
-        slide_mpp: The µm per pixel of slides that do not give their own.
+        slide_mpp: The µm per pixel of photographs, and of slides that do not give their own.
         overlap: The pixels that neighbouring tiles share. The default is as in training.
         min_sharpness: Tiles that are less sharp than this are skipped. The default is as in training.
         suspicious: The classes to look for. The default is the positive class.
@@ -110,8 +116,9 @@ def screen_slides(
         threshold_from_labels: Set the threshold on the labelled slides given here, in place of the study's.
         new_patients: Patients who have the same id as a patient in the study are other people.
         exact_ids: Patient ids such as 001 and 1 are different people.
-        min_tiles: A slide with fewer usable tiles is inadequate.
-        gallery: How many of its most suspicious tiles each slide's page shows.
+        min_tiles: A slide with fewer usable tiles or cells is inadequate. The default is 50. For a photograph
+            that is judged alone, it is 5 cells or 1 tile.
+        gallery: How many of its most suspicious tiles or cells each slide's page shows.
         workers: The number of threads that read tiles.
         progress: `True` prints what is happening. A function is called with each `Event`.
 
@@ -141,97 +148,126 @@ def screen_slides(
         checkpoint = SavedAnswers(folder / pages.WORKLIST, model.ensemble) if folder else None
         if folder and checkpoint and not checkpoint.folder.is_dir():
             require_new(folder)
-        own = _tile_settings(model)
-        usual = Tiling(*_scale(model, mpp, tile_size), **own.model_dump(exclude={"format"}) if own else {})
-        asked: dict[str, Any] = {"overlap": overlap, "min_sharpness": min_sharpness}
-        tiling = dataclasses.replace(
-            usual, **{name: each for name, each in asked.items() if each is not None}
+        usual = training_cutting(model, mpp=mpp, tile_size=tile_size, cells=cells or detector is not None)
+        other_detector = None if detector is None else as_path(detector)
+        cutting = usual.changed(overlap=overlap, min_sharpness=min_sharpness, detector=other_detector)
+        same_tiles = cutting.settings() == usual.settings()
+        method = Method(
+            classes=_suspicious_classes(model, [suspicious] if isinstance(suspicious, str) else suspicious),
+            all_classes=tuple(model.classes),
+            tiling=cutting.tiling,
+            has_cells=cutting.detector is not None,
+            has_bags=model.has_bags,
+            min_tiles=min_tiles,
+            models=len(model.members),
         )
-        classes = _suspicious_classes(model, [suspicious] if isinstance(suspicious, str) else suspicious)
-        method = pages.Method(classes, tiling, min_tiles, len(model.members), model.has_bags)
-        paths, listed = find_slides(as_paths(slides)), None if slides_table is None else as_path(slides_table)
-        table = read_slide_table(listed, paths, required=False, exact_ids=exact_ids)
-        diagnoses = _diagnoses(model, table, listed)
-        if threshold_from_labels and not diagnoses:
+        listed = list_slides(
+            as_paths(slides),
+            model,
+            slides_table=None if slides_table is None else as_path(slides_table),
+            by_folder=by_folder,
+            slide_mpp=slide_mpp,
+            tile_mpp=cutting.tiling.mpp,
+            exact_ids=exact_ids,
+        )
+        if threshold_from_labels and not listed.diagnoses:
             raise UserError("--threshold-from-labels needs a --slides table with a `slide_label` column.")
-        measured, problems = measure_slides(paths, table.mpp, slide_mpp)
-        problems |= too_coarse(measured, tiling.mpp)
-        if not (usable := [each for each in measured if each.name not in problems]):
-            raise UserError("\n".join(problems.values()))
-        patients = {name: _patient(table, name) for name in [*(slide.name for slide in usable), *problems]}
-        model.provenance.learn_spellings([patients[slide.name] for slide in usable], exact_ids)
+        patients = listed.patients
+        model.provenance.learn_spellings([patients[slide.name] for slide in listed.slides], exact_ids)
         if model.has_bags:
-            _check_bag_model(model, tiling == usual, list(patients.values()))
+            _check_bag_model(model, same_tiles, list(patients.values()))
+        if cutting.detector and not (model.card.tiling and model.card.tiling.locator == "cells"):
+            warn(
+                "The model was trained on cells that people chose, but screening scores all that the detector "
+                "finds, which may include white blood cells and debris. Look at the most suspicious cells."
+            )
 
         screener = Screener(
             predictor=model,
+            cutting=cutting,
             method=method,
+            patients=dict.fromkeys(patients, "") if new_patients else patients,
             out=folder,
             gallery=gallery if folder else 0,
-            jpeg=bool(own and own.format == "jpeg"),
-            same_tiles=tiling == usual and not threshold_from_labels,
+            same_tiles=same_tiles and not threshold_from_labels,
             workers=workers,
         )
-        ids = dict.fromkeys(patients, "") if new_patients else patients
-        records, galleries = _screen_each(screener, usable, ids, checkpoint, problems)
+        records, for_pages = _screen_each(screener, listed.slides, checkpoint, listed.problems)
         worklist, rule = make_worklist(
             model,
             records,
-            problems=problems,
-            diagnoses=diagnoses,
+            problems=listed.problems,
+            diagnoses=listed.diagnoses,
             patients=patients,
             method=method,
             threshold_from_labels=threshold_from_labels,
         )
-        if table.rows:
-            worklist = worklist.join(pd.DataFrame.from_dict(table.rows, "index"), on="slide")
+        rule += [] if model.checks_familiarity else [NOT_CHECKED]
+        caution = headline(int(worklist["unfamiliar"].sum()), int(worklist["unfamiliar"].count()), "slide")
+        if listed.rows:
+            worklist = worklist.join(pd.DataFrame.from_dict(listed.rows, "index"), on="slide")
         names, accuracy, page = worklist["slide"], None, None
-        if diagnoses:
-            positive = names.map({name: label in classes for name, label in diagnoses.items()})
+        if listed.diagnoses:
+            positive = names.map({name: label in method.classes for name, label in listed.diagnoses.items()})
             accuracy = pages.slide_accuracy(worklist, positive, names.map(patients))
         if folder and checkpoint:
-            page = pages.write_worklist(folder, worklist, accuracy, method, rule, galleries)
+            page = pages.write_worklist(
+                folder,
+                worklist,
+                accuracy=accuracy,
+                method=method,
+                rule=rule,
+                caution=caution,
+                for_pages=for_pages,
+            )
             checkpoint.remove()
-    return ScreeningResult(page, worklist, accuracy, rule)
+    return ScreeningResult(page, worklist, accuracy, rule, caution)
 
 
 def _screen_each(
     screener: Screener,
     slides: Sequence[MeasuredSlide],
-    patients: dict[str, str],
     checkpoint: SavedAnswers | None,
     problems: dict[str, str],
 ) -> tuple[list[SlideRecord], dict[str, Path]]:
-    """Each slide's record, and the file of its gallery. A slide that cannot be read is added to `problems`."""
-    settings = [
-        screener.gallery,
-        dataclasses.asdict(screener.method.tiling),
-        screener.rule(None).model_dump(),
-    ]
-    settings.append(screener.predictor.rules.target)
-    records, galleries = [], {}
-    if checkpoint:
-        checkpoint.folder.mkdir(parents=True, exist_ok=True)
-    for number, slide in enumerate(slides, 1):
-        patient, file = patients[slide.name], None
-        if checkpoint:
-            file = checkpoint.file([slide.name, slide.fingerprint, slide.mpp, patient, *settings], ".json")
-            galleries[slide.name] = file.with_suffix(".gallery")
-        if file and file.is_file():
-            record, when = SlideRecord.model_validate_json(file.read_bytes()), ", scored earlier"
-        else:
-            try:
-                record, when = screener.screen(slide, patient, galleries.get(slide.name)), ""
-            except BadSlideError as error:
-                problems[slide.name] = str(error)
+    """Each slide's record, and the file for its page. A slide that cannot be read is added to `problems`."""
+    files = _checkpoint_files(screener, slides, checkpoint) if checkpoint else {}
+    for_pages = {name: file.with_suffix(".page") for name, file in files.items()}
+    records = {
+        name: SlideRecord.model_validate_json(file.read_bytes())
+        for name, file in files.items()
+        if file.is_file()
+    }
+    if records:
+        note(f"{len(records):,} of {count(len(slides), 'slide')} had already been scored.")
+    waiting = [slide for slide in slides if slide.name not in records]
+    with closing(screener.screen(waiting, for_pages)) as screened:
+        for number, record in enumerate(screened, len(records) + 1):
+            if isinstance(record, Failure):
+                problems[record.name] = record.problem
                 continue
-            if file:
-                write_text(file, record.model_dump_json())
-        records.append(record)
-        note(f"[{number}/{len(slides)}] {slide.name}: {count(record.tiles, 'tile')}{when}")
+            if checkpoint:
+                write_text(files[record.name], record.model_dump_json())
+            records[record.name] = record
+            note(f"[{number}/{len(slides)}] {record.name}: {count(record.tiles, screener.method.noun)}")
     for problem in problems.values():
         warn(problem)
-    return records, galleries
+    return [records[slide.name] for slide in slides if slide.name in records], for_pages
+
+
+def _checkpoint_files(
+    screener: Screener, slides: Sequence[MeasuredSlide], checkpoint: SavedAnswers
+) -> dict[str, Path]:
+    checkpoint.folder.mkdir(parents=True, exist_ok=True)
+    rule, target = screener.rule(None).model_dump(), screener.predictor.rules.target
+    settings = [screener.gallery, screener.cutting.settings(), rule, target]
+    files = {}
+    for slide in slides:
+        contents = [(part.photograph, part.fingerprint, part.mpp) for part in slide.parts]
+        files[slide.name] = checkpoint.file(
+            [slide.name, contents, screener.patients[slide.name], settings], ".json"
+        )
+    return files
 
 
 def _check_bag_model(predictor: Predictor, same_tiles: bool, patients: list[str]) -> None:
@@ -242,44 +278,14 @@ def _check_bag_model(predictor: Predictor, same_tiles: bool, patients: list[str]
         )
     if not same_tiles:
         warn(
-            "--overlap or --min-sharpness gives other tiles than the model was trained on, so its probabilities "
-            "and decisions may be less reliable."
+            "--overlap, --min-sharpness or --detector gives other tiles than the model was trained on, so its "
+            "probabilities and decisions may be less reliable."
         )
     if predictor.noun == "patient" and len(set(patients)) < len(patients):
         warn(
             "The model was trained on whole patients, but screening judges each slide alone. To judge a patient's "
             "slides together, cut them with `tfcyto tile` and give the manifest to `tfcyto predict`."
         )
-
-
-def _tile_settings(predictor: Predictor) -> TileSettings | None:
-    """A model of format 1 does not carry them, but its study's tile folder may still say."""
-    source = predictor.sources[0]
-    if predictor.card.tiling or not source.study:
-        return predictor.card.tiling
-    found = tiling_of(source.study.image_files(source.study.images_of(source.train_set)["path"]))
-    return TileSettings.model_validate(found) if found else None
-
-
-def _scale(predictor: Predictor, mpp: float | None, tile_size: int | None) -> tuple[float, int]:
-    scales = predictor.ensemble.scales
-    if any(window for _, _, window in scales):
-        raise UserError("This model was trained on CT slices, and cannot screen slides.")
-    if len(scales) > 1:
-        raise UserError("These models were trained on tiles of different scales or sizes. Use one at a time.")
-    own_mpp, own_size, _ = scales[0]
-    if (own_mpp and mpp and not same_scale(mpp, own_mpp)) or (own_size and tile_size not in (None, own_size)):
-        raise UserError(
-            f"This model was trained on tiles of {own_size} px at {own_mpp} µm per pixel, and screens at that "
-            "scale only. Leave out --mpp and --tile-size."
-        )
-    mpp, tile_size = own_mpp or mpp, own_size or tile_size
-    if not mpp or not tile_size:
-        raise UserError(
-            "This model does not know the scale of its training images, because they did not come from `tfcyto "
-            "tile`. Give their µm per pixel with --mpp, and their width in pixels with --tile-size."
-        )
-    return mpp, tile_size
 
 
 def _suspicious_classes(predictor: Predictor, given: Sequence[str]) -> tuple[str, ...]:
@@ -292,19 +298,3 @@ def _suspicious_classes(predictor: Predictor, given: Sequence[str]) -> tuple[str
             "--suspicious, and leave out at least one."
         )
     return tuple(classes)
-
-
-def _diagnoses(predictor: Predictor, table: SlideTable, source: Path | None) -> dict[str, str]:
-    """Each labelled slide's class."""
-    labels = {slide: table.label(slide) for slide in table.rows if table.label(slide)}
-    if unknown := sorted({label for label in labels.values() if not predictor.class_of(label)}):
-        raise UserError(
-            f"{source}: the slide label {some_of(map(repr, unknown))} is not a class of the model. "
-            f"Use one of {some_of(predictor.classes, 30)}, or leave the cell empty."
-        )
-    return {slide: predictor.class_of(label) for slide, label in labels.items()}
-
-
-def _patient(table: SlideTable, slide: str) -> str:
-    patient = table.rows.get(slide, {}).get("patient", "")
-    return slide if is_no_patient(patient, exact=True) else patient

@@ -1,7 +1,9 @@
 """Scoring a study's own slides as screening would, unlabelled tiles included, to set the slides' threshold."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,18 +17,24 @@ from tfcyto.data.patient_ids import is_no_patient, match_patients
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
 from tfcyto.folder.study_folder import SLIDE_COLUMNS, WHOLE_SLIDES, StudyFolder
+from tfcyto.inference.cutting import Cutting, training_cutting
 from tfcyto.inference.ensemble import share_engines
 from tfcyto.inference.predictor import Batch, Predictor, preprocessor
 from tfcyto.inference.provenance import Identity, Selection, patient_blocks
 from tfcyto.inference.sources import open_study
-from tfcyto.ingest.tiling.cut_slides import CutSlide, cut_slide, tiling_of
+from tfcyto.ingest.tiling.cut_slides import SLIDE_RECORD, CutSlide, cut_slide, files_of, tiling_of
+from tfcyto.ingest.tiling.measuring import measure_slides
+from tfcyto.ingest.tiling.scale import MeasuredSlide
+from tfcyto.ingest.tiling.slide_names import name_slides
 from tfcyto.iterables import batched
+from tfcyto.output_folder import read_record
 from tfcyto.parallel import in_parallel
 from tfcyto.progress import note, track, warn
 from tfcyto.tables import find_column, write_csv
 from tfcyto.wording import count, some_of
 
 BATCH = 128
+MOST_REASONS = 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class StudySlide:
     patient: str
     block: str
     diagnosis: str  # a class, or empty
+    only_marked: bool  # its crops are those of `tile --at-points`, and not all that screening would find
 
 
 def score_whole_slides(folder: StudyFolder) -> None:
@@ -60,23 +69,57 @@ def score_whole_slides(folder: StudyFolder) -> None:
             if slide.diagnosis and dataset == slide.dataset and not selection.seen and not file.is_file():
                 yield file, predictor, selection
 
-    if not (waiting := [(slide.cut, jobs) for slide in slides if (jobs := list(unscored(slide)))]):
+    if not (waiting := [(slide, jobs) for slide in slides if (jobs := list(unscored(slide)))]):
         return
-    note(f"Scoring every tile of {count(len(waiting), 'test slide')}, to set the threshold for screening.")
+    noun = "cell" if any(each.card.detector for each in predictors.values()) else "tile"
+    note(f"Scoring every {noun} of {count(len(waiting), 'test slide')}, to set the threshold for screening.")
     share_engines([predictor.ensemble for predictor in predictors.values()])
+    problems, cutting_of = {}, functools.cache(training_cutting)
     for slide, jobs in track(waiting, "Scoring slides"):
         try:
-            _score(slide, jobs)
+            cutting = cutting_of(jobs[0][1]) if slide.only_marked else None
+            with closing(_images(slide.cut, cutting)) as images:
+                _score(images, jobs)
         except UserError as error:
-            warn(f"The slide {slide.name} is not used to set the threshold for screening. {error}")
+            problems[slide.cut.name] = str(error)
+    if problems:
+        warn(
+            f"The threshold for screening is set without {count(len(problems), 'slide')} ({some_of(problems)}). "
+            + " ".join(list(dict.fromkeys(problems.values()))[:MOST_REASONS])
+        )
 
 
-def _score(slide: CutSlide, jobs: list[tuple[Path, Predictor, Selection]]) -> None:
+def _images(slide: CutSlide, cutting: Cutting | None) -> Generator[np.ndarray, None, None]:
+    """Its tiles' files. With `cutting`, the slide itself is cut again."""
+    if cutting is None:
+        yield from in_parallel(read_image, slide.files, None)
+        return
+    for file in _source_files(slide):
+        with cutting.open(file) as run, run.tiles(lambda _x, _y, pixels: cutting.as_saved(pixels)) as tiles:
+            yield from (tile.product for tile in tiles)
+
+
+def _source_files(slide: CutSlide) -> Iterator[MeasuredSlide]:
+    for photograph, cut in files_of(read_record(slide.folder / SLIDE_RECORD)).items():
+        path, found = slide.sources.get(photograph), []
+        if path and path.is_file():
+            found, _ = measure_slides([path], {name_slides([path])[path].name: cut["slide_mpp"]}, None)
+        if not found or found[0].fingerprint != cut["fingerprint"]:
+            raise UserError(
+                "Only the marked cells were cut, and the slides are no longer where `tfcyto tile` read them. Run "
+                "that command again with their new place, and then this one."
+            )
+        yield found[0]
+
+
+def _score(all_images: Iterator[np.ndarray], jobs: list[tuple[Path, Predictor, Selection]]) -> None:
     answers = defaultdict(list)
-    for images in batched(in_parallel(read_image, slide.files, None), BATCH):
+    for images in batched(all_images, BATCH):
         pixels = preprocessor(images)  # once for all the arms
         for file, predictor, selection in jobs:
             answers[file].append(predictor.predict(Batch(pixels, [selection] * len(images))))
+    if not answers:
+        raise UserError("The detector found no cell that is in focus.")
     for file, _, selection in jobs:
         fold = selection.key.fold if selection.key else 0
         with atomic(file) as partial:
@@ -88,8 +131,9 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
     record, excluded = folder.record, folder.excluded()
     images = folder.images_of(dataset)
     files = folder.image_files(images["path"])
-    if not tiling_of(files):
+    if not (tiling := tiling_of(files)):
         return
+    only_marked = tiling.get("locator") == "points"
     unlabelled = excluded["path"][(excluded["reason"] == "no label")]
     unlabelled = unlabelled[unlabelled.str.startswith(f"{dataset}/" if dataset else "")]
     rows_in = images.groupby(np.array([str(file.parent) for file in files])).indices
@@ -104,14 +148,16 @@ def _slides(folder: StudyFolder, dataset: str) -> Iterator[StudySlide]:
         patient = slide.name if is_no_patient(slide.patient) else spelling.get(slide.patient, slide.patient)
         label = (own[heading].iloc[0] if heading and len(own) else "") or slide.label
         diagnosis = class_of(label)
-        if not label and len(own) == len(slide.files):
+        if not label and len(own) == len(slide.files) and not only_marked:
             (worst,) = ClassScheme.of_study(record).worst_labels(own["label"], np.zeros(len(own), int))
             diagnosis = [*record.classes, ""][worst]
         if label and not diagnosis:
             unknown.add(label)
         blocks = set(own["block"]) or {block_of.get(patient, f"unlabelled/{patient}")}
         # If its tiles were split between parts, as with group: none, every model has learnt from the slide.
-        yield StudySlide(slide, dataset, patient, min(blocks), diagnosis if len(blocks) == 1 else "")
+        yield StudySlide(
+            slide, dataset, patient, min(blocks), diagnosis if len(blocks) == 1 else "", only_marked
+        )
     if unknown and not record.has_bags:
         warn(
             f"The slide labels {some_of(map(repr, sorted(unknown)))} are not classes of the study "

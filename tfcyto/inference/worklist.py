@@ -12,15 +12,15 @@ from tfcyto.analysis.rule import Rule
 from tfcyto.data.patient_ids import patient_key
 from tfcyto.folder.record import Stored
 from tfcyto.inference.predictor import Predictor
+from tfcyto.inference.unfamiliar import mostly
 from tfcyto.report.rule_words import describe, point_name, value_range
-from tfcyto.report.screening import FAILED, INADEQUATE, NEGATIVE, RANKED, SUSPICIOUS, Method
+from tfcyto.report.screened_slide import Method
+from tfcyto.report.screening import FAILED, INADEQUATE, NEGATIVE, RANKED, SUSPICIOUS, UNFAMILIAR
 from tfcyto.wording import count
 
 MOST_BLURRED = 0.75  # of the tiles with cells: the Bethesda system's limit for obscured cells
-COUNTS = ["suspicious_tiles", "tiles", "blurred"]
-COLUMNS = ["slide", "result", "score", "threshold", "highest", *COUNTS, "trained_on", "note", "folder"]
 # Slides that still need a person or a new scan come before the negative ones.
-URGENCY = [SUSPICIOUS, RANKED, INADEQUATE, FAILED, NEGATIVE]
+URGENCY = [SUSPICIOUS, RANKED, UNFAMILIAR, INADEQUATE, FAILED, NEGATIVE]
 
 
 class OwnDecision(Stored):
@@ -38,10 +38,17 @@ class SlideRecord(Stored):
     own: OwnDecision | None = None
     seen: bool
     held_out: bool
-    tiles: int
+    is_photograph: bool  # and is judged alone
+    tiles: int  # or cells
     blurred: int
     suspicious_tiles: int
+    by_class: dict[str, int]
     highest: float | None
+    unfamiliar_share: float | None  # None if it was not checked
+
+    @property
+    def unfamiliar(self) -> bool | None:
+        return None if self.unfamiliar_share is None else bool(mostly(self.unfamiliar_share))
 
 
 def make_worklist(
@@ -55,7 +62,7 @@ def make_worklist(
     threshold_from_labels: bool,
 ) -> tuple[pd.DataFrame, list[str]]:
     """Also says how the slides were decided."""
-    lacks = {record.name: _lacks(record, max(method.min_tiles, 1)) for record in records}
+    lacks = {record.name: _lacks(record, method) for record in records}
     adequate = [record for record in records if not lacks[record.name]]
     scores = np.reshape([record.scores for record in adequate], (-1, len(predictor.classes)))
     labels = predictor.scheme.indices(
@@ -74,23 +81,23 @@ def make_worklist(
     else:
         decisions = decide(rules, scores, labels, people, target, fixed)
         predicted, thresholds = decisions.predicted, decisions.thresholds
-        words = describe(decisions, "slide", "tile", "--threshold")
+        words = describe(decisions, "slide", method.noun, "--threshold")
         how = words[1:]  # the first sentence is about the score
     if predictor.has_bags:
         classes = " or ".join(method.classes)
         words = [
-            f"A slide's score is the model's probability of {classes}, from all its tiles together.",
+            f"A slide's score is the model's probability of {classes}, from all its {method.noun}s together.",
             *how,
         ]
-    rows = [_row(record, INADEQUATE, lacks[record.name]) for record in records if lacks[record.name]]
+    rows = [_row(record, INADEQUATE, lacks[record.name], method) for record in records if lacks[record.name]]
     for at, record in enumerate(adequate):
         result = [NEGATIVE, SUSPICIOUS, RANKED][tier_of(predicted, record.rule.tiers)[at]]
+        result = UNFAMILIAR if result == NEGATIVE and record.unfamiliar else result
         score = record.rule.suspicion(scores[[at]])[0]
-        rows.append(_row(record, result, []) | {"score": score, "threshold": thresholds[at]})
+        rows.append(_row(record, result, [], method) | {"score": score, "threshold": thresholds[at]})
     for name, problem in problems.items():
         rows.append({"slide": name, "result": FAILED, "note": problem, "folder": "", "trained_on": False})
-    # Even a normal slide has tiles whose evidence is above zero, so their number would only alarm.
-    return _ranked(rows).drop(columns=["suspicious_tiles"] * predictor.has_bags), words
+    return _ranked(rows, method), words
 
 
 def _own_rule_words(predictor: Predictor, thresholds: np.ndarray) -> str:
@@ -103,35 +110,54 @@ def _own_rule_words(predictor: Predictor, thresholds: np.ndarray) -> str:
     return f"A slide is given the most likely class{', as if all classes were equally common' * is_balanced}."
 
 
-def _lacks(record: SlideRecord, min_tiles: int) -> list[str]:
-    lacks = []
-    if record.tiles < min_tiles:
-        lacks.append(f"It has {count(record.tiles, 'usable tile')}, but at least {min_tiles:,} are needed.")
+def _lacks(record: SlideRecord, method: Method) -> list[str]:
+    lacks, least = [], method.least_tiles(record.is_photograph)
+    if record.tiles < least:
+        usable = count(record.tiles, f"usable {method.noun}")
+        lacks.append(f"It has {usable}, but at least {least:,} {'is' if least == 1 else 'are'} needed.")
     if record.blurred > MOST_BLURRED * (record.blurred + record.tiles):
-        lacks.append(f"More than {MOST_BLURRED:.0%} of its tiles with cells are blurred.")
+        blurred = "cells" if method.has_cells else "tiles with cells"
+        lacks.append(f"More than {MOST_BLURRED:.0%} of its {blurred} are blurred.")
     return lacks
 
 
-def _row(record: SlideRecord, result: str, lacks: list[str]) -> dict[str, Any]:
-    notes = list(lacks)
-    if record.suspicious_tiles and not record.own and result in (NEGATIVE, INADEQUATE):
-        notes.append(f"It still has {count(record.suspicious_tiles, 'suspicious tile')} to look at.")
+def _row(record: SlideRecord, result: str, lacks: list[str], method: Method) -> dict[str, Any]:
+    notes, noun = list(lacks), method.noun
+    if record.unfamiliar:
+        notes.append(
+            f"{record.unfamiliar_share:.0%} of its {noun}s are unlike the training data, so do not trust its score."
+        )
+    if record.suspicious_tiles and not record.own and result in (NEGATIVE, UNFAMILIAR, INADEQUATE):
+        notes.append(f"It still has {count(record.suspicious_tiles, f'suspicious {noun}')} to look at.")
     if record.seen:
         notes.append("The model was trained on this slide or its patient.")
     elif record.held_out:
         notes.append("It is from the study, so only models that were not trained on it were used.")
-    facts = record.model_dump(include={"folder", "highest", *COUNTS})
-    return facts | {
+    return {
+        **record.model_dump(include={"folder", "highest", "blurred", "unfamiliar_share"}),
+        **{column: record.by_class[name] for name, column in method.count_columns.items()},
         "slide": record.name,
         "result": result,
+        f"suspicious_{noun}s": record.suspicious_tiles,
+        f"{noun}s": record.tiles,
+        "unfamiliar": record.unfamiliar,
         "trained_on": record.seen,
         "note": " ".join(notes),
     }
 
 
-def _ranked(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    kinds = dict.fromkeys(COUNTS, "Int64") | dict.fromkeys(["score", "threshold", "highest"], "float64")
-    worklist = pd.DataFrame(rows, columns=COLUMNS).astype(kinds)
+def _ranked(rows: list[dict[str, Any]], method: Method) -> pd.DataFrame:
+    # Even a normal slide has tiles whose evidence is above zero, so a bag model calls none of them suspicious.
+    suspicious = [] if method.has_bags else [f"suspicious_{method.noun}s"]
+    counts = [*suspicious, f"{method.noun}s", *method.count_columns.values(), "blurred"]
+    kinds = {
+        **dict.fromkeys(["score", "threshold", "highest"], "float64"),
+        **dict.fromkeys(counts, "Int64"),
+        "unfamiliar": "boolean",
+        "unfamiliar_share": "float64",
+    }
+    columns = ["slide", "result", *kinds, "trained_on", "note", "folder"]
+    worklist = pd.DataFrame(rows, columns=columns).astype(kinds)
     order = worklist.assign(urgency=worklist["result"].map(URGENCY.index)).sort_values(
         ["urgency", "score", "highest", "slide"], ascending=[True, False, False, True]
     )

@@ -32,3 +32,9 @@ def scale_mismatch(
                     f"Cut them again with `tfcyto tile --mpp {mpp:g} --size {tile_size}`"
                 )
     return ""
+
+
+def are_cells(rows: pd.DataFrame) -> bool:
+    """Whether a manifest lists crops that `tile` centred on cells."""
+    headings = [find_column(rows, name) for name in ("centre_x", "centre_y", "tile_size")]
+    return all(heading and (rows[heading] != "").any() for heading in headings)

@@ -1,9 +1,11 @@
 """What a saved model says about itself. It can be read without Keras."""
 
 import copy
+import hashlib
 import json
 import shutil
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Literal, Self
 
@@ -20,7 +22,9 @@ from tfcyto.models.familiarity.summary import TrainingSummary
 
 FORMAT = 2
 CARD_FILE = "tfcyto.json"
+DETECTOR_FILE = "detector.safetensors"
 MAX_CARD_BYTES = 512 * 1024**2  # the hashes of some 19 million images
+MAX_DETECTOR_BYTES = 32 * 1024**2
 LOCAL_WEIGHTS = "a local file"
 GIVEN_FEATURES = "features"  # as the name of a network that takes another tool's features
 
@@ -33,6 +37,9 @@ class TileSettings(BaseModel):
     overlap: int
     min_sharpness: float
     format: Literal["png", "jpeg"]
+    # cells: round the nuclei that the detector found. points: round cells that came from elsewhere, such as marks.
+    locator: Literal["grid", "cells", "points"] = "grid"
+    detector: str | None = None  # unless it is a grid: the SHA-256 of the model's DETECTOR_FILE
 
 
 class ModelCard(BaseModel):
@@ -59,6 +66,7 @@ class ModelCard(BaseModel):
     mpp: float | None = None
     tile_size: int | None = None
     window: str | None = None
+    longest_side: int | None = None  # of any of the study's images, before they were resized
     # `images.pixel_hash` of the training and validation images.
     training_hashes: list[str] = Field(default=[], repr=False)
     # The fingerprints of the slides whose diagnoses set `rules.slide`.
@@ -78,6 +86,11 @@ class ModelCard(BaseModel):
     @property
     def has_frozen_encoder(self) -> bool:
         return self.model.freeze == "backbone" and not self.feature_width
+
+    @property
+    def detector(self) -> str | None:
+        """The fingerprint of the detector that the model carries, if it was trained on crops of cells."""
+        return self.tiling.detector if self.tiling else None
 
     def for_features(self, width: int) -> Self:
         """The card of a model that takes features. It names no network, since the study used none."""
@@ -151,6 +164,20 @@ def read_card(path: Path) -> ModelCard:
     except (ValueError, TypeError, RecursionError) as error:
         reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise UserError(f"{path} is damaged ({reason}). Copy it again from where it was made.") from None
+
+
+def read_detector(path: Path) -> bytes:
+    """The detector's file, from a model of cells."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(DETECTOR_FILE) as file:
+            data = file.read(MAX_DETECTOR_BYTES)
+    except (KeyError, zipfile.BadZipFile, zlib.error):
+        data = b""
+    if hashlib.sha256(data).hexdigest() != read_card(path).detector:
+        raise UserError(
+            f"{path} is damaged: its detector of nuclei is missing. Copy it again from where it was made."
+        )
+    return data
 
 
 def replace_card(path: Path, card: ModelCard) -> None:

@@ -1,4 +1,4 @@
-"""Saved models: ordinary .keras archives with one more file, the card."""
+"""Saved models: ordinary .keras archives with the card in them, and for cells a detector."""
 
 import hashlib
 import re
@@ -12,7 +12,7 @@ import keras
 
 from tfcyto.errors import UserError
 from tfcyto.files import atomic
-from tfcyto.models.card import CARD_FILE, ModelCard, read_card
+from tfcyto.models.card import CARD_FILE, DETECTOR_FILE, ModelCard, read_card
 from tfcyto.models.encoder import GivenFeatures
 from tfcyto.models.network import Network
 from tfcyto.models.safe_loading import load_keras_file, read_config
@@ -26,7 +26,7 @@ class SavedModel:
     model: keras.Model  # preprocessed float32 RGB images from 0 to 255, or features, → logits
 
 
-def save_model(network: Network, card: ModelCard, path: Path) -> None:
+def save_model(network: Network, card: ModelCard, path: Path, detector: bytes | None = None) -> None:
     if inherited := network.encoder.training_hashes:
         # A model that began as another study's has seen that study's images too.
         card = card.model_copy(update={"training_hashes": sorted(inherited.union(card.training_hashes))})
@@ -36,6 +36,8 @@ def save_model(network: Network, card: ModelCard, path: Path) -> None:
         keras.saving.save_model(network.portable_model(), partial)
         with zipfile.ZipFile(partial, "a") as archive:
             archive.writestr(CARD_FILE, card.model_dump_json())
+            if detector:
+                archive.writestr(DETECTOR_FILE, detector)
 
 
 def load_model(path: Path) -> SavedModel:

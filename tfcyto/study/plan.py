@@ -4,7 +4,6 @@ import functools
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,11 +23,11 @@ from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.folder.record import DatasetRecord, Design, FitKey, StudyRecord
 from tfcyto.folder.study_folder import RESULT, StudyFolder, fit_folder, is_study
-from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.models.registry import check_no_leak
 from tfcyto.models.weights import fetch_weights, weights_hash
 from tfcyto.output_folder import require_unused
 from tfcyto.study.cohort import Cohort, fingerprint, load_cohort, load_feature_cohort, load_manifests
+from tfcyto.study.cutting import StudyCutting, find_cuttings
 from tfcyto.study.fit_rules import card_facts
 from tfcyto.study.given_features import lists_feature_files, without_encoders
 from tfcyto.study.partitions import Partition, describe_partitions, draw_partitions, final_split, split_column
@@ -111,6 +110,7 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
         cohort = resume_cohort(begun, cohort)
     seen = cohort.images["pixel_hash"]
     model_notes = {text: None for arm in study.arms.values() for text in check_no_leak(arm.model, seen)}
+    cuttings = find_cuttings(cohort, begun)
 
     hold_out = study.settings.split.hold_out
     sites = Sites.read(cohort, hold_out) if hold_out and design == "sites" else None
@@ -137,13 +137,14 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
         notes=cohort.notes
         + (sites.notes() if sites else [])
         + describe_partitions(design, cohort, partitions, study.settings.split)
-        + list(model_notes),
+        + list(model_notes)
+        + [text for each in cuttings.values() for text in each.notes],
         runs=begun.record.runs if begun else [],
         defaults=study.defaults,
     )
     _check_grades(record, cohort.examples)
     fits = _final_fits(request, record, cohort) if request.final else _fits(record, partitions)
-    tasks = _tasks(request.out, record, cohort, fits)
+    tasks = _tasks(request.out, record, cuttings, fits)
     return Plan(request=request, record=record, cohort=cohort, partitions=partitions, tasks=tasks)
 
 
@@ -283,8 +284,10 @@ def _final_fits(request: StudyRequest, record: StudyRecord, cohort: Cohort) -> d
     return fits
 
 
-def _tasks(out: Path, record: StudyRecord, cohort: Cohort, fits: dict[FitKey, Split]) -> list[Task]:
-    cards = {name: _card(record, cohort, name) for name in record.train_sets}
+def _tasks(
+    out: Path, record: StudyRecord, cuttings: dict[str, StudyCutting], fits: dict[FitKey, Split]
+) -> list[Task]:
+    cards = {name: card_facts(record, name) | cuttings[name].card for name in record.train_sets}
     keep = record.settings.keep_models
     return [
         Task(
@@ -295,13 +298,7 @@ def _tasks(out: Path, record: StudyRecord, cohort: Cohort, fits: dict[FitKey, Sp
             folder=fit_folder(out.absolute(), key),
             keep_model=key.is_final or keep == "all" or (keep == "first" and key.repeat == 1),
             card=cards[key.train_set],
+            detector=cuttings[key.train_set].detector,
         )
         for key, split in fits.items()
     ]
-
-
-def _card(record: StudyRecord, cohort: Cohort, dataset: str) -> dict[str, Any]:
-    tiling = tiling_of(cohort.manifests[dataset].files)
-    scale = {"mpp": tiling["mpp"], "tile_size": tiling["size"]} if tiling else {}
-    facts = {"tiling": tiling, "chosen_images": bool(cohort.manifests[dataset].draws.chosen)}
-    return card_facts(record, dataset) | scale | cohort.scale_of(dataset) | facts

@@ -55,6 +55,7 @@ class Task:
     folder: Path
     keep_model: bool
     card: dict[str, Any] = field(default_factory=dict)  # what the model's card says of the study
+    detector: bytes | None = field(default=None, repr=False)  # the file that a model of cells carries
 
     @property
     def seeds(self) -> list[int]:

@@ -183,7 +183,7 @@ class Worker:
             }
         )
         staged = task.folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}.keras"
-        save_model(network, card, staged)
+        save_model(network, card, staged, task.detector)
         return staged
 
     def _compute_features(self, encoder: Encoder, preprocessing: Preprocessing) -> Rows:

@@ -17,6 +17,7 @@ from tfcyto.tables import write_csv
 
 MPP = 0.5
 CELL_PIXELS = 160
+LIFE_SIZE = 96  # cell pixels at which nuclei are as large as real ones, about 7 to 14 µm
 STORED_TILE = 256
 DOWNSAMPLES = (1, 4, 16, 64)
 COHORT_SLIDE_SIZE = (3072, 2560)
@@ -72,7 +73,7 @@ def draw_cell(rng: np.random.Generator, stain: Stain, abnormal: bool, size: int 
     return np.exp(density).astype(np.float32)
 
 
-def write_cohort(folder: Path, slides: int, seed: int) -> SyntheticCohort:
+def write_cohort(folder: Path, slides: int, seed: int, cell_pixels: int = CELL_PIXELS) -> SyntheticCohort:
     """A slide for each of `slides` patients, a QuPath file for each, and their table.
 
     Every fourth slide has no abnormal cell; the others have both kinds.
@@ -83,7 +84,11 @@ def write_cohort(folder: Path, slides: int, seed: int) -> SyntheticCohort:
         name, positive = f"slide-{number:02}", number % 4 != 0
         abnormal = ABNORMAL_CELLS if positive else 0
         cohort.cells[name] = cells = write_slide(
-            cohort.slides / f"{name}.svs", (seed, number), CELLS_PER_SLIDE - abnormal, abnormal
+            cohort.slides / f"{name}.svs",
+            (seed, number),
+            CELLS_PER_SLIDE - abnormal,
+            abnormal,
+            cell_pixels=cell_pixels,
         )
         write_annotations(cohort.annotations / f"{name}.geojson", cells)
         rows.append((name, f"patient-{number:02}", "synthetic", "abnormal" if positive else "normal"))
@@ -97,6 +102,7 @@ def write_slide(
     normal: int = 60,
     abnormal: int = 5,
     size: tuple[int, int] = COHORT_SLIDE_SIZE,
+    cell_pixels: int = CELL_PIXELS,
 ) -> list[PlantedCell]:
     """One slide of a new patient, in Aperio's format. Returns its cells."""
     # The leading 1 keeps the stream apart from any cohort's, since NumPy ignores trailing zeros.
@@ -105,8 +111,10 @@ def write_slide(
     labels = ["normal"] * normal + ["abnormal"] * abnormal
     places = _scatter(rng, len(labels), size)
     cells = [PlantedCell(x, y, label) for (x, y), label in zip(places, labels, strict=True)]
-    half = CELL_PIXELS // 2
-    pictures = [(c.x - half, c.y - half, draw_cell(rng, stain, c.label == "abnormal")) for c in cells]
+    half = cell_pixels // 2
+    pictures = [
+        (c.x - half, c.y - half, draw_cell(rng, stain, c.label == "abnormal", cell_pixels)) for c in cells
+    ]
     write_pyramid(path, size, pictures, stain.glass)
     return cells
 

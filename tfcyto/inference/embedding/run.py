@@ -21,8 +21,7 @@ from tfcyto.inference.embedding.parts import Inputs
 from tfcyto.inference.embedding.slides import SlideInputs, SlideOptions
 from tfcyto.inference.embedding.storing import read_features, read_length, read_rows, scale_attributes
 from tfcyto.ingest.id_tables import as_names
-from tfcyto.ingest.tiling.readers.photograph import is_photograph
-from tfcyto.ingest.tiling.slides import holds_slides
+from tfcyto.ingest.tiling.slides import holds_slides, may_hold_photographs
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.output_folder import MANIFEST
 from tfcyto.progress import Progress, reporting
@@ -77,6 +76,8 @@ def embed(
     magnification: float | None = None,
     deepzoom_level: int | None = None,
     slide_mpp: float | None = None,
+    cells: bool = False,
+    detector: PathLike | None = None,
     tile_size: int | None = None,
     overlap: int | None = None,
     min_sharpness: float | None = None,
@@ -109,7 +110,11 @@ def embed(
         deepzoom_level: The scale as a DeepZoom level, in place of `mpp`.
         slide_mpp: The µm per pixel of slides that do not state their own. With it, images are taken as
             photographs, and cut into tiles.
-        tile_size: The side of a tile before it is resized. The default is a saved model's own, or else 256.
+        cells: Cut a crop centred on each nucleus, in place of a grid. A saved model of cells always does.
+        detector: A file from `train_detector`, to find the cells with. The default is a saved model's own, or else
+            the detector for Papanicolaou stain.
+        tile_size: The side of a tile before it is resized. The default is a saved model's own, or else 256, or 96
+            for a cell.
         overlap: The number of pixels that neighbouring tiles share.
         min_sharpness: Tiles that are less sharp than this are dropped. 0 keeps all.
         slides_table: A table or DataFrame with the columns `slide`, `patient`, `site` and `slide_label`.
@@ -137,6 +142,8 @@ def embed(
         magnification=magnification,
         deepzoom_level=deepzoom_level,
         slide_mpp=slide_mpp,
+        cells=cells,
+        detector=None if detector is None else as_path(detector),
         tile_size=tile_size,
         overlap=overlap,
         min_sharpness=min_sharpness,
@@ -189,7 +196,7 @@ def embed(
 def _are_photographs(sources: Sequence[Path], options: SlideOptions) -> bool:
     """Images are encoded whole, unless they are given a scale or a table of slides."""
     is_told = options.slide_mpp is not None or options.slides_table is not None
-    return is_told and all(source.is_dir() or is_photograph(source) for source in sources)
+    return is_told and all(map(may_hold_photographs, sources))
 
 
 def _are_slides(sources: Sequence[Path]) -> bool:

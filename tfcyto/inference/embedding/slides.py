@@ -4,30 +4,32 @@ import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.arguments import TableLike
 from tfcyto.data.feature_cache import CachedFeatures
-from tfcyto.data.images import decode, preprocess
+from tfcyto.data.images import preprocess
 from tfcyto.errors import UserError
 from tfcyto.files import PARTIAL_PREFIX
+from tfcyto.inference.cutting import Cutting
 from tfcyto.inference.embedding.encoder import EncoderChoice
 from tfcyto.inference.embedding.parts import BadPartError, Encode, Encoded, Part, pieces
-from tfcyto.ingest.encoding import encode_jpeg
 from tfcyto.ingest.id_tables import SLIDE_COLUMNS, check_kept_names
+from tfcyto.ingest.nuclei.detector import load_detector
+from tfcyto.ingest.tiling.cell_locators import CELL_SIZE
 from tfcyto.ingest.tiling.joining import join_photographs
 from tfcyto.ingest.tiling.measuring import measure_slides
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.scale import Tiling, choose_mpp, require_detail
-from tfcyto.ingest.tiling.slide_pass import open_pass
 from tfcyto.ingest.tiling.slide_table import read_slide_table
 from tfcyto.ingest.tiling.slides import find_slides
 from tfcyto.iterables import batched
+from tfcyto.models.card import read_detector
 from tfcyto.progress import warn
 from tfcyto.wording import count
 
@@ -46,6 +48,8 @@ class SlideOptions:
     magnification: float | None = None
     deepzoom_level: int | None = None
     slide_mpp: float | None = None
+    cells: bool = False
+    detector: Path | None = None
     tile_size: int | None = None
     overlap: int | None = None
     min_sharpness: float | None = None
@@ -80,21 +84,10 @@ class SlideInputs:
         scale = options.mpp, options.magnification, options.deepzoom_level
         mpp = card.mpp if card and card.mpp and scale == (None,) * 3 else choose_mpp(files, *scale)
         require_detail(files, mpp)
-        own = card.tiling if card else None
-        cut: dict[str, Any] = own.model_dump(exclude={"format"}) if own else {}
-        size = card.tile_size if card and options.tile_size is None else options.tile_size
-        asked: dict[str, Any] = {
-            "size": size,
-            "overlap": options.overlap,
-            "min_sharpness": options.min_sharpness,
-        }
-        self._tiling = Tiling(
-            mpp, **cut | {name: value for name, value in asked.items() if value is not None}
-        )
-        self._as_jpeg = bool(own and own.format == "jpeg")
+        self._cutting = _cutting(choice, options, mpp)
         self._slides, self._workers = {slide.name: slide for slide in slides}, workers
         self.preprocessing = choice.preprocessing
-        self.settings = asdict(self._tiling) | {"format": "jpeg" if self._as_jpeg else "png"}
+        self.settings = self._cutting.settings()
         self.parts = [
             Part(
                 name=slide.name,
@@ -119,7 +112,7 @@ class SlideInputs:
             with spool.open("wb") as file:
                 for source in slide.parts:
                     with (
-                        open_pass(source, self._tiling, workers=self._workers) as run,
+                        self._cutting.open(source, self._workers) as run,
                         run.tiles(self._prepare) as tiles,
                     ):
                         for some in batched(tiles, TILES_AT_ONCE):
@@ -133,16 +126,33 @@ class SlideInputs:
             raise BadPartError(str(error)) from None
         if not corners or counts["blurred"] > counts["kept"]:
             warn(
-                f"{slide.name} gave {count(counts['kept'], 'tile')}, because {counts['empty']:,} are empty and "
-                f"{counts['blurred']:,} are blurred. Look at it with `tfcyto tile`, or lower --min-sharpness."
+                f"{slide.name} gave {count(counts['kept'], self._cutting.noun)}, because {counts['empty']:,} are "
+                f"empty and {counts['blurred']:,} are blurred. Look at it with `tfcyto tile`, or lower "
+                "--min-sharpness."
             )
         rows = pd.DataFrame(corners, columns=["path", "x", "y", "extent"]).sort_values(["path", "y", "x"])
-        rows = rows.assign(slide=slide.name, mpp=self._tiling.mpp, tile_size=self._tiling.size)
+        tiling = self._cutting.tiling
+        rows = rows.assign(slide=slide.name, mpp=tiling.mpp, tile_size=tiling.size)
         in_order = CachedFeatures(encoder.width, [spool], np.zeros(len(rows), int), rows.index.to_numpy())
         return Encoded(rows, (in_order[some] for some in pieces(len(rows))))
 
     def _prepare(self, _x: int, _y: int, pixels: np.ndarray) -> np.ndarray:
-        return preprocess(decode(encode_jpeg(pixels)).pixels if self._as_jpeg else pixels, self.preprocessing)
+        return preprocess(self._cutting.as_saved(pixels), self.preprocessing)
+
+
+def _cutting(choice: EncoderChoice, options: SlideOptions, mpp: float) -> Cutting:
+    card, cells = choice.card, options.cells or options.detector is not None
+    own = card.tiling if card else None
+    if choice.saved and card and card.detector:
+        detector = load_detector(read_detector(choice.saved))
+    else:
+        # An encoder that learnt from a grid can still describe cells, but not at its own size.
+        detector, card, own = (load_detector(), None, None) if cells else (None, card, own)
+    usual_size = (card and card.tile_size) or (CELL_SIZE if detector else Tiling.size)
+    cutting = Cutting.like(own, mpp, usual_size if options.tile_size is None else options.tile_size, detector)
+    return cutting.changed(
+        overlap=options.overlap, min_sharpness=options.min_sharpness, detector=options.detector
+    )
 
 
 def _is_given(value: object) -> bool:

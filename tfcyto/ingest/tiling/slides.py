@@ -46,6 +46,11 @@ def holds_slides(source: Path) -> bool:
     return any(map(is_readable_kind if has_images else is_slide, files))
 
 
+def may_hold_photographs(source: Path) -> bool:
+    """Only the user can say whether such pictures are to be cut up, or are single images."""
+    return not (source / "manifest.csv").exists() if source.is_dir() else is_photograph(source)
+
+
 def find_slides(sources: Sequence[Path]) -> list[Path]:
     """A file for each slide that is named or lies under a named folder, even if its format is not read.
 
