@@ -10,6 +10,7 @@ from tfcyto.errors import TfcytoWarning
 from tfcyto.ingest.labelling import hand_out
 from tfcyto.ingest.labelling.key import read_key
 from tfcyto.ingest.tiling import tile_slides
+from tfcyto.synthetic.slides import write_slide
 
 
 @pytest.fixture
@@ -59,3 +60,10 @@ def test_moved_files_are_found_by_content_and_a_replaced_one_is_not_used(tiled, 
     with pytest.warns(TfcytoWarning, match="b.png is not the file"):
         assert surrounded("replaced") == (tiled[0].tiles.photograph != "b").sum()
     assert surrounded("unwanted", surroundings=False) == 0
+
+
+def test_a_tile_folder_does_not_say_where_its_slides_were(tmp_path):
+    write_slide(tmp_path / "Jane Roe/scan.svs", 0, 3, 2, (1024, 768))
+    tile_slides(tmp_path / "Jane Roe", tmp_path / "tiles")
+    files = [file for file in (tmp_path / "tiles").rglob("*") if file.is_file()]
+    assert len(files) > 5 and not any(b"Jane" in file.read_bytes() for file in files)

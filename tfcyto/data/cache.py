@@ -84,6 +84,11 @@ def copy_searches_folder() -> Path:
     return cache_root().parent / "audits-1"
 
 
+def slide_places_folder() -> Path:
+    """Where `tile` notes the place of each slide that it has cut."""
+    return cache_root().parent / "slides-1"
+
+
 @dataclass(frozen=True)
 class CachedImages:
     """A data set's pixels, read from disk as they are asked for. Small enough to send to a worker."""
@@ -200,9 +205,9 @@ def prune_cache(idle_days: float = 30, *, progress: Progress = False) -> int:
     cutoff = time.time() - idle_days * DAY
     with reporting(progress):
         freed = sum(prune_shards(folder, cutoff) for folder in track(_folders(), "Pruning the cache"))
-    for search in copy_searches_folder().glob("*"):
-        if (status := search.stat()).st_mtime <= cutoff:
-            search.unlink(missing_ok=True)
+    for file in (*copy_searches_folder().glob("*"), *slide_places_folder().glob("*")):
+        if (status := file.stat()).st_mtime <= cutoff:
+            file.unlink(missing_ok=True)
             freed += status.st_size
     return freed
 

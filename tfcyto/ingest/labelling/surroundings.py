@@ -76,7 +76,7 @@ def _cut_files(images: Sequence[Path]) -> Iterator[CutFile]:
         record, wanted = read_record(folder / SLIDE_RECORD), {image.name: image for image in inside}
         if "tiles" not in record:
             continue
-        places, across = sources_of(record, folder), CELLS_ACROSS if record.get("are_cells") else TILES_ACROSS
+        places, across = sources_of(record), CELLS_ACROSS if record.get("are_cells") else TILES_ACROSS
         for photograph, tiles in tiles_by_file(record).items():
             # The record lists them row by row, so neighbours share what the reader has decoded.
             corners = {

@@ -1,12 +1,17 @@
 """From tiles back to the slides that `tfcyto tile` cut them from, and to how it cut them."""
 
-from collections.abc import Iterable
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from tfcyto.data.cache import slide_places_folder
+from tfcyto.files import write_text
 from tfcyto.output_folder import read_record
 
 RECORD = "tiling.json"
@@ -37,14 +42,7 @@ def cut_slide(folder: Path) -> CutSlide | None:
     scales = {name: each["slide_mpp"] for name, each in files_of(record).items()}
     patient, label = (columns.get(name, "") for name in ("patient", "slide_label"))
     return CutSlide(
-        record["slide"],
-        folder,
-        files,
-        record["fingerprint"],
-        patient,
-        label,
-        sources_of(record, folder),
-        scales,
+        record["slide"], folder, files, record["fingerprint"], patient, label, sources_of(record), scales
     )
 
 
@@ -53,9 +51,22 @@ def files_of(record: Record) -> dict[str, Record]:
     return record.get("photographs") or ({"": record} if record else {})
 
 
-def sources_of(record: Record, folder: Path) -> dict[str, Path]:
-    """Where a slide's files were when it was last given. They are stored relative to its folder of tiles."""
-    return {name: (folder.resolve() / path).resolve() for name, path in record.get("sources", {}).items()}
+def remember_sources(record: Record, sources: Mapping[str, Path]) -> None:
+    """In the user's own cache. A path may hold a patient's name, and a folder of tiles may be shared."""
+    places = {name: str(path.resolve()) for name, path in sources.items()}
+    with suppress(OSError):  # the tiles are whole without it, and whatever needs a slide asks for its place
+        slide_places_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_text(_sources_file(record), json.dumps(places))
+
+
+def sources_of(record: Record) -> dict[str, Path]:
+    """Where a slide's files were when `tile` was last given them on this computer, by photograph."""
+    return {name: Path(path) for name, path in read_record(_sources_file(record)).items()}
+
+
+def _sources_file(record: Record) -> Path:
+    identity = json.dumps([record["slide"], record["fingerprint"]])
+    return slide_places_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
 
 
 def tiles_by_file(record: Record) -> dict[str, pd.DataFrame]:

@@ -1,7 +1,6 @@
 """The folder that `tfcyto tile` fills. Each finished slide has a record in it, so that a run can go on."""
 
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +12,14 @@ import numpy as np
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, safe_name, write_text
 from tfcyto.ingest.encoding import encode_jpeg, encode_png
-from tfcyto.ingest.tiling.cut_slides import DETECTOR, SLIDE_RECORD, Record, files_of, sources_of
+from tfcyto.ingest.tiling.cut_slides import (
+    DETECTOR,
+    SLIDE_RECORD,
+    Record,
+    files_of,
+    remember_sources,
+    sources_of,
+)
 from tfcyto.ingest.tiling.locators import Locator
 from tfcyto.ingest.tiling.photograph_rows import Member, may_be_joined
 from tfcyto.ingest.tiling.pictures import write_overview
@@ -60,7 +66,7 @@ class TileFolder:
         joined = {
             names[path]: Member(record["slide"], photograph)
             for record in (self.records() if not table.rows and any(map(may_be_joined, paths)) else [])
-            for photograph, path in sources_of(record, self.of_slide(record["slide"])).items()
+            for photograph, path in sources_of(record).items()
             if photograph and path in names
         }
         table, scales = replace(table, joined=joined | table.joined), {}
@@ -154,7 +160,7 @@ class TileFolder:
 
     def finish(self, slide: MeasuredSlide, record: Record) -> None:
         folder = self.of_slide(slide.name)
-        record["sources"] = {part.photograph: _way_to(part.path, folder) for part in slide.parts}
+        remember_sources(record, {part.photograph: part.path for part in slide.parts})
         write_text(folder / SLIDE_RECORD, json.dumps(record))
         (folder / UNFINISHED_RECORD).unlink(missing_ok=True)
 
@@ -188,12 +194,6 @@ class TileFolder:
             "counts": run.counts(),
             "tiles": {name: [row[name] for row in rows] for name in ("path", *run.columns)},
         }
-
-
-def _way_to(file: Path, folder: Path) -> str:
-    """A relative path still holds when slides and tiles are moved together. Windows has none between drives."""
-    file, folder = file.resolve(), folder.resolve()
-    return Path(os.path.relpath(file, folder) if file.drive == folder.drive else file).as_posix()
 
 
 def _is_same_slide(record: Record, slide: MeasuredSlide) -> bool:
