@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from tests.rounds.raters import rate, read
-from tests.studies import TWO, cohort, write_study
+from tests.studies import TWO, cohort, write_images, write_study
 from tfcyto import TfcytoWarning, UserError, hand_out_review, merge_answers
 from tfcyto.config.schema import DataSettings
 from tfcyto.data.manifest import load_manifest
@@ -97,3 +97,18 @@ def test_a_diagnosis_cannot_be_reviewed_from_one_image(tmp_path, data):
     study, _ = study_with_wrong_labels(tmp_path, column=data.get("label", "label"), data=data)
     with pytest.raises(UserError, match="cannot check from one image"):
         hand_out_review(study, "A")
+
+
+def test_class_folders_are_reviewed_outside_themselves(tmp_path):
+    images = cohort(8, 2)
+    images["path"] = images["label"] + "/" + images["path"]
+    study = write_study(tmp_path / "run", {"a": 1.0}, images, repeats=1)
+    write_images(study)
+    data, out = study.path / "images", tmp_path / "review"
+    with pytest.raises(UserError, match="is read as a class"):
+        hand_out_review(study.path, "A", manifest=data)
+    packets = hand_out_review(study.path, "A", out=out, manifest=data, sample=16, form="csv")
+    rate(packets["A"], pd.Series("normal", images["path"]))
+    table = read(merge_answers(data, out))
+    assert table["label_review"].value_counts().to_dict() == {"changed": 8, "kept": 8}
+    assert set(table.index) == {str(data / path) for path in images["path"]}

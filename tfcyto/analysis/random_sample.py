@@ -1,6 +1,7 @@
 """Fair figures from images that a model chose for labelling: those of them that a random draw picked too."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,6 @@ def _folds_pooled(arm: ArmPredictions) -> ArmPredictions:
 
 def _each_once(fits: list[Predictions]) -> Predictions:
     names = ("labels", "probabilities", "predicted", "images", "groups", "blocks")
-    arrays = {name: np.concatenate([getattr(fit, name) for fit in fits]) for name in names}
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(fit, name) for fit in fits]) for name in names}
     joined = replace(fits[0], validation=None, **arrays)
     return joined.take(np.unique(joined.images, return_index=True)[1])

@@ -43,7 +43,7 @@ def _scores(features: np.ndarray, known: pd.Series, patients: np.ndarray) -> np.
     for rows in batches:
         part = pd.DataFrame(features[rows].astype(np.float32)).groupby(patients[rows]).sum()
         means += part.reindex(labelled, fill_value=0).to_numpy() / sizes[labelled, None]
-    classifier = LogisticRegression(class_weight="balanced", max_iter=1000)
+    classifier = LogisticRegression(C=3, class_weight="balanced", max_iter=1000)
     classifier.fit(np.hstack([features[known.index], means[patient_of]]), known)
     weights = classifier.coef_.reshape(2, -1).T
     own, shared = np.concatenate([features[rows] @ weights for rows in batches]).T

@@ -39,7 +39,7 @@ def _compute(images: Sequence[Path], model: str, file: Path) -> None:
     from tfcyto.inference.embedding.storing import read_features
 
     note(
-        "A pretrained network looks at every image once. Later rounds use what it saw, and take only seconds."
+        "A pretrained network looks at every image once. Later rounds use its features, and take only seconds."
     )
     table = pd.DataFrame({"path": [image.absolute().as_posix() for image in images]})
     whole = file.with_suffix(".h5")

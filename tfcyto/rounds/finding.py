@@ -185,9 +185,9 @@ def _draw(
     if left <= size:
         note(f"This round has all that is left: {count(left, 'image')}.")
         size, share = left, 1
-    order, drawn = random_order(images.index, key.seed), {}
+    order = random_order(images.index, key.seed)
     picks = order[is_open[order]][: number_at_random(size, share)]
-    drawn |= dict.fromkeys(images.index[picks], AT_RANDOM)
+    drawn = dict.fromkeys(images.index[picks], AT_RANDOM)
     is_open[picks] = False
     if size > len(picks):
         features = load_features(source, list(images.index), key.model, out)

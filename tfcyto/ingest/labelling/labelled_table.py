@@ -33,7 +33,8 @@ def answered(given: pd.DataFrame) -> pd.Index:
 
 
 def with_draws(rows: pd.DataFrame, rounds: Sequence[Round], given: pd.DataFrame) -> pd.DataFrame:
-    seen, drawn, sampled = set(answered(given)), {}, []
+    drawn: dict[str, tuple[str, str]] = {}
+    seen, sampled = set(answered(given)), []
     for number, each in enumerate(rounds, 1):
         drawn |= {path: (how, str(number)) for path, how in each["drawn"].items()}
         fresh = [path for path in each["random_sample"] if path in each["drawn"]]
