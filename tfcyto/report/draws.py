@@ -12,8 +12,8 @@ CHOSEN = (
     "Do not report the share of each class, the predictive values or the accuracy of these images as the "
     "laboratory's. The tables of clinical results leave them out. The AUC, sensitivity and specificity are biased "
     "too, in either direction, because a model picks typical positive images and the negative ones that look most "
-    "like them. The probabilities and thresholds were also set on these images, so check them on a fair sample "
-    "before you use them."
+    "like them. If probabilities and thresholds were set on these images, check them on a fair sample before "
+    "you use them."
 )
 
 
