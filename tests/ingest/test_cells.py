@@ -15,7 +15,6 @@ from tfcyto.ingest.tiling import tile_slides
 from tfcyto.ingest.tiling.annotations import Annotation
 from tfcyto.ingest.tiling.cell_locators import CellLocator
 from tfcyto.ingest.tiling.claims import claim_cells
-from tfcyto.ingest.tiling.cut_slides import detector_of
 from tfcyto.ingest.tiling.measuring import measure_slides
 from tfcyto.ingest.tiling.nucleus_search import NucleusSearch
 from tfcyto.ingest.tiling.scale import Tiling
@@ -83,7 +82,7 @@ def test_the_shipped_detector_cuts_labels_and_stays_with_its_folder(tmp_path, pr
     assert tiles.label[distances.argmin(axis=1)].tolist() == cells.label.tolist()
     assert tiled.unmatched.to_numpy().tolist() == [["s", 3, 3, "abnormal"]]
     assert "No cell was cut for 1 mark (abnormal 1)" in printed.readouterr().err
-    assert detector_of(tmp_path / "out" / path for path in tiles.path).read_bytes() == load_detector().data
+    assert (tmp_path / "out/detector.safetensors").read_bytes() == load_detector().data
     again = tile_slides(tmp_path / "s.svs", tmp_path / "out", cells=True)
     assert again.tiles.equals(tiles) and again.unmatched.equals(tiled.unmatched)
     with pytest.raises(UserError, match="locator is cells"):

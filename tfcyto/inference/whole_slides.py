@@ -101,13 +101,13 @@ def _images(slide: CutSlide, cutting: Cutting | None) -> Generator[np.ndarray, N
 
 def _source_files(slide: CutSlide) -> Iterator[MeasuredSlide]:
     for photograph, cut in files_of(read_record(slide.folder / SLIDE_RECORD)).items():
-        path, found = slide.sources.get(photograph), []
+        path, found = slide.sources.get(photograph), list[MeasuredSlide]()
         if path and path.is_file():
             found, _ = measure_slides([path], {name_slides([path])[path].name: cut["slide_mpp"]}, None)
         if not found or found[0].fingerprint != cut["fingerprint"]:
             raise UserError(
-                "Only the marked cells were cut, and the slides are no longer where `tfcyto tile` read them. Run "
-                "that command again with their new place, and then this one."
+                "Only the marked cells were cut, and the slides themselves were not found. Run the same `tfcyto tile` "
+                "command again with their present place, and then this command."
             )
         yield found[0]
 

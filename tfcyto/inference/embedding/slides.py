@@ -142,12 +142,11 @@ class SlideInputs:
 
 def _cutting(choice: EncoderChoice, options: SlideOptions, mpp: float) -> Cutting:
     card, cells = choice.card, options.cells or options.detector is not None
+    detector = load_detector(read_detector(choice.saved)) if choice.saved and card and card.detector else None
+    if cells and not detector:
+        # An encoder that learnt from a grid can still describe cells, but its own way of cutting does not apply.
+        detector, card = load_detector(), None
     own = card.tiling if card else None
-    if choice.saved and card and card.detector:
-        detector = load_detector(read_detector(choice.saved))
-    else:
-        # An encoder that learnt from a grid can still describe cells, but not at its own size.
-        detector, card, own = (load_detector(), None, None) if cells else (None, card, own)
     usual_size = (card and card.tile_size) or (CELL_SIZE if detector else Tiling.size)
     cutting = Cutting.like(own, mpp, usual_size if options.tile_size is None else options.tile_size, detector)
     return cutting.changed(

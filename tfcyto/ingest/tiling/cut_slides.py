@@ -31,7 +31,6 @@ class CutSlide:
     patient: str
     label: str
     sources: dict[str, Path]  # the files that were cut, by photograph; "" for a slide that is one file
-    scales: dict[str, float]  # their µm per pixel
 
 
 def cut_slide(folder: Path) -> CutSlide | None:
@@ -39,11 +38,8 @@ def cut_slide(folder: Path) -> CutSlide | None:
     if not (record := read_record(folder / SLIDE_RECORD)):
         return None
     columns, files = record.get("columns", {}), [folder / Path(path).name for path in record["tiles"]["path"]]
-    scales = {name: each["slide_mpp"] for name, each in files_of(record).items()}
     patient, label = (columns.get(name, "") for name in ("patient", "slide_label"))
-    return CutSlide(
-        record["slide"], folder, files, record["fingerprint"], patient, label, sources_of(record), scales
-    )
+    return CutSlide(record["slide"], folder, files, record["fingerprint"], patient, label, sources_of(record))
 
 
 def files_of(record: Record) -> dict[str, Record]:
@@ -76,12 +72,6 @@ def tiles_by_file(record: Record) -> dict[str, pd.DataFrame]:
         return dict.fromkeys(files_of(record), tiles)
     rows = tiles.groupby("photograph").indices
     return {name: tiles.iloc[rows.get(name, [])] for name in files_of(record)}
-
-
-def detector_of(files: Iterable[Path]) -> Path | None:
-    """The file of the detector that found the cells of all these images."""
-    files = list(files)
-    return files[0].parents[2] / DETECTOR if "detector" in (tiling_of(files) or {}) else None
 
 
 def tiling_of(files: Iterable[Path]) -> dict[str, Any] | None:
