@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tfcyto import study
+from tfcyto.data.colour import reinhard
 from tfcyto.errors import TfcytoWarning, UserError
 from tfcyto.keras import dataset, folds
 
@@ -118,6 +119,15 @@ def test_augmentation_is_new_each_epoch_and_seeded(manifest):
     flipped, kept = ((first == each).all(axis=(1, 2, 3)) for each in (plain[:, :, ::-1], plain))
     assert (flipped ^ kept).all() and 15 < flipped.sum() < 45
     assert not np.array_equal(first, second) and np.array_equal(first, everything(again)[0])
+
+
+def test_stains_are_normalised_and_augmented(manifest):
+    plain = everything(dataset(manifest, 32))[0]
+    normalised = everything(dataset(manifest, 32, stain="reinhard"))[0]
+    np.testing.assert_array_equal(normalised, [reinhard(image.astype(np.uint8)) for image in plain])
+    augmented = everything(dataset(manifest, 32, augment={"stain": 1}))[0]
+    assert (augmented != plain).any(axis=(1, 2, 3)).all()
+    assert np.corrcoef(augmented.ravel(), plain.ravel())[0, 1] > 0.8
 
 
 def test_mistakes_are_named_and_no_row_is_dropped_in_silence(manifest):

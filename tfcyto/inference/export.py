@@ -133,7 +133,7 @@ def _check(predictor: Predictor, is_onnx: bool) -> None:
     if len({(member.card.preprocessing, *member.card.classes) for member in predictor.members}) > 1:
         raise UserError(
             "One exported file takes one kind of input, but these models differ in image size, equalisation, "
-            "range of 16-bit values or order of classes. Export each on its own."
+            "stain normalisation, range of 16-bit values or order of classes. Export each on its own."
         )
     if len({member.card.detector for member in predictor.members}) > 1:
         raise UserError(
