@@ -31,6 +31,7 @@ ONLY_AS = {
     "threshold": 0,
     "training": False,
 }
+TAKE_NUMBERS = ("keras.src.ops.numpy.Add", "keras.src.ops.numpy.Multiply")
 
 
 def add_layers(graph: Graph, blueprint: Blueprint, inputs: Value) -> Value:
@@ -45,7 +46,7 @@ def add_layers(graph: Graph, blueprint: Blueprint, inputs: Value) -> Value:
                 tensors = [replace(graph.slice(each, 1, 0, 1), shape=each.shape) for each in tensors]
             options = _options_for(function, layer["config"] | call["kwargs"])
             values[name] = function(
-                graph, *tensors, *_numbers_in(call), *blueprint.weights.get(name, ()), **options
+                graph, *tensors, *_numbers_in(layer), *blueprint.weights.get(name, ()), **options
             )
         return values[blueprint.layers[-1]["name"]]
     except (LookupError, TypeError, ValueError) as error:
@@ -53,14 +54,13 @@ def add_layers(graph: Graph, blueprint: Blueprint, inputs: Value) -> Value:
         raise UnsupportedError(repr(error)) from error
 
 
-def _numbers_in(call: dict[str, Any]) -> list[float]:
+def _numbers_in(layer: dict[str, Any]) -> list[float]:
     """As in `x * 0.5`. Only additions and multiplications take any, so their order does not matter."""
-    given = [
-        each for argument in call["args"] for each in (argument if isinstance(argument, list) else [argument])
-    ]
+    (call,) = layer["inbound_nodes"]
+    given = call["args"][0] if isinstance(call["args"][0], list) and len(call["args"]) == 1 else call["args"]
     numbers = [each for each in given if not (isinstance(each, dict) and each["class_name"] == TENSOR)]
-    if not all(isinstance(each, int | float) and each in call["args"] for each in numbers):
-        raise UnsupportedError("a layer takes something other than tensors and numbers")
+    if numbers and not (kind_of(layer) in TAKE_NUMBERS and all(type(each) in (int, float) for each in numbers)):
+        raise UnsupportedError(f"the layer {layer['name']} takes something other than tensors")
     return numbers
 
 
