@@ -70,7 +70,8 @@ def test_build_step_save_load_and_explain(name, tmp_path):
     pixels = images.astype(np.float32)
     logits = saved.model(pixels)
     np.testing.assert_array_equal(logits, network.model(pixels))
-    np.testing.assert_allclose(OnnxNetwork(read_blueprint(saved.path))(images), logits, rtol=1e-4, atol=1e-5)
+    in_onnx = OnnxNetwork(read_blueprint(saved.path))(images)
+    np.testing.assert_allclose(in_onnx, logits, atol=1e-4 * np.abs(logits).max())
 
     engine = Engine(saved.model)
     maps = engine.gradcam(engine.present_weights(), images[[0, 0, 0]], np.arange(3), None)

@@ -117,15 +117,21 @@ class StudyRules:
         self._scheme = ClassScheme.of_study(folder.record)
         self.slides = HeldOutSlides(folder, arm, train_set)
         self.of = functools.cache(self._of)
+        self.for_images = functools.cache(self._for_images)
 
     def _of(self, key: FitKey | None = None) -> Rules:
         """For a fit's own test patients. With no fit, or the final one, for new patients."""
-        fit = self._crossed.predictions.find(key.repeat, key.fold) if key and key.repeat else None
-        if not self._crossed.predictions.fits:
-            return Rules(target=self._target, patient=self._start)
-        image = self._crossed.rule(IMAGE, fit)
-        patient = self._start and self._crossed.several_images and self._crossed.rule(GROUP, fit)
-        return Rules(target=self._target, image=image, patient=patient or self._start)
+        fitted = self._crossed.predictions.fits and self._start and self._crossed.several_images
+        patient = self._crossed.rule(GROUP, self._fit(key)) if fitted else self._start
+        return self.for_images(key).model_copy(update={"patient": patient})
+
+    def _for_images(self, key: FitKey | None) -> Rules:
+        """Without the rule for patients, which takes longer to set."""
+        image = self._crossed.rule(IMAGE, self._fit(key)) if self._crossed.predictions.fits else None
+        return Rules(target=self._target, image=image)
+
+    def _fit(self, key: FitKey | None) -> Predictions | None:
+        return self._crossed.predictions.find(key.repeat, key.fold) if key and key.repeat else None
 
     def with_slides(self, key: FitKey | None = None) -> Rules:
         """Also with the rule for whole slides, which takes longer to set."""

@@ -4,7 +4,6 @@ import math
 from typing import Self
 
 import numpy as np
-import scipy
 from pydantic import Field
 
 from tfcyto.analysis.scoring import centred_ranks
@@ -61,7 +60,9 @@ def check_target(target: float | None, positive: str | None) -> None:
 
 def _between(low: float, high: float) -> float:
     """Halfway in log odds, which treats scores near 0 and near 1 alike."""
-    middle = float(scipy.special.expit(scipy.special.logit(np.clip([low, high], 1e-9, 1 - 1e-9)).mean()))
+    ends = np.clip([low, high], 1e-9, 1 - 1e-9)
+    odds = np.sqrt(np.prod(ends / (1 - ends)))
+    middle = float(odds / (1 + odds))
     return middle if low < middle < high else (low + high) / 2
 
 

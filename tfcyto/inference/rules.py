@@ -86,7 +86,7 @@ class DecisionRules:
         return decided
 
     def _for_images(self, selection: Selection | None = None) -> Rules:
-        rules = self._stored(selection)
+        rules = self._stored(selection, images_only=True)
         image = rules.image if self.same_scores else None
         return rules.model_copy(update={"target": self.given_target or rules.target, "image": image})
 
@@ -117,7 +117,9 @@ class DecisionRules:
     def _aggregate_holds(self, rule: Rule) -> bool:
         return self._study is not None or self._aggregate in (self._own_aggregate, rule.aggregate)
 
-    def _stored(self, selection: Selection | None) -> Rules:
+    def _stored(self, selection: Selection | None, *, images_only: bool = False) -> Rules:
         key = selection.key if selection else self._own_key
         card = selection.members[0][0].card if selection else self.source.card
-        return self._study.of(key).of_network(card.rules) if self._study else card.rules
+        if not self._study:
+            return card.rules
+        return (self._study.for_images(key) if images_only else self._study.of(key)).of_network(card.rules)

@@ -59,7 +59,9 @@ def _numbers_in(layer: dict[str, Any]) -> list[float]:
     (call,) = layer["inbound_nodes"]
     given = call["args"][0] if isinstance(call["args"][0], list) and len(call["args"]) == 1 else call["args"]
     numbers = [each for each in given if not (isinstance(each, dict) and each["class_name"] == TENSOR)]
-    if numbers and not (kind_of(layer) in TAKE_NUMBERS and all(type(each) in (int, float) for each in numbers)):
+    if numbers and not (
+        kind_of(layer) in TAKE_NUMBERS and all(type(each) in (int, float) for each in numbers)
+    ):
         raise UnsupportedError(f"the layer {layer['name']} takes something other than tensors")
     return numbers
 
