@@ -10,11 +10,13 @@ ERRORS_ONLY = 3
 onnxruntime.disable_telemetry_events()
 
 
-def open_session(graph: bytes, *, threads: int = 1) -> Any:
+def open_session(graph: bytes, *, threads: int = 1, keeps_memory: bool = True) -> Any:
     """A session on the CPU, which several threads may run at once.
 
     It takes bytes, not a path, because a graph that is read from a path may name other files to read.
+    With `keeps_memory`, it keeps the working memory of one run for the next.
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, ERRORS_ONLY
+    options.enable_cpu_mem_arena = keeps_memory
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

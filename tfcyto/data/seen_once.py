@@ -59,9 +59,8 @@ class SpooledImages:
                 self._spool.seek(int(indices[at]) * batch[at].nbytes)
                 self._spool.readinto(batch[at].data)  # type: ignore[attr-defined]
         others = np.flatnonzero(indices >= self._spooled)
-        for at, pixels in zip(
-            others, in_parallel(self._decode, indices[others], usable_cores()), strict=True
-        ):
+        decoded = in_parallel(self._decode, indices[others], usable_cores())
+        for at, pixels in zip(others, decoded, strict=True):
             batch[at] = pixels
         return batch
 
@@ -86,9 +85,8 @@ class ImagesSeenOnce(ExitStack):
             each: SpooledImages(files, each, ends, self._new_spool())
             for each in dict.fromkeys(preprocessings)
         }
-        room = min(SPOOL_BYTES, free_bytes(cache_root()) // 2) // sum(
-            3 * each.image_size**2 for each in pixels
-        )
+        bytes_each = sum(3 * each.image_size**2 for each in pixels)
+        room = min(SPOOL_BYTES, free_bytes(cache_root()) // 2) // bytes_each
 
         def prepare(file: Path) -> tuple[Facts, list[np.ndarray]]:
             image = images.decode(images.read_bytes(file)).pixels

@@ -25,7 +25,9 @@ class OnnxNetwork:
 
     def __init__(self, blueprint: Blueprint) -> None:
         graph, inputs = Graph(), Value(INPUT, shape=blueprint.input_shape)
-        self._session = open_session(graph.finish(inputs, {OUTPUT: add_layers(graph, blueprint, inputs)}))
+        content = graph.finish(inputs, {OUTPUT: add_layers(graph, blueprint, inputs)})
+        # Otherwise each model of an ensemble would hold working memory for every core.
+        self._session = open_session(content, keeps_memory=False)
         self._batch_size = math.ceil(BATCH_VALUES / math.prod(blueprint.input_shape))
         # Some faults in a graph show only when it runs.
         (self.width,) = self(np.zeros((1, *blueprint.input_shape), np.float32)).shape[1:]
