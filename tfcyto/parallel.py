@@ -41,9 +41,12 @@ def uninterrupted() -> Iterator[None]:
 
 
 def in_parallel(
-    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None
+    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None, *, ahead: int | None = None
 ) -> Generator[Result, None, None]:
-    """Results in the jobs' order. Few are made ahead of the reader, so memory does not grow with the jobs."""
+    """Results in the jobs' order. Few are made ahead of the reader, so memory does not grow with the jobs.
+
+    `ahead` is how many. It is two for each worker, unless the results are so large that fewer are better.
+    """
     workers = workers or default_workers()
     pool = ThreadPoolExecutor(workers)
     pending: deque[Future[Result]] = deque()
@@ -52,7 +55,7 @@ def in_parallel(
             # Stopped while it starts a thread, the pool would not know of it, and would not wait for it.
             with uninterrupted():
                 pending.append(pool.submit(contextvars.copy_context().run, work, job))
-            if len(pending) > 2 * workers:
+            if len(pending) > (ahead or 2 * workers):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -26,7 +26,7 @@ from tfcyto.wording import count, some_of
 if TYPE_CHECKING:
     from tfcyto.runtime.frozen import FrozenEncoder
 
-# Four such pieces are in memory at most. After a kill, the work on one is done again.
+# One such piece is encoded while the next is read. After a kill, the work on one is done again.
 PIECE_BYTES, MOST_IN_A_PIECE = 40 * 1024**2, 1024
 FILES_PER_JOB, FULL_BATCH = 16, 32
 NUMBER_COLUMNS = ("x", "y", "mpp", "tile_size", "extent")
@@ -77,7 +77,7 @@ class ImageInputs:
             for part in parts
             for members in [self._members[part.name]]
         }
-        read = in_parallel(self._read, itertools.chain.from_iterable(jobs.values()), 1)
+        read = in_parallel(self._read, itertools.chain.from_iterable(jobs.values()), 1, ahead=1)
         total, done = sum(len(self._members[part.name]) for part in parts), 0
 
         def features(part: Part) -> Iterator[np.ndarray]:
