@@ -30,5 +30,6 @@ from .study import external as external
 from .study import kfold as kfold
 from .study import train as train
 from .study.template import write_study_file as write_study_file
+from .training.detector.run import train_detector as train_detector
 
 __version__: str

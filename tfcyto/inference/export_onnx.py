@@ -11,8 +11,8 @@ from tfcyto.device import require_tensorflow
 from tfcyto.inference.ensemble import PROBABILITIES
 from tfcyto.inference.loading import read_in_parts
 from tfcyto.inference.predictor import Predictor
+from tfcyto.onnx_graph.graph import Graph, UnsupportedError, Value
 from tfcyto.runtime.frozen import encoder_key
-from tfcyto.runtime.onnx.graph import Graph, UnsupportedError, Value
 from tfcyto.runtime.onnx.translating import add_layers
 
 

@@ -60,7 +60,7 @@ def read_checkpoint(path: Path, info: ModelInfo, builder: Builder) -> dict[str, 
         for name, (key, variable) in wanted.items():
             tensor = file.get_tensor(name).astype(np.float32, copy=False)
             shape = tuple(variable.shape)
-            value = _keras_layout(tensor, shape) if variable.name == "kernel" else tensor
+            value = keras_layout(tensor, shape) if variable.name == "kernel" else tensor
             if value.shape != shape and key in builder.adapters:
                 value = builder.adapters[key](value, shape)
             if value.shape != shape:
@@ -71,7 +71,7 @@ def read_checkpoint(path: Path, info: ModelInfo, builder: Builder) -> dict[str, 
     return values
 
 
-def _keras_layout(kernel: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def keras_layout(kernel: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if kernel.ndim != 4:
         return kernel.T
     kernel = kernel.transpose(2, 3, 1, 0)

@@ -16,6 +16,7 @@ NORM_EPSILON = 1e-5
 # ImageNet's, for pixels from 0 to 255.
 PIXEL_MEAN, PIXEL_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 LAST_LAYER = "head.logits"
+MAPS = 2
 
 # Each block's kernel, expanded width, output width and activation. A stage's first block halves the resolution.
 STAGES = (
@@ -48,11 +49,14 @@ class Layers(Protocol[Maps]):
         """Twice the resolution, by repeating each pixel."""
 
     def unfold(self, x: Maps, name: str) -> Maps:
-        """Twice the resolution, by laying each pixel's four channels out as a square."""
+        """Twice the resolution, by laying the four quarters of each pixel's channels out as a square."""
 
 
 def nucleus_logits(net: Layers[Maps], x: Maps) -> Maps:
-    """From normalised images to a map that peaks at each nucleus. The encoder's layers have timm's names."""
+    """From normalised images to two maps: one peaks at each nucleus, and one says how rare its kind is.
+
+    The encoder's layers have timm's names.
+    """
     x = net.conv(x, "conv_stem", 16, 3, 2, norm="bn1", activation=SWISH)
     y = net.conv(x, "blocks.0.0.conv_dw", 16, 3, norm="blocks.0.0.bn1", activation=RELU, depthwise=True)
     x = net.add(x, net.conv(y, "blocks.0.0.conv_pw", 16, norm="blocks.0.0.bn2"), "blocks.0.0")
@@ -66,7 +70,7 @@ def nucleus_logits(net: Layers[Maps], x: Maps) -> Maps:
     for level, (finer, width) in enumerate(zip(reversed(stage_ends[:-1]), PYRAMID_WIDTHS, strict=True)):
         x = _merge(net, x, finer, f"head.{level}", width)
     x = net.add(x, _inverted_block(net, x, "head.refine", 1, *REFINING_BLOCK), "head.refine")
-    return net.unfold(net.conv(x, LAST_LAYER, 4, 3), "head.map")
+    return net.unfold(net.conv(x, LAST_LAYER, 4 * MAPS, 3), "head.map")
 
 
 def _inverted_block(

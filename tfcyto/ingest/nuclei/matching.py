@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 MATCH_MICRONS = 5.0  # a found nucleus and a mark are the same nucleus if they are this close
+COST_STEPS = 10_000  # costs are whole numbers, so that rounding cannot keep the solver going round among ties
 
 
 def match_points(first: np.ndarray, second: np.ndarray, distance: float) -> tuple[np.ndarray, np.ndarray]:
@@ -34,7 +35,8 @@ def _match_cluster(near: np.ndarray, distance: float) -> tuple[np.ndarray, np.nd
     (firsts, rows), (seconds, columns) = (np.unique(near[side], return_inverse=True) for side in "ij")
     # Each first point also has a partner of its own, which costs more than all the real pairs together.
     each = np.arange(len(firsts))
-    costs = np.concatenate([1 + near["v"], np.full(len(each), (1 + distance) * (len(each) + 1))])
+    lengths = 1 + np.round(near["v"] / distance * COST_STEPS)
+    costs = np.concatenate([lengths, np.full(len(each), (1 + COST_STEPS) * (len(each) + 1))])
     places = np.concatenate([rows, each]), np.concatenate([columns, len(seconds) + each])
     rows, columns = min_weight_full_bipartite_matching(sparse.csr_array((costs, places)))
     is_real = columns < len(seconds)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfcyto.models.gabor_kernel import gabor_kernel
-from tfcyto.runtime.onnx.graph import Graph, UnsupportedError, Value
+from tfcyto.onnx_graph.graph import Graph, UnsupportedError, Value
 
 Array = np.ndarray
 Pair = Sequence[int]

@@ -9,9 +9,9 @@ from tfcyto.data.shards import Rows
 from tfcyto.device import has_gpu
 from tfcyto.iterables import in_batches
 from tfcyto.models.blueprint import Blueprint
+from tfcyto.onnx_graph.graph import Graph, Value
 from tfcyto.onnx_sessions import open_session
 from tfcyto.parallel import in_parallel, usable_cores
-from tfcyto.runtime.onnx.graph import Graph, Value
 from tfcyto.runtime.onnx.translating import add_layers
 
 INPUT, OUTPUT = "inputs", "outputs"

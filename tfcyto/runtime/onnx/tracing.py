@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 import tf2onnx
 
-from tfcyto.runtime.onnx.messages import OPSET
+from tfcyto.onnx_graph.messages import OPSET
 
 Shape = tuple[int | None, ...]  # None is a side that may have any length
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from tfcyto.models.blueprint import TENSOR, Blueprint, inputs_of, kind_of
+from tfcyto.onnx_graph.graph import Graph, UnsupportedError, Value
 from tfcyto.runtime.onnx.class_token import needed_for_first_token_only
-from tfcyto.runtime.onnx.graph import Graph, UnsupportedError, Value
 from tfcyto.runtime.onnx.layers import LAYERS
 
 # These matter only in training, or show in the weights.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcyto.runtime.onnx import messages
+from tfcyto.onnx_graph import messages
 
 TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -76,6 +76,15 @@ class Graph:
             self._constants,
             [messages.batch_of(inputs.name, inputs.shape)],
             [messages.batch_of(name, [None]) for name in outputs],
+        )
+
+    def finish_maps(self, images: Value, maps: Value, channels: int) -> bytes:
+        """Like `finish`, from images of any size to maps. Both have their channels first."""
+        return messages.model(
+            self._nodes,
+            self._constants,
+            [messages.batch_of(images.name, [images.shape[-1], None, None])],
+            [messages.batch_of(maps.name, [channels, None, None])],
         )
 
     def _constant(self, value: Any) -> str:

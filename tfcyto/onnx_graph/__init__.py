@@ -1,0 +1,1 @@
+"""Writing ONNX graphs. Nothing here knows of Keras."""

@@ -1,0 +1,1 @@
+"""Training a detector of nuclei on marked points."""
