@@ -29,8 +29,8 @@ def serving_module(predictor: Predictor, input_name: str) -> Any:
         networks.append((key, model))
 
     def serve(inputs: Any) -> dict[str, Any]:
-        features = {None: inputs, **{key: encoder(inputs) for key, encoder in encoders.items()}}
-        return _vote(predictor, [rest(features[key]) for key, rest in networks])
+        features = {key: encoder(inputs) for key, encoder in encoders.items()}
+        return _vote(predictor, [rest(features[key] if key else inputs) for key, rest in networks])
 
     signature = [tf.TensorSpec((None, *predictor.card.input_shape), tf.float32, name=input_name)]
     module, models = tf.Module(), [*encoders.values(), *(rest for _, rest in networks)]

@@ -61,5 +61,5 @@ def encoder_key(encoder: Blueprint) -> str:
     digest = hashlib.sha256(json.dumps([backend_name(), uses_xla, encoder.layers], sort_keys=True).encode())
     for weights in encoder.weights.values():
         for weight in weights:
-            digest.update(np.ascontiguousarray(weight))
+            digest.update(np.ascontiguousarray(weight).data)
     return digest.hexdigest()[:20]
