@@ -257,7 +257,7 @@ def test_intervals_hold_for_slides_that_differ(groups):
 
 def test_a_worse_detector_and_missing_marks_are_pointed_out(tmp_path):
     def notes(**earlier):
-        good = {"precision": 0.9, "recall": 0.9, "F1": 0.9}
+        good = {"precision": 0.9, "recall": 0.8, "F1": 0.85}
         figures = {
             name: {key: Estimate(value) for key, value in each.items()}
             for name, each in ((NEW, good), (EARLIER, good | earlier))
@@ -265,6 +265,7 @@ def test_a_worse_detector_and_missing_marks_are_pointed_out(tmp_path):
         parts = pd.DataFrame({"part": ["test"], "nuclei": [500]})
         return " ".join(TrainedDetector(*[tmp_path] * 3, 0.5, parts, figures, "", []).overview().notes)
 
+    assert "misses more" in notes(recall=0.95, F1=0.7)
     assert "keep using the earlier" in notes(F1=0.95)
     assert "marks are not complete" not in notes(F1=0.95)
     assert "marks are not complete" in notes(precision=0.2, F1=0.3)

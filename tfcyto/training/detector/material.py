@@ -23,7 +23,7 @@ from tfcyto.training.detector.marked import MarkedFile, read_marked_files
 from tfcyto.training.detector.parts import GROUPS_FOR_ALL_PARTS, TEST, TRAIN, VALIDATION, assign_parts
 from tfcyto.wording import count, some_of
 
-LEAST_NUCLEI = 20
+LEAST_NUCLEI, ENOUGH_FOR_THRESHOLD = 20, 200
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,11 @@ class Material:
     def fields_of(self, part: str) -> list[Field]:
         return [self.fields[row] for row in self._rows(part).index]
 
+    def threshold_fields(self) -> list[Field]:
+        """A threshold from a few nuclei is mostly chance, so the training fields then count too."""
+        is_enough = self._rows(VALIDATION)["nuclei"].sum() >= ENOUGH_FOR_THRESHOLD
+        return self.fields_of(VALIDATION) + ([] if is_enough else self.fields_of(TRAIN))
+
     def groups_of(self, part: str) -> list[str]:
         return self._rows(part)["group"].tolist()
 
@@ -49,7 +54,7 @@ class Material:
     def describe(self) -> str:
         train, validation, test = (self._rows(part)["nuclei"].sum() for part in (TRAIN, VALIDATION, TEST))
         return (
-            f"Of the marked nuclei, {train:,} train the detector, {validation:,} set its threshold, and "
+            f"Of the marked nuclei, {train:,} train the detector, {validation:,} help to set its threshold, and "
             f"{test:,} are held out for the test."
         )
 

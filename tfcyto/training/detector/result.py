@@ -13,7 +13,7 @@ from tfcyto.training.detector.parts import TEST
 from tfcyto.wording import count
 
 NEW, EARLIER = "new detector", "earlier detector"
-LOW_PRECISION, FEW_NUCLEI = 0.6, 100
+LOW_PRECISION, LOST_RECALL, FEW_NUCLEI = 0.6, 0.1, 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +49,7 @@ class TrainedDetector(Displayable):
 
     def overview(self) -> Overview:
         nuclei = int(self.parts["nuclei"][self.parts["part"] == TEST].sum())
-        new = self.estimates[NEW]
+        new, earlier = self.estimates[NEW], self.estimates.get(EARLIER)
         notes = [
             f"A find counts if it is within {MATCH_MICRONS:g} µm of a mark. Precision is the share of the finds "
             "that were marked, and recall is the share of the marks that were found.",
@@ -69,6 +69,11 @@ class TrainedDetector(Displayable):
         if not self.is_better:
             notes.append(
                 "The new detector did no better than the earlier one, so keep using the earlier one."
+            )
+        elif earlier and new["recall"].value < earlier["recall"].value - LOST_RECALL:
+            notes.append(
+                "The new detector misses more of the marked nuclei than the earlier one, though it has fewer "
+                "false finds. For screening, a missed cell is the worse mistake."
             )
         marks = count(nuclei, "marked nucleus", "marked nuclei")
         return Overview(

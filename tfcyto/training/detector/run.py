@@ -21,7 +21,7 @@ from tfcyto.training.detector.crops import Crops
 from tfcyto.training.detector.fields import Field
 from tfcyto.training.detector.gallery import draw_gallery
 from tfcyto.training.detector.material import gather_material
-from tfcyto.training.detector.parts import TEST, TRAIN, VALIDATION
+from tfcyto.training.detector.parts import TEST, TRAIN
 from tfcyto.training.detector.result import EARLIER, NEW, TrainedDetector
 from tfcyto.training.detector.scoring import choose_threshold, estimates, outcomes
 
@@ -107,9 +107,7 @@ def train_detector(
             parents=True, exist_ok=True
         )  # so that a folder which cannot be made costs no training
         weights = _fit(material.fields_of(TRAIN), earlier, steps, seed)
-        # With two slides, the one that is not tested on may be too small to share.
-        validation = material.fields_of(VALIDATION) or material.fields_of(TRAIN)
-        threshold = choose_threshold(Detector(detector_bytes(weights, mpp, 0.5)), validation)
+        threshold = choose_threshold(Detector(detector_bytes(weights, mpp, 0.5)), material.threshold_fields())
         new = Detector(detector_bytes(weights, mpp, threshold, seen | material.checksums_outside_test()))
         _new_files(out)  # again, since training takes minutes
         with atomic(out) as partial:
