@@ -5,10 +5,12 @@ from keras import layers
 
 from tfcyto.config.schema import ModelSettings
 from tfcyto.data import feature_cache
-from tfcyto.data.cache import cache_entries, prune_cache
+from tfcyto.data.cache import cache_entries, networks_folder, prune_cache
+from tfcyto.models import encoder as encoders
 from tfcyto.models.blueprint import Blueprint, read_blueprint
 from tfcyto.models.network import build_network
 from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
+from tfcyto.runtime.pretrained import pretrained_encoder
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3), np.uint8)
 
@@ -89,3 +91,24 @@ def test_features_are_listed_and_pruned_once_nothing_uses_them(network):
     assert prune_cache(0) == 0
     encoder.close()
     assert prune_cache(0) == 40 * 4 * encoder.width
+
+
+def test_a_pretrained_network_is_built_once_and_again_if_its_copy_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFCYTO_CACHE", str(tmp_path))
+    settings, built, build = ModelSettings(name="tiny"), [], encoders.build_encoder
+    monkeypatch.setattr(encoders, "build_encoder", lambda *given: built.append(given) or build(*given))
+    expected, keys = build(settings, 32).model(IMAGES.astype(np.float32)), set()
+
+    def builds_so_far():
+        encoder = pretrained_encoder(settings, 32)
+        np.testing.assert_allclose(encoder.features_once(IMAGES), expected, atol=1e-5)
+        keys.add(encoder.key)
+        return len(built)
+
+    assert [builds_so_far(), builds_so_far()] == [1, 1]
+    (file,) = networks_folder().iterdir()
+    file.write_bytes(file.read_bytes()[:-4] + np.float32(7).tobytes())
+    assert [builds_so_far(), builds_so_far()] == [2, 2] and len(keys) == 1
+    assert pretrained_encoder(settings, 48).key not in keys
+    prune_cache(0)
+    assert not file.exists()

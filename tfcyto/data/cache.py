@@ -84,6 +84,11 @@ def copy_searches_folder() -> Path:
     return cache_root().parent / "audits-1"
 
 
+def networks_folder() -> Path:
+    """Where pretrained networks are kept ready to run."""
+    return cache_root().parent / "networks-1"
+
+
 def slide_places_folder() -> Path:
     """Where `tile` notes the place of each slide that it has cut."""
     return cache_root().parent / "slides-1"
@@ -205,7 +210,8 @@ def prune_cache(idle_days: float = 30, *, progress: Progress = False) -> int:
     cutoff = time.time() - idle_days * DAY
     with reporting(progress):
         freed = sum(prune_shards(folder, cutoff) for folder in track(_folders(), "Pruning the cache"))
-    for file in (*copy_searches_folder().glob("*"), *slide_places_folder().glob("*")):
+    others = copy_searches_folder(), networks_folder(), slide_places_folder()
+    for file in (file for folder in others for file in folder.glob("*")):
         if (status := file.stat()).st_mtime <= cutoff:
             file.unlink(missing_ok=True)
             freed += status.st_size

@@ -20,6 +20,7 @@ from tfcyto.models.registry import all_models, check_model, describe
 from tfcyto.progress import warn
 from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
 from tfcyto.runtime.onnx.network import open_in_onnx
+from tfcyto.runtime.pretrained import pretrained_encoder
 
 BAG_STUDY = "slide_labels.yaml"
 SIZES = (16, 2048)
@@ -35,32 +36,28 @@ class EncoderChoice:
     card: ModelCard | None = None
 
     def load(self) -> FrozenEncoder:
-        return self._saved_in_onnx() or self._from_keras()
+        if self.saved and self.card:
+            return _in_onnx(self.saved, self.card) or _in_keras(self.saved)
+        with _in_option_names():
+            return pretrained_encoder(self.settings, self.preprocessing.image_size)
 
-    def _saved_in_onnx(self) -> FrozenEncoder | None:
-        parts = read_in_parts(self.saved, self.card, always=True) if self.saved and self.card else None
-        if not (parts and (encoder := parts[0]) and (network := open_in_onnx(encoder))):
-            return None
-        return FrozenEncoder(network, encoder_key(encoder))
 
-    def _from_keras(self) -> FrozenEncoder:
-        device = start_keras()
-        if unused := unused_gpu_warning(device):
-            warn(unused)
-        import keras
+def _in_onnx(saved: Path, card: ModelCard) -> FrozenEncoder | None:
+    parts = read_in_parts(saved, card, always=True)
+    if not (parts and (encoder := parts[0]) and (network := open_in_onnx(encoder))):
+        return None
+    return FrozenEncoder(network, encoder_key(encoder))
 
-        from tfcyto.models.encoder import build_encoder
-        from tfcyto.models.saved import load_model
 
-        if self.saved:
-            whole = load_model(self.saved).model
-            model = keras.Model(whole.input, whole.get_layer(VECTOR_LAYER).output)
-        else:
-            # As in a study, which then finds these features in the cache.
-            with _in_option_names():
-                size = self.preprocessing.image_size
-                model = build_encoder(self.settings, size, device.precision).model
-        return FrozenEncoder.of(model)
+def _in_keras(saved: Path) -> FrozenEncoder:
+    if unused := unused_gpu_warning(start_keras()):
+        warn(unused)
+    import keras
+
+    from tfcyto.models.saved import load_model
+
+    whole = load_model(saved).model
+    return FrozenEncoder.of(keras.Model(whole.input, whole.get_layer(VECTOR_LAYER).output))
 
 
 def choose_encoder(model: PathLike | None, weights: PathLike | None, size: int | None) -> EncoderChoice:
