@@ -1,11 +1,10 @@
 """From photographs to a decision: finding and then classifying the cells, against a grid of tiles.
 
-    python benchmarks/cells_against_grid.py CRIC-FIELDS --out DIR [--bags] [--subset NAME,NAME...]
+    python benchmarks/cells_against_grid.py CRIC-FIELDS --out DIR [--config STUDY.yaml]
 
-Every arm has the same frozen network, recipe and four folds of photographs. The network sees each crop or tile at
+Every arm has the same network, recipe and four folds of photographs. The network sees each crop or tile at
 0.5 µm per pixel, without resizing. Each photograph is then screened whole, by the model that held it out. The arms
-learn from the marked points, or with --bags from each photograph's label alone. --subset also scores some
-photographs by themselves, such as those that the detector was not trained on.
+learn from the marked points, or with --config slide_labels.yaml from each photograph's label alone.
 """
 
 import argparse
@@ -15,6 +14,7 @@ import pandas as pd
 from sklearn.model_selection import StratifiedKFold
 
 import tfcyto
+from tfcyto.ingest.nuclei.detector import SHIPPED
 
 SLIDE_MPP, FOLDS = 0.25, 4
 ARMS = {
@@ -32,7 +32,7 @@ def in_folds(slides: pd.DataFrame) -> pd.DataFrame:
     return slides
 
 
-def screened(arm: str, data: Path, slides: pd.DataFrame, out: Path, bags: bool) -> pd.DataFrame:
+def screened(arm: str, data: Path, slides: pd.DataFrame, out: Path, config: str) -> pd.DataFrame:
     photographs = {"slide_mpp": SLIDE_MPP, "slides_table": slides}
     labels = {"annotations": data / "points.csv", "priority": ["abnormal", "normal"]}
     tiles = tfcyto.tile_slides(data / "photos", out / arm, keep="part", **photographs, **labels, **ARMS[arm])
@@ -43,8 +43,9 @@ def screened(arm: str, data: Path, slides: pd.DataFrame, out: Path, bags: bool) 
         "split.hold_out": "part",
         "split.repeats": 1,
     }
-    config = "slide_labels.yaml" if bags else "quick.yaml"
-    study = tfcyto.kfold(config, data=tiles, out=out / f"{arm} {config[:-5]}", overrides=settings, workers=1)
+    study = tfcyto.kfold(
+        config, data=tiles, out=out / f"{arm} {Path(config).stem}", overrides=settings, workers=1
+    )
     worklist = tfcyto.screen_slides(study, data / "photos", min_tiles=1, **photographs).worklist
     assert not worklist["trained_on"].any()
     print(f"{arm}: {len(tiles.tiles):,} images; {dict(worklist['result'].value_counts())}", flush=True)
@@ -73,17 +74,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--bags", action="store_true")
-    parser.add_argument("--subset", type=lambda names: names.split(","))
+    parser.add_argument("--config", default="quick.yaml")
     options = parser.parse_args()
     slides = in_folds(pd.read_csv(options.data / "slides.csv"))
-    predictions = pd.concat(screened(arm, options.data, slides, options.out, options.bags) for arm in ARMS)
-    predictions.to_csv(options.out / f"predictions{'_bags' * options.bags}.csv", index=False)
+    predictions = pd.concat(screened(arm, options.data, slides, options.out, options.config) for arm in ARMS)
+    predictions.to_csv(options.out / f"predictions {Path(options.config).stem}.csv", index=False)
     for metric in ("auc", "sensitivity", "specificity"):
         show(f"All photographs, by {metric}", predictions, metric)
-    if options.subset:
-        # Too few of them are normal for an AUC in each fold, so the folds are pooled.
-        show("The subset", predictions[predictions["path"].isin(options.subset)].drop(columns="fold"))
+    parts = pd.read_csv(SHIPPED.with_name(f"{SHIPPED.stem}-slides.csv"))
+    unseen = predictions["path"].isin(parts["slide"][parts["part"] != "train"])
+    # Too few of these are normal for an AUC in each fold, so the folds are pooled.
+    show("Photographs that the detector was not trained on", predictions[unseen].drop(columns="fold"))
 
 
 if __name__ == "__main__":
