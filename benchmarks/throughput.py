@@ -44,7 +44,7 @@ def time_tfcyto(
         rows, form = np.arange(steps * batch), Preprocessing(image_size=size)
         pixels = CachedImages(size, [shard], np.zeros_like(rows), rows % stored)
         worker = Worker(StudyData({form: pixels}, rows % 2, [], ["a", "b"], "b"), device)
-        fits, states, seconds, waited = {}, {}, {mode: [] for mode in modes}, 0.0
+        fits, states, seconds = {}, {}, {mode: [] for mode in modes}
         for mode in modes:
             train = TrainSettings(batch_size=batch, optimizer="sgd", learning_rate=1e-4, **MODES[mode])
             arm = Arm(data=form, model=ModelSettings(name=name, weights="none"), train=train)
@@ -55,11 +55,9 @@ def time_tfcyto(
             states[mode] = fits[mode].trainer.start()
         for epoch in range(rounds + 1):
             for mode, fit in fits.items():
-                started = asked = time.perf_counter()
-                for made in fit.batches(epoch):
-                    waited += (time.perf_counter() - asked) * (epoch > 0 and mode == "plain")
-                    states[mode] = fit.trainer.step(states[mode], made)
-                    asked = time.perf_counter()
+                started = time.perf_counter()
+                for state, _ in fit.train_epoch(states[mode], epoch):
+                    states[mode] = state
                 backend.to_host(states[mode].totals)
                 seconds[mode].append(time.perf_counter() - started)
     speeds = {mode: steps * batch / statistics.median(times[1:]) for mode, times in seconds.items()}
@@ -68,7 +66,7 @@ def time_tfcyto(
         for mode in modes
         if mode != "plain"
     }
-    return speeds | costs | {"waiting for input, %": 100 * waited / sum(seconds["plain"][1:])}
+    return speeds | costs
 
 
 def main() -> None:

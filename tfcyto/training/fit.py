@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from keras import tree
 
 from tfcyto.config.schema import TrainSettings
+from tfcyto.iterables import batched
 from tfcyto.runtime import backend
 from tfcyto.runtime.model import Weights
 from tfcyto.training import checkpoint
@@ -18,6 +20,7 @@ from tfcyto.training.schedule import learning_rate
 from tfcyto.training.step import State, Trainer, TrainingBatch
 
 CHECKPOINT_SECONDS = 60.0
+STACK_BYTES, MOST_STACKED = 4 * 1024**2, 32
 
 # Told the steps done in this fit so far.
 OnStep = Callable[[int], None]
@@ -62,7 +65,24 @@ class Fit:
             return Trained(backend.to_device(reached.best), history, _best_epoch(history), diverged=False)
         return Trained(reached.state.weights, history, len(history), diverged=False)
 
-    def batches(self, epoch: int) -> Iterator[TrainingBatch]:
+    def train_epoch(self, state: State, epoch: int) -> Iterator[tuple[State, int]]:
+        """After each call to the trainer: the state, and how many steps that call took."""
+        make = self._batch_maker(epoch)
+        if self.pipeline:
+            for batch in self.pipeline.batches(make, self.steps):
+                yield (state := self.trainer.step(state, batch)), 1
+            return
+        # A step on a few features takes less time than a call to the back end, so one call takes many.
+        size = int(
+            np.clip(STACK_BYTES // sum(each.nbytes for each in tree.flatten(make(0))), 1, MOST_STACKED)
+        )
+        for batches in batched(map(make, range(self.steps)), size):
+            filled = [*batches, *batches[:1] * (size - len(batches))]
+            stack = tree.map_structure(lambda *each: np.stack(each) if size > 1 else each[0][None], *filled)
+            state = self.trainer.steps(state, *backend.to_device((stack, np.int32(len(batches)))))
+            yield state, len(batches)
+
+    def _batch_maker(self, epoch: int) -> Callable[[int], TrainingBatch]:
         plan = plan_epoch(self.train, self.labels, self.settings, [*self.seed, epoch])
 
         def make(step: int) -> TrainingBatch:
@@ -79,9 +99,7 @@ class Fit:
                 second_pass=np.array(done % self.settings.sam_every == 0),
             )
 
-        if self.pipeline is None:
-            return (backend.to_device(make(step)) for step in range(self.steps))
-        return self.pipeline.batches(make, self.steps)
+        return make
 
     def log_probabilities(self, weights: Weights, indices: np.ndarray) -> np.ndarray:
         """In float64, so that confident predictions keep their order rather than all round to 1."""
@@ -109,8 +127,9 @@ class Fit:
     def _epoch(self, state: State, epoch: int, on_step: OnStep) -> tuple[State, dict[str, float]]:
         started = time.monotonic()
         state = state._replace(totals=backend.to_device(np.zeros(2, np.float32)))
-        for done, batch in enumerate(self.batches(epoch), epoch * self.steps + 1):
-            state = self.trainer.step(state, batch)
+        done = epoch * self.steps
+        for reached, taken in self.train_epoch(state, epoch):
+            state, done = reached, done + taken
             on_step(done)
         loss, accuracy = backend.to_host(state.totals) / (self.steps * self.settings.batch_size)
         row = {

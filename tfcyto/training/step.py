@@ -80,6 +80,7 @@ class Trainer:
         self.model, self.settings = model, settings
         self.traces = 0
         self.step = backend.compiled(self.train_step, model.xla, consumes_first=True)
+        self.steps = backend.compiled(self._train_steps, model.xla, consumes_first=True)
 
     def start(self) -> State:
         """The state of a new fit that begins from what the Keras model holds now."""
@@ -129,6 +130,14 @@ class Trainer:
         return State(
             Weights(updated[0], list(moved)), updated[1], loss_scale, direction, state.totals + totals
         )
+
+    def _train_steps(self, state: State, batches: TrainingBatch, number: Any) -> State:
+        """A step on each of the first `number` batches, which are stacked."""
+
+        def step(at: Any, state: State) -> State:
+            return self.train_step(state, keras.tree.map_structure(lambda each: each[at], batches))
+
+        return ops.fori_loop(0, number, step, state)
 
     def _losses_and_hits(self, outputs: Any, mask: Any, labels: Any) -> tuple[Any, Any]:
         """Each example's loss, and whether its answer is right."""

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tfcyto.runtime import backend
 from tfcyto.runtime.model import PREDICTION_BATCH
 from tfcyto.training.fit import Fit
+from tfcyto.training.step import State
 
 TIMED_STEPS = 5
 
@@ -35,10 +37,15 @@ def seconds_to_score_an_image(fit: Fit) -> float:
 
 
 def seconds_for_a_step(fit: Fit) -> float:
-    state, batches = fit.trainer.start(), itertools.chain.from_iterable(map(fit.batches, itertools.count()))
-    for steps in (2, max(TIMED_STEPS, fit.settings.sam_every)):
-        started = time.monotonic()
-        for batch in itertools.islice(batches, steps):
-            state = fit.trainer.step(state, batch)
-        backend.to_host(state.totals)
+    def calls(state: State) -> Iterator[tuple[State, int]]:
+        for epoch in itertools.count():
+            for reached, taken in fit.train_epoch(state, epoch):
+                yield (state := reached), taken
+
+    training = calls(fit.trainer.start())
+    for number in (2, max(TIMED_STEPS, fit.settings.sam_every)):
+        started, steps = time.monotonic(), 0
+        for state, taken in itertools.islice(training, number):
+            steps += taken
+            backend.to_host(state.totals)
     return (time.monotonic() - started) / steps

@@ -25,7 +25,7 @@ THREAD_GAIN = 0.7
 # A smaller study ends before a second process has imported TensorFlow and made up for that.
 LEAST_SECONDS = 30
 # Rough processor seconds: for each pixel in MobileNetV3-large, for each step, and for each row of features.
-PIXEL_SECONDS, MOBILENET_PARAMETERS, STEP_SECONDS, FEATURE_SECONDS = 1.5e-6, 4.2e6, 1e-3, 1e-5
+PIXEL_SECONDS, MOBILENET_PARAMETERS, STEP_SECONDS, FEATURE_SECONDS = 1.5e-6, 4.2e6, 4e-4, 1e-5
 # Generous bytes: for a process, for each pixel of a batch in ResNet-50 or anything smaller, and for each weight.
 PROCESS_BYTES, PIXEL_BYTES, RESNET_PARAMETERS, WEIGHT_BYTES = 1.5e9, 3000, 25e6, 48
 MEMORY_SHARE = 0.7
