@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from tfcyto.config.schema import Augment, ModelSettings, Preprocessing, TrainSettings
+from tfcyto.data.colour import reinhard
 from tfcyto.data.images import preprocess, read_image
 from tfcyto.device import start_keras
 from tfcyto.models.network import build_network
@@ -38,6 +39,10 @@ class Recipe:
     unchanged: float = 0  # the share of images that keep their colours
     grey: float = 0  # the share that become grey
     darkness_only: bool = False  # in place of `stain`: the same change in all three channels
+    reinhard: bool = False
+
+    def prepare(self, images: np.ndarray) -> np.ndarray:
+        return np.stack(list(map(reinhard, images))) if self.reinhard else images
 
     def recolour(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.darkness_only:
@@ -53,11 +58,19 @@ class Recipe:
 
 
 STRONG, HALF = Recipe(stain=1, zoom=0.4, grey=0.2), Recipe(stain=1, unchanged=0.5)
+ZOOM, REINHARD = Recipe(zoom=0.25), Recipe(reinhard=True)
 # By training set, fold and epochs.
 RECIPES = {
     ("herlev", 0, 10): [Recipe(), Recipe(stain=1), HALF],
-    ("cric", 0, 4): [Recipe(), HALF, STRONG],
-    ("herlev", 1, 20): [Recipe(), STRONG, Recipe(stain=0.5, zoom=0.4), Recipe(zoom=0.4, darkness_only=True)],
+    ("cric", 0, 4): [Recipe(), HALF, STRONG, ZOOM, REINHARD],
+    ("herlev", 1, 20): [
+        Recipe(),
+        STRONG,
+        Recipe(stain=0.5, zoom=0.4),
+        Recipe(zoom=0.4, darkness_only=True),
+        ZOOM,
+        REINHARD,
+    ],
 }
 
 
@@ -94,7 +107,7 @@ def main(data: Path) -> None:
             fit = Fit(
                 trainer=trainer,
                 settings=TrainSettings(epochs=epochs, augment=augment),
-                examples=Recoloured(images, recipe=recipe),
+                examples=Recoloured(recipe.prepare(images), recipe=recipe),
                 labels=labels,
                 train=train,
                 validation=held_out[:0],
@@ -105,7 +118,9 @@ def main(data: Path) -> None:
                 weights = fit.run(Path(scratch, "checkpoint.npz")).weights
             aucs = []
             for tested, truth in ((images[held_out], labels[held_out]), cells[OTHER[name]][:2]):
-                parts = SingleExamples(tested).logits(trainer.model, weights, np.arange(len(tested)))
+                parts = SingleExamples(recipe.prepare(tested)).logits(
+                    trainer.model, weights, np.arange(len(tested))
+                )
                 aucs.append(roc_auc_score(truth, np.concatenate(list(parts)) @ [-1, 1]))
             print(f"{name}, {epochs} epochs, {recipe}: internal {aucs[0]:.3f}, external {aucs[1]:.3f}")
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from tfcyto.data.colour import are_grey, reinhard
+from tfcyto.data.colour import reinhard
 
 RNG = np.random.default_rng(0)
 CELLS = RNG.normal((170, 130, 180), 18, (48, 48, 3)) + RNG.normal(0, 15, (48, 48, 1))
@@ -42,10 +42,3 @@ def test_a_grey_image_stays_grey():
     grey = as_image(CELLS[..., [0, 0, 0]] / 2)
     assert np.ptp(reinhard(grey), axis=2).max() <= 1
     assert lightness(reinhard(grey)).mean() == pytest.approx(166, abs=2)
-
-
-def test_a_tinted_scan_with_an_arrow_is_grey_and_a_few_cells_on_glass_are_not():
-    scan, glass = as_image(CELLS[..., [0, 0, 0]] + (0, 2, 6)), np.full((48, 48, 3), 245, np.uint8)
-    scan[:2, :8], glass[:8, :8] = (255, 0, 0), (150, 120, 180)
-    assert are_grey([scan]) and not are_grey([glass])
-    assert are_grey([scan] * 9 + [glass]) and not are_grey([scan, glass])

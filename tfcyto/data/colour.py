@@ -1,25 +1,12 @@
-"""Telling colour images from grey ones, and Reinhard's normalisation of a stain's colours."""
-
-from collections.abc import Iterable
+"""Reinhard's normalisation of a stain's colours."""
 
 import cv2
 import numpy as np
-
-# A pixel has colour if its channels differ by more than this, of 255. A tint or a small arrow on a scan
-# does not make a colour image, but a few cells on empty glass do.
-GREY_WITHIN, LEAST_COLOURED_SHARE = 10, 0.01
-MOSTLY = 0.8
 
 # In OpenCV's 8-bit L*a*b*: a mid purple. It is fixed, so no image of a study, tested or not, can change it.
 TARGET_MEAN, TARGET_SPREAD = (166, 136, 120), (38, 7, 7)
 MOST_GAIN = 3  # a channel with little spread is mostly noise
 BLANK_SPREAD = 2
-
-
-def are_grey(images: Iterable[np.ndarray]) -> bool:
-    """Whether nearly all of these RGB uint8 images are grey."""
-    coloured = [np.mean(np.ptp(image, axis=2) > GREY_WITHIN) for image in images]
-    return bool(np.mean(np.less(coloured, LEAST_COLOURED_SHARE)) >= MOSTLY)
 
 
 def reinhard(pixels: np.ndarray) -> np.ndarray:
