@@ -67,6 +67,7 @@ RECIPES = {
         Recipe(),
         STRONG,
         Recipe(stain=0.5, zoom=0.4),
+        Recipe(stain=0.25, zoom=0.25),
         Recipe(zoom=0.4, darkness_only=True),
         ZOOM,
         REINHARD,
