@@ -19,6 +19,7 @@ from tfcyto.runtime.model import PREDICTION_BATCH, SMALLEST_BATCH, PureModel, We
 
 BATCH_PIXELS = PREDICTION_BATCH * 224**2
 FEATURE_BATCH = 512
+BATCHES_WORTH_A_TRACE = 8
 
 
 class Engine:
@@ -29,7 +30,7 @@ class Engine:
         image_batch = np.clip(BATCH_PIXELS // model.input_shape[1] ** 2, SMALLEST_BATCH, PREDICTION_BATCH)
         self.batch_size = FEATURE_BATCH if len(model.input_shape) == 2 else int(image_batch)
         self._explainer = functools.cache(self._make_explainer)
-        self._traced_size = 0
+        self._traced_size, self._explains_many = 0, False
 
     @functools.cached_property
     def _pure(self) -> PureModel:
@@ -52,10 +53,15 @@ class Engine:
         self, weights: Weights, images: np.ndarray, classes: np.ndarray, layer: str | None
     ) -> np.ndarray:
         """Raw maps, on the layer's own grid."""
-        explain = functools.partial(self._explainer(self._gradcam.find_layer(layer)), weights)
         size = max(SMALLEST_BATCH, self.batch_size // 2)
+        self._explains_many |= len(images) >= BATCHES_WORTH_A_TRACE * size
+        explain = functools.partial(
+            self._explainer(self._gradcam.find_layer(layer), self._explains_many), weights
+        )
         batches = zip(in_batches(images, size), in_batches(classes.astype(np.int32), size), strict=True)
-        return np.concatenate(list(call_padded(explain, batches, SMALLEST_BATCH)))
+        return np.concatenate(
+            list(call_padded(explain, batches, size if self._explains_many else SMALLEST_BATCH))
+        )
 
     def layers_with_maps(self) -> list[str]:
         return self._gradcam.layer_names()
@@ -68,12 +74,14 @@ class Engine:
         model = _with_image_logits(self.model, self._pooling) if self._pooling else self.model
         return GradCam(model, model.input_shape[1:])
 
-    def _make_explainer(self, layer: keras.Layer) -> Callable[..., Any]:
+    def _make_explainer(self, layer: keras.Layer, for_many: bool) -> Callable[..., Any]:
         def explain(weights: Weights, batch: tuple[Any, Any]) -> Any:
             with self._pure.holding(weights):
                 return self._gradcam.maps(layer, keras.ops.cast(batch[0], "float32"), batch[1])
 
-        return backend.compiled_for_few_calls(explain)
+        return (
+            backend.compiled(explain, self._pure.xla) if for_many else backend.compiled_for_few_calls(explain)
+        )
 
 
 def _with_image_logits(model: keras.Model, pooling: BagPooling) -> keras.Model:
