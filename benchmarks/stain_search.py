@@ -61,7 +61,7 @@ STRONG, HALF = Recipe(stain=1, zoom=0.4, grey=0.2), Recipe(stain=1, unchanged=0.
 ZOOM, REINHARD = Recipe(zoom=0.25), Recipe(reinhard=True)
 # By training set, fold and epochs.
 RECIPES = {
-    ("herlev", 0, 10): [Recipe(), Recipe(stain=1), HALF],
+    ("herlev", 0, 10): [Recipe(), Recipe(stain=1), HALF, STRONG],
     ("cric", 0, 4): [Recipe(), HALF, STRONG, ZOOM, REINHARD],
     ("herlev", 1, 20): [
         Recipe(),
