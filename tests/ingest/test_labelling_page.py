@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from tests.ingest.builders import read_csv
+from tests.ingest.builders import read_csv, smear
 from tfcyto.ingest.labelling import hand_out, merge_answers
+from tfcyto.ingest.tiling import tile_slides
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium"),
@@ -197,3 +198,12 @@ def test_without_storage_the_page_says_so_and_any_keyboard_reaches_every_class(n
         rater.page.dispatch_event("body", "keydown", {"key": key, "code": code})
     assert answers_in(rater.save()) == ["type b", "type k", "type i"]
     assert rater.page.evaluate("keysFor(['grade 0', 'grade 1', 'other', ''])") == ["0", "1", "A", "U"]
+
+
+def test_only_crops_of_cells_ask_for_the_cell_in_the_middle(manifest, tmp_path, new_profile):
+    Image.fromarray(smear(384, 256, 0)).save(photograph := tmp_path / "field.png")
+    points = pd.DataFrame({"x": [100, 250], "y": [100, 150]})
+    cells = tile_slides(photograph, tmp_path / "cells", at_points=True, annotations=points, slide_mpp=0.5)
+    for images, is_shown in ((cells, True), (manifest, False)):
+        page = Rater(new_profile(), hand_out(images, "A", CLASSES)["A"]).page
+        expect(page.get_by_text("cell in the middle")).to_be_visible(visible=is_shown)

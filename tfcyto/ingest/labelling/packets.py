@@ -14,6 +14,7 @@ from tfcyto.ingest.labelling.key import RatingKey, new_ids, packet_folder
 from tfcyto.ingest.labelling.page import write_page
 from tfcyto.ingest.labelling.pictures import Pictures, encode_images
 from tfcyto.ingest.labelling.surroundings import encode_surroundings
+from tfcyto.ingest.tiling.cut_slides import tiling_of
 from tfcyto.progress import track
 from tfcyto.tables import write_csv
 
@@ -50,7 +51,8 @@ def add_packets(
                 _write_pictures(place, images, pictures, surroundings, rater)
             if key.form == "page":
                 surrounded = [name for name, file in images.items() if file in surroundings]
-                write_page(folder, rater, key.choices, list(images), surrounded, usual_side)
+                centred = "locator" in (tiling_of(images.values()) or {})
+                write_page(folder, rater, key.choices, list(images), surrounded, usual_side, centred)
             elif key.form == "csv":
                 write_csv(
                     pd.DataFrame({"id": list(images), "label": ""}), folder / f"sheet-{min(images)}.csv"

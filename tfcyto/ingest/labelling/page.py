@@ -34,6 +34,7 @@ def write_page(
     ids: Sequence[str],
     surrounded: Sequence[str],
     usual_side: int,
+    centred: bool,
 ) -> None:
     """A page that is there already gains the new images, and so keeps the answers that a browser holds for it."""
     script = folder / PARTS / "packet.js"
@@ -42,6 +43,7 @@ def write_page(
         "format": FORMAT,
         "rater": rater,
         "choices": choices,
+        "centred": centred,  # a crop of one cell often shows its neighbours too
         "usualSide": max(earlier.get("usualSide", 0), usual_side),
         "ids": [*earlier.get("ids", []), *ids],
         "surrounded": [*earlier.get("surrounded", []), *surrounded],

@@ -210,6 +210,7 @@ async function start() {
   document.title = `Label images: ${PACKET.rater}`;
   byId("rater").textContent = PACKET.rater;
   byId("toggle-around").hidden = !PACKET.surrounded.length;
+  byId("centred").hidden = !PACKET.centred;
   addChoices();
   await answers.open();
   goToFirstUnanswered();
