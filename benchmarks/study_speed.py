@@ -32,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("labels", type=Path)
     parser.add_argument("--torch-python", default=sys.executable)
+    parser.add_argument("--no-keras", action="store_true", help="leave out the Keras script, which is slow")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         out, overrides = Path(folder, "study"), [f"--set={each}" for each in SETTINGS]
@@ -56,6 +57,8 @@ def main() -> None:
             ],
             "Keras": [sys.executable, RIVALS / "with_keras.py", "study", asked.labels, out / "splits.csv"],
         }
+        if asked.no_keras:
+            del commands["Keras"]
         environment, seconds = os.environ | {"TFCYTO_CACHE": str(Path(folder, "cache"))}, {}
         for who, command in commands.items():
             started = time.perf_counter()
