@@ -308,6 +308,17 @@ def test_gradcam_at_the_last_layer_is_the_class_activation_map(folds, new):
     np.testing.assert_allclose(first_class_maps(saved.model, pixels), expected, atol=1e-6)
 
 
+def test_many_images_get_the_maps_that_they_get_a_few_at_a_time(folds):
+    """Many are explained by a traced function, and a few without one."""
+    from tfcyto.models.saved import load_model
+
+    random, model = np.random.default_rng(3), load_model(folds[0]).model
+    images = np.array([plant(random, True)[0] for _ in range(130)])
+    many, few = first_class_maps(model, images), first_class_maps(model, images[-3:])
+    assert few.max() > 1e-3
+    np.testing.assert_allclose(many[-3:], few, atol=1e-5)
+
+
 def test_gradcam_writes_overlays_maps_and_a_sheet(study, old, new, tfcyto, tmp_path):
     inputs = [new / "3.png", old / "3.png"]
     tfcyto(

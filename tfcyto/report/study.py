@@ -1,6 +1,6 @@
 """A study's report: one HTML file, with its tables, figures and methods paragraph in a folder beside it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -83,7 +83,21 @@ def write_report(
         return _write(page, study, results, images, split_names(by))
 
 
-def _write(page: Path, study: StudyFolder, results: Results, images: bool, by: Sequence[str]) -> Path:
+def write_first_report(folder: Path, finish_maps: Callable[[], None]) -> Path:
+    """At a study's end. A worker may still be making the gallery's maps, so they are awaited as late as can be."""
+    study = StudyFolder(folder)
+    results = gather({folder: study}, titles=arm_titles(study.record))
+    return _write(_page(folder, None), study, results, True, [], finish_maps)
+
+
+def _write(
+    page: Path,
+    study: StudyFolder,
+    results: Results,
+    images: bool,
+    by: Sequence[str],
+    finish_maps: Callable[[], None] = lambda: None,
+) -> Path:
     files, titles = page.with_suffix(""), results.names
     earlier = _earlier_files(page, files)
     if not images:
@@ -103,6 +117,9 @@ def _write(page: Path, study: StudyFolder, results: Results, images: bool, by: S
             Section("Images with labels of their own", list(own_label_blocks(study, comparison, images))),
             Section("Thresholds for new patients", list(threshold_blocks(study, results, images))),
             Section("Training", list(_training(study, results, images))),
+        ]
+        finish_maps()
+        candidates += [
             gallery(study, results) if images else None,
             audit_section(study, images),
             Section("Methods", [methods]),

@@ -129,12 +129,12 @@ def _conclude(store: Store, runner: Runner) -> StudyResult:
 def _report(folder: StudyFolder, runner: Runner) -> Path:
     note("Writing the report.")
     has_maps = folder.models() and not folder.record.has_bags
-    finish_maps = runner.begin(functools.partial(_write_gallery_maps, folder.path)) if has_maps else None
-    from tfcyto.report.study import write_report
+    finish_maps = (
+        runner.begin(functools.partial(_write_gallery_maps, folder.path)) if has_maps else lambda: None
+    )
+    from tfcyto.report.study import write_first_report
 
-    if finish_maps:
-        finish_maps()
-    return write_report(folder.path)
+    return write_first_report(folder.path, finish_maps)
 
 
 def _write_gallery_maps(study: Path) -> None:
