@@ -74,7 +74,7 @@ class GradCam:
 
     def maps(self, layer: keras.Layer, images: Any, classes: Any) -> Any:
         """Raw maps on the layer's grid. Where a class is -1, the model's own answer is explained."""
-        shape, grid = (len(images), *self._shapes[layer][1:]), self._grids[layer]
+        shape, grid = (images.shape[0], *self._shapes[layer][1:]), self._grids[layer]
 
         def evidence(nudge: Any) -> tuple[Any, Any]:
             with _watched(layer, nudge) as seen:
@@ -111,7 +111,7 @@ class GradCam:
                 stack.enter_context(_replaced(last, "activation", keras.activations.linear))
             seen = stack.enter_context(_watched(last))
             seen.append(self.model(images, training=False))
-        scores, outputs = (ops.reshape(ops.cast(each, "float32"), (len(images), -1)) for each in seen)
+        scores, outputs = (ops.reshape(ops.cast(each, "float32"), (images.shape[0], -1)) for each in seen)
         logits = _for_each_class(outputs, activation is keras.activations.sigmoid)
         # A function of `keras.ops` after the last layer cannot be switched off, but its values give it away.
         functions = (ops.sigmoid, ops.softmax) if outputs.shape[1] > 1 else (ops.sigmoid,)
