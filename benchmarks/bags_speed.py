@@ -37,7 +37,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         embedded, out, given = (Path(scratch, name) for name in ("features.h5", "study", "features.npz"))
         tfcyto("embed", asked.labels, "--out", embedded)
-        whole = tfcyto("kfold", "--config", "slide_labels.yaml", "--data", asked.labels, "--out", out)
+        whole = tfcyto(
+            "kfold", "--workers=1", "--config", "slide_labels.yaml", "--data", asked.labels, "--out", out
+        )
         study = StudyFolder(out)
         auc, seconds = pd.read_csv(out / "metrics.csv")["auc"].mean(), study.fits()["seconds"]
         print(

@@ -10,15 +10,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
-from tile_speed import write_dense_slide
 
 import tfcyto
 from tfcyto.synthetic.scans import draw_slice
-from tfcyto.synthetic.slides import draw_cell, random_stain, write_cohort
+from tfcyto.synthetic.slides import CELL_PIXELS, draw_cell, random_stain, write_cohort, write_pyramid
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-PATIENTS, SCAN_SLICES = 40, 50
+PATIENTS, SCAN_SLICES, CELLS_PER_TILE = 40, 50, 6
 ARMS, REPEATS, PATIENT_IMAGES = {"a": 1.0, "b": 1.0, "c": 1.1, "d": 1.5}, 10, 20
 
 
@@ -69,7 +68,12 @@ def write_cells(folder: Path, images: int) -> None:
 
 
 def write_slide(folder: Path, tiles: int) -> None:
-    write_dense_slide(folder / "dense.svs", 256 * round(math.sqrt(tiles)))
+    rng, across = np.random.default_rng(0), round(math.sqrt(tiles))
+    stain, side = random_stain(rng), 256 * across
+    cells = [draw_cell(rng, stain, abnormal=number % 5 == 0) for number in range(200)]
+    places = rng.integers(0, side - CELL_PIXELS, (CELLS_PER_TILE * across**2, 2)).tolist()
+    planted = [(x, y, cells[number % len(cells)]) for number, (x, y) in enumerate(places)]
+    write_pyramid(folder / "dense.svs", (side, side), planted, stain.glass)
 
 
 def write_scans(folder: Path, slices: int) -> None:

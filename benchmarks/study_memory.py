@@ -15,7 +15,7 @@ import numpy as np
 
 
 def peak_megabytes(manifest: Path, out: Path, *settings: str) -> float:
-    command = [sys.executable, "-m", "tfcyto", "kfold", "--data", manifest, "--out", out]
+    command = [sys.executable, "-m", "tfcyto", "kfold", "--workers=1", "--data", manifest, "--out", out]
     environment = os.environ | {"TFCYTO_CACHE": str(manifest.parent / "cache")}
     process = subprocess.Popen(
         [*command, *(f"--set={each}" for each in settings)], env=environment, stdout=subprocess.DEVNULL
