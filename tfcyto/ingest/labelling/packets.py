@@ -40,6 +40,7 @@ def add_packets(
         usual_side = encode_images(list(files.values()), encode, pictures)
         if key.form == "page" and key.surroundings:
             encode_surroundings(list(files.values()), [Path(each) for each in key.cut_from], surroundings)
+        centred = key.form == "page" and "locator" in (tiling_of(files.values()) or {})
         for rater, folder in folders.items():
             handed = _shuffled(key, paths)
             images = {name: files[path] for name, path in handed.items()}
@@ -51,7 +52,6 @@ def add_packets(
                 _write_pictures(place, images, pictures, surroundings, rater)
             if key.form == "page":
                 surrounded = [name for name, file in images.items() if file in surroundings]
-                centred = "locator" in (tiling_of(images.values()) or {})
                 write_page(folder, rater, key.choices, list(images), surrounded, usual_side, centred)
             elif key.form == "csv":
                 write_csv(

@@ -1,6 +1,5 @@
 """Running fits side by side, in worker processes on this machine."""
 
-import functools
 import itertools
 import os
 from collections import Counter, deque
@@ -40,15 +39,17 @@ class ProcessRunner(ExitStack):
         self._data, self._threads, self.workers = data, shares.threads, shares.workers
         self._gpus = itertools.cycle(visible_gpus() or [None])
         self._relayed: set[Event] = set()
+        self._new: list[_Process] = []  # those that have not yet been given the data
+        self._device = ""
         self._processes = [self._start() for _ in range(self.workers)]
 
-    @functools.cached_property
+    @property
     def device(self) -> str:
-        names = list(map(self._greet, self._processes))
-        return f"{names[0]}, in {count(self.workers, 'worker')} of {count(self._threads, 'thread')}"
+        self._greet_new_workers()
+        return f"{self._device}, in {count(self.workers, 'worker')} of {count(self._threads, 'thread')}"
 
     def run(self, tasks: list[Task], on_step: Callable[[Task, int], None]) -> Iterator[tuple[Task, Outcome]]:
-        assert self.device
+        self._greet_new_workers()
         waiting, losses = deque(tasks), Counter[object]()
         running: dict[Connection, tuple[_Process, Task]] = {}
 
@@ -109,7 +110,12 @@ class ProcessRunner(ExitStack):
         handle.start()
         theirs.close()
         self.callback(_stop, process := _Process(handle, ours))
+        self._new.append(process)
         return process
+
+    def _greet_new_workers(self) -> None:
+        while self._new:
+            self._device = self._greet(self._new.pop(0))
 
     def _greet(self, process: _Process) -> str:
         """Waits until the worker is up, and gives it the study's data."""
@@ -128,7 +134,7 @@ class ProcessRunner(ExitStack):
         self._processes.remove(lost)
         if not self._processes:
             self._processes.append(self._start())
-            self._greet(self._processes[0])
+            self._greet_new_workers()
         warn(
             f"{task.key}: its worker was lost, perhaps for lack of memory. The study continues from the fit's "
             f"checkpoint, with {count(len(self._processes), 'worker')}."
