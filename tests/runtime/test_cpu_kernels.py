@@ -16,6 +16,9 @@ def model_of(side):
         LAYERS.BatchNormalization(momentum=0.5),
         LAYERS.DepthwiseConv2D(9, padding="same"),
         LAYERS.BatchNormalization(trainable=False),
+        LAYERS.DepthwiseConv2D((4, 5), padding="same"),
+        LAYERS.ZeroPadding2D(3),
+        LAYERS.DepthwiseConv2D(5, strides=2),
         LAYERS.Conv2D(64, (2, 1), strides=(2, 3), activation="tanh"),
         LAYERS.Conv2D(64, 1, strides=2, padding="same"),
     ]

@@ -51,8 +51,8 @@ def _convolution_for(layer: keras.Layer, shape: tuple[int, ...]) -> Callable[...
         return None
     is_strided = layer.strides != (1, 1)
     if isinstance(layer, layers.DepthwiseConv2D):
-        is_small = min(height, width) < max(layer.kernel_size)
-        return _small_depthwise if is_small and layer.padding == "same" and not is_strided else None
+        is_slow = max(layer.kernel_size) > min(3, height, width)
+        return _depthwise if is_slow and (layer.padding == "valid" or not is_strided) else None
     if layer.groups > 1:
         return None
     if layer.kernel_size == (1, 1) and not is_strided:
@@ -106,10 +106,27 @@ def _winograd(layer: keras.Layer, x: Any) -> Any:
     return _finish(layer, winograd.convolve(x, _kernel(layer)))
 
 
-def _small_depthwise(layer: keras.Layer, x: Any) -> Any:
-    """On a map smaller than its kernel, oneDNN falls back to code several times slower unless we pad."""
-    padding = [(0, 0), *(((size - 1) // 2, size // 2) for size in layer.kernel_size), (0, 0)]
-    return _finish(layer, tf.nn.depthwise_conv2d(tf.pad(x, padding), _kernel(layer), [1, 1, 1, 1], "VALID"))
+def _depthwise(layer: keras.Layer, x: Any) -> Any:
+    """Avoids two slow paths of oneDNN: a map smaller than its kernel, and the gradient of a kernel over 3 × 3."""
+    sides = [
+        ((size - 1) // 2, size // 2) if layer.padding == "same" else (0, 0) for size in layer.kernel_size
+    ]
+    mode, padding, strides = layer.padding.upper(), [(0, 0), *sides, (0, 0)], [1, *layer.strides, 1]
+    if min(x.shape[1:3]) < max(layer.kernel_size):
+        x, mode, padding = tf.pad(x, padding), "VALID", [(0, 0)] * 4
+
+    @tf.custom_gradient
+    def convolve(x: Any, kernel: Any) -> tuple[Any, Callable[[Any], tuple[Any, Any]]]:
+        def gradients(upstream: Any) -> tuple[Any, Any]:
+            return (
+                tf.nn.depthwise_conv2d_backprop_input(x.shape, kernel, upstream, strides, mode),
+                # oneDNN takes no list of paddings, so TensorFlow's own code runs, two or three times as fast.
+                tf.nn.depthwise_conv2d_backprop_filter(x, kernel.shape, upstream, strides, padding),
+            )
+
+        return tf.nn.depthwise_conv2d(x, kernel, strides, mode), gradients
+
+    return _finish(layer, convolve(x, _kernel(layer)))
 
 
 def _finish(layer: keras.Layer, y: Any) -> Any:
