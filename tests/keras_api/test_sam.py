@@ -151,10 +151,11 @@ def test_a_negative_rho_is_refused():
 
 
 @pytest.mark.skipif(keras.backend.backend() == "jax", reason="this is the run on JAX")
-def test_on_jax():
+@pytest.mark.parametrize("is_chosen", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_on_jax(is_chosen):
     files = [Path(__file__).with_name(name) for name in ("test_sam.py", "test_layers.py", "test_gradcam.py")]
-    # JAX compiles each case anew, so variants of one case are left to TensorFlow.
-    variants = "bfloat16 or (saturated and not Sequential) or each_boundary or logged_loss"
+    # JAX compiles each case anew, so the usual run takes only one case of each part.
+    chosen = "equals_numpy or checkpoint or overflow or gabor_learns or one_sigmoid or papers_formula"
     command = [
         sys.executable,
         "-m",
@@ -163,7 +164,7 @@ def test_on_jax():
         "-p",
         "no:cacheprovider",
         "-k",
-        f"not ({variants})",
+        chosen if is_chosen else f"not ({chosen})",
         *files,
     ]
     done = subprocess.run(command, env=os.environ | {"KERAS_BACKEND": "jax"}, capture_output=True, text=True)
