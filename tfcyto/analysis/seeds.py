@@ -40,12 +40,11 @@ def describe(values: pd.Series) -> dict[str, float]:
 
 def shapiro_p(values: pd.Series) -> float:
     values = values.dropna()
-    # pingouin asks for four.
     if len(values) < 4 or values.std() < NOISE:
         return np.nan
-    import pingouin
+    from scipy.stats import shapiro  # as in pingouin, which a study of one arm then need not load
 
-    return float(pingouin.normality(values.to_numpy(float))["pval"].iloc[0])
+    return float(shapiro(values.to_numpy(float)).pvalue)
 
 
 def hedges_g(a: pd.Series, b: pd.Series) -> float:
