@@ -12,3 +12,7 @@ class UserError(Exception):
 
 class TfcytoWarning(UserWarning):
     """Something that the user should check, such as rows that were left out. The work goes on."""
+
+
+class NoMapError(UserError):
+    """Grad-CAM cannot explain a network, because it keeps no picture of where things are in the image."""

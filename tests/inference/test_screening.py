@@ -207,7 +207,7 @@ def test_slides_are_only_ranked_when_no_threshold_was_set_for_their_score(folder
 
 
 def test_a_network_with_no_map_is_screened_without_maps(folder, predictor, tmp_path, monkeypatch):
-    from tfcyto.runtime.gradcam import NoMapError
+    from tfcyto.errors import NoMapError
 
     def no_map(*_):
         raise NoMapError("It has no map.")

@@ -118,9 +118,8 @@ class Ensemble:
         """A raw map for each image and its class: the mean over its voters."""
         maps: dict[Member, dict[int, np.ndarray]] = {}
         for member, rows in rows_by_member(voters).items():
-            engine, weights = self.engines.open(member.path)
-            wanted = self._columns(member)[classes[rows]]
-            found = engine.gradcam(weights, pixels(member.card.preprocessing, rows), wanted, layer)
+            images, wanted = pixels(member.card.preprocessing, rows), self._columns(member)[classes[rows]]
+            found = self.engines.gradcam(member.path, member.card, images, wanted, layer)
             maps[member] = dict(zip(rows, found, strict=True))
         return [
             _mean_map([_mean_map([maps[member][row] for member in members]) for members in sources])

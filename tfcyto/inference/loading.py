@@ -1,6 +1,6 @@
 """Opening saved models as they are needed. On a CPU they run in ONNX Runtime, and Keras is not even imported.
 
-Keras runs them on a GPU, draws Grad-CAM maps, and takes any network that has no ONNX form.
+Keras runs them on a GPU, draws the less usual Grad-CAM maps, and takes any network that has no ONNX form.
 """
 
 import functools
@@ -17,6 +17,7 @@ from tfcyto.models.card import ModelCard
 from tfcyto.models.layers import VECTOR_LAYER
 from tfcyto.runtime.frozen import FrozenEncoder, encoder_key
 from tfcyto.runtime.onnx.network import MAX_ONNX_BYTES, open_in_onnx
+from tfcyto.runtime.onnx.pooled_maps import PooledMaps, open_pooled_maps
 
 if TYPE_CHECKING:
     from tfcyto.inference.engine import Engine, KerasEngines
@@ -35,6 +36,7 @@ class Engines:
     def __init__(self) -> None:
         self._parts: dict[Path, Parts] = {}
         self._encoders: dict[str, FrozenEncoder] = {}
+        self._pooled_maps: dict[Path, PooledMaps | None] = {}
         self._kept_bytes = 0
 
     def open(self, path: Path) -> "tuple[Engine, Weights]":
@@ -51,6 +53,25 @@ class Engines:
             self._parts[path] = parts
             self._kept_bytes += 0 if parts.encoder else path.stat().st_size
         return parts
+
+    def gradcam(
+        self, path: Path, card: ModelCard, images: np.ndarray, classes: np.ndarray, layer: str | None = None
+    ) -> np.ndarray:
+        """Raw maps, on the layer's own grid."""
+        if layer is None and (pooled_maps := self._open_pooled_maps(path, card)):
+            return pooled_maps(images, classes)
+        engine, weights = self.open(path)
+        return engine.gradcam(weights, images, classes, layer)
+
+    def _open_pooled_maps(self, path: Path, card: ModelCard) -> PooledMaps | None:
+        if path in self._pooled_maps:
+            return self._pooled_maps[path]
+        whole = None if has_gpu() else read_network(path, card)
+        opened = whole and open_pooled_maps(whole, len(card.classes))
+        if not opened or self._kept_bytes < KEPT_BYTES:
+            self._pooled_maps[path] = opened
+            self._kept_bytes += path.stat().st_size if opened else 0
+        return opened
 
     @functools.cached_property
     def _keras(self) -> "KerasEngines":
@@ -89,16 +110,18 @@ class Engines:
 def read_in_parts(
     path: Path, card: ModelCard, *, always: bool = False
 ) -> tuple[Blueprint | None, Blueprint] | None:
-    """A model's encoder, and the rest. Unless it is frozen or `always` is set, the model stays whole, as the rest.
+    """A model's encoder, and the rest. Unless it is frozen or `always` is set, the model stays whole, as the rest."""
+    if not (whole := read_network(path, card)):
+        return None
+    return ((always or card.has_frozen_encoder) and whole.split_after(VECTOR_LAYER)) or (None, whole)
 
-    None if only Keras can open the file. If it is damaged, Keras also says how.
-    """
+
+def read_network(path: Path, card: ModelCard) -> Blueprint | None:
+    """None if only Keras can open the file. If it is damaged, Keras also says how."""
     if path.suffix != ".keras" or path.stat().st_size > MAX_ONNX_BYTES:
         return None
     try:
         whole = read_blueprint(path)
-        if whole.input_shape != card.input_shape:
-            return None
+        return whole if whole.input_shape == card.input_shape else None
     except Exception:  # json, h5py and zipfile each have their own
         return None
-    return ((always or card.has_frozen_encoder) and whole.split_after(VECTOR_LAYER)) or (None, whole)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from tfcyto.analysis.rule import Rule
 from tfcyto.config.aggregates import MEAN
+from tfcyto.errors import NoMapError
 from tfcyto.files import safe_name
 from tfcyto.inference.batch import Batch
 from tfcyto.inference.cutting import Cutting
@@ -159,8 +160,6 @@ class Screener:
         """A tile's map shows which of its cells counted. A crop of one cell needs none."""
         if self.method.has_cells or not scores.suspects:
             return
-        from tfcyto.runtime.gradcam import NoMapError
-
         batch = Batch.of([each.pixels for each in scores.suspects], scores.selection)
         with suppress(NoMapError):
             maps = self.predictor.gradcam(batch, np.array([each.strongest for each in scores.suspects]))

@@ -1,7 +1,7 @@
 """Heads: the layers that turn an encoder's features into float32 logits, one for each class."""
 
 from tfcyto.models.bag_pooling import BagPooling
-from tfcyto.models.layers import Builder, Vectors, normal
+from tfcyto.models.layers import LOGITS_LAYER, Builder, Vectors, normal
 from tfcyto.models.pooling_layers import AttentionGate
 
 STANDARDIZE = "standardize"
@@ -9,7 +9,7 @@ STANDARDIZE = "standardize"
 
 def linear_head(net: Builder, x: Vectors, classes: int, deviation: float = 0.5) -> Vectors:
     start = normal(deviation / x.shape[-1] ** 0.5)
-    return net.dense(net.dropout(x, "dropout"), "logits", classes, start, dtype="float32")
+    return net.dense(net.dropout(x, "dropout"), LOGITS_LAYER, classes, start, dtype="float32")
 
 
 def linear_probe(net: Builder, x: Vectors, classes: int) -> Vectors:

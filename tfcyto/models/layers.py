@@ -17,6 +17,9 @@ Vectors: TypeAlias = Tensor  # batch × width
 VECTOR_LAYER = "vector"
 # The layer that Grad-CAM explains unless told otherwise. Saved models carry this name.
 GRADCAM_LAYER = "gradcam"
+LEAST_MAP_SIDE = 4  # cells. With fewer, Grad-CAM explains an earlier layer
+# The dense layer that gives each class's score. Saved models carry this name.
+LOGITS_LAYER = "logits"
 # A transformer's first layer, whose output shows how its tokens lie on the image.
 PATCH_LAYER = "patch_embed.proj"
 # A layer that holds a bare parameter, such as `cls_token`, is named after it and calls it this.

@@ -10,21 +10,16 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from tfcyto.errors import UserError
-from tfcyto.models.layers import GRADCAM_LAYER
+from tfcyto.errors import NoMapError, UserError
+from tfcyto.models.layers import GRADCAM_LAYER, LEAST_MAP_SIDE
 from tfcyto.runtime import backend
 from tfcyto.wording import did_you_mean
 
-LEAST_MAP_SIDE = 4  # cells
 HALF_PRECISION_ERROR = 0.02  # in a probability
 # These only move or thin out a map, so the layer before them says the same more sharply.
 _PASSIVE = (layers.MaxPooling2D, layers.AveragePooling2D, layers.ZeroPadding2D, layers.Dropout, keras.Model)
 _AFTER_THE_SCORES = (keras.Model, layers.Identity, layers.Flatten, layers.Reshape, layers.Lambda)
 _PLUMBING = (".pad", ".repeat", ".resample")
-
-
-class NoMapError(UserError):
-    """The network keeps no picture of where things are in the image."""
 
 
 class GradCam:

@@ -5,14 +5,15 @@ from contextlib import suppress
 import numpy as np
 
 from tfcyto.data.images import pixel_hash, preprocess, read_image
-from tfcyto.errors import UserError
+from tfcyto.errors import NoMapError, UserError
 from tfcyto.folder.record import FitKey
 from tfcyto.folder.study_folder import StudyFolder
 from tfcyto.inference.loading import Engines
 from tfcyto.iterables import grouped
+from tfcyto.models.card import read_card
+from tfcyto.models.layers import LEAST_MAP_SIDE
 from tfcyto.progress import note, warn
 from tfcyto.report.gallery import choose_examples
-from tfcyto.runtime.gradcam import LEAST_MAP_SIDE, NoMapError
 from tfcyto.wording import count
 
 
@@ -39,9 +40,9 @@ def write_gallery_maps(folder: StudyFolder) -> None:
                     classes.append(record.classes.index(row["prediction"]))
         lost += len(rows) - len(classes)
         if images:
-            engine, weights = engines.open(models[key])
+            file, pixels = models[key], np.stack(list(images.values()))
             try:
-                found = engine.gradcam(weights, np.stack(list(images.values())), np.array(classes), None)
+                found = engines.gradcam(file, read_card(file), pixels, np.array(classes))
                 maps |= dict(zip(images, found, strict=True))
             except NoMapError as error:
                 mapless.add(key.arm)

@@ -21,11 +21,16 @@ BATCH_VALUES = 4 * 128 * 128 * 3
 
 
 class OnnxNetwork:
-    """Each core works on a small batch of its own, which is faster than sharing one batch between them."""
+    """Gives a row for each input. A map is flattened, with its channels last.
+
+    Each core works on a small batch of its own, which is faster than sharing one batch between them.
+    """
 
     def __init__(self, blueprint: Blueprint) -> None:
         graph, inputs = Graph(), Value(INPUT, shape=blueprint.input_shape)
-        content = graph.finish(inputs, {OUTPUT: add_layers(graph, blueprint, inputs)})
+        outputs = add_layers(graph, blueprint, inputs)
+        rows = graph.reshape(outputs, (-1,)) if outputs.is_channels_first else outputs
+        content = graph.finish(inputs, {OUTPUT: rows})
         # Otherwise each model of an ensemble would hold working memory for every core.
         self._session = open_session(content, keeps_memory=False)
         self._batch_size = math.ceil(BATCH_VALUES / math.prod(blueprint.input_shape))
