@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 # Windows are made of whole squares of this many of the detector's pixels. So every window is resampled in the
 # same way, and meets the network's strides in the same way.
 SQUARE = 16
-REGION_SQUARES = 56  # the side of the largest window, without its margin
+# The side of the largest window. With its margin, it just goes through the detector in one piece.
+REGION_SQUARES = 52
 # In the detector's pixels. Two windows may place a nucleus on their border a little differently. So each also
 # reports those just beyond its border, and two reports that are this close count once.
 SLACK, SAME_NUCLEUS = 3, 4
