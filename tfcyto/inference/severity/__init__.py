@@ -1,50 +1,30 @@
 """`tfcyto severity`: models' probabilities on a graded data set, and whether they rise with the grade."""
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TypeAlias
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from tfcyto.analysis.pooling import minmax_ensemble
-from tfcyto.analysis.trend import order_strata
-from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
-from tfcyto.config.schema import DataSettings
+from tfcyto.arguments import PathLike, TableLike, as_path
 from tfcyto.data.bags import BAG
-from tfcyto.data.manifest import Manifest, load_manifest
-from tfcyto.data.patient_ids import find_patient_column
+from tfcyto.data.manifest import Manifest
 from tfcyto.data.seen_once import ImagesSeenOnce
-from tfcyto.data.sources import Source, read_source
 from tfcyto.data.value_range import contrast_caution
-from tfcyto.data.vocabulary import likely_group_columns
-from tfcyto.dataframes import name_dataframes
 from tfcyto.errors import UserError
 from tfcyto.files import require_new
-from tfcyto.folder.study_folder import StudyFolder
-from tfcyto.inference.bags import choose_bag_column, members_in_order
+from tfcyto.inference.bags import members_in_order
 from tfcyto.inference.batch import Batch, from_cache
 from tfcyto.inference.ensemble import share_engines
-from tfcyto.inference.predictor import Predictor, load_predictor
-from tfcyto.inference.sources import check_study_options, open_file, open_study
+from tfcyto.inference.severity.curves import Curve, Models, minmax_pairs, open_curves, shared_positive
+from tfcyto.inference.severity.graded import graded_images
 from tfcyto.inference.unfamiliar import describe_curves
 from tfcyto.progress import Progress, reporting
 from tfcyto.report.severity import Severity, summarise, write_severity
-from tfcyto.spelling import spelling_key, unify_spellings
-from tfcyto.tables import find_column, require_column
-from tfcyto.wording import count, did_you_mean, some_of
-
-Models: TypeAlias = PathLike | Predictor | Sequence[PathLike | Predictor]
-
-
-@dataclass(frozen=True)
-class Curve:
-    name: str
-    predictor: Predictor
-    arm: str = ""
-    where: tuple[Path, str] | None = None  # its study and training set
+from tfcyto.spelling import spelling_key
+from tfcyto.tables import find_column
+from tfcyto.wording import count, some_of
 
 
 def score_severity(
@@ -98,12 +78,12 @@ def score_severity(
     with reporting(progress):
         if folder := None if out is None else as_path(out):
             require_new(folder)
-        curves = _curves(models, _names(arms), _names(train_sets), aggregate)
+        curves = open_curves(models, _names(arms), _names(train_sets), aggregate)
         for curve in curves:
             curve.predictor.require_images("`severity`")
-        positive = _positive(curves, positive)
-        ensembles = _ensembles(curves, _names(minmax)) if minmax else {}
-        manifest = _graded_images(as_path(data), strata, _names(order), group, exact_ids, curves, bag)
+        positive = shared_positive(curves, positive)
+        ensembles = minmax_pairs(curves, _names(minmax)) if minmax else {}
+        manifest = graded_images(as_path(data), strata, _names(order), group, exact_ids, curves, bag)
         severity = _score(curves, ensembles, manifest, positive, same_patients, exact_ids)
         return replace(severity, page=write_severity(folder, severity)) if folder else severity
 
@@ -189,157 +169,6 @@ def _predict(
 
 def _names(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
-
-
-def _curves(given: Models, arms: list[str], train_sets: list[str], aggregate: str | None) -> list[Curve]:
-    listed = list(given) if isinstance(given, list | tuple) else [given]
-    loaded = [load_predictor(each, aggregate=aggregate) for each in listed if isinstance(each, Predictor)]
-    paths = [path for each in listed if not isinstance(each, Predictor) for path in as_paths(each)]
-    if not listed:
-        raise UserError("Give --model: a saved model, or a study folder.")
-    curves = _saved_curves(paths, arms, train_sets, aggregate)
-    return curves + [Curve(f"predictor {number}", each) for number, each in enumerate(loaded, 1)]
-
-
-def _saved_curves(
-    models: Sequence[Path], arms: Sequence[str], train_sets: Sequence[str], aggregate: str | None
-) -> list[Curve]:
-    check_study_options(models, arms, train_sets)
-    models = list({path.resolve(): path for path in models}.values())
-    short = len({path.resolve().stem for path in models}) == len(models)
-    curves = []
-    for path in models:
-        source = path.resolve().stem if short else str(path)
-        if not path.is_dir():
-            curves.append(Curve(source, Predictor([open_file(path)], aggregate=aggregate)))
-            continue
-        study = StudyFolder(path)
-        record = study.record
-        if train_sets and len(models) == 1 and record.design != "external":
-            raise UserError(f"--train-set is for a study of `tfcyto external`, and {path} is not one.")
-        for wanted_set, wanted_arm in itertools.product(train_sets or record.train_sets, arms or record.arms):
-            opened = open_study(study, wanted_arm, wanted_set)
-            name = f"{opened.arm}, trained on {opened.train_set}" if opened.train_set else opened.arm
-            name = f"{source}: {name}" if len(models) > 1 else name
-            curves.append(
-                Curve(name, Predictor([opened], aggregate=aggregate), opened.arm, (path, opened.train_set))
-            )
-    return list({curve.name: curve for curve in curves}.values())
-
-
-def _positive(curves: list[Curve], chosen: str | None) -> str:
-    first = curves[0].predictor
-    positive = chosen or first.positive
-    if positive is None:
-        raise UserError(
-            f"{curves[0].name} has no positive class. Give --positive: {some_of(first.classes, 30)}."
-        )
-    for curve in curves:
-        classes = curve.predictor.classes
-        if not chosen and spelling_key(curve.predictor.positive or "") != spelling_key(positive):
-            raise UserError(
-                f"The positive class is '{positive}' for {curves[0].name} and '{curve.predictor.positive}' for "
-                f"{curve.name}. Give --positive, or score them in separate runs."
-            )
-        if spelling_key(positive) not in map(spelling_key, classes):
-            raise UserError(
-                f"--positive: '{positive}' is not a class of {curve.name}. {did_you_mean(positive, classes)}"
-            )
-    return positive
-
-
-def _ensembles(curves: list[Curve], names: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """Two curves, or two arms within each study and training set."""
-    if len(names) != 2:
-        raise UserError(f"--minmax needs two arms or curves, but got {some_of(map(repr, names))}.")
-    firsts, seconds = (
-        [c for c in curves if spelling_key(name) in (spelling_key(c.name), spelling_key(c.arm))]
-        for name in names
-    )
-    for name, found in zip(names, (firsts, seconds), strict=True):
-        if not found:
-            raise UserError(
-                f"--minmax: there is no curve '{name}'. {did_you_mean(name, [c.name for c in curves])}"
-            )
-    alone = len(firsts) == len(seconds) == 1
-    pairs = [(a, b) for a in firsts for b in seconds if a is not b and (alone or a.where == b.where)]
-    if not pairs:
-        raise UserError(f"--minmax needs two different arms or curves, and got {some_of(map(repr, names))}.")
-    for a, b in pairs:
-        if set(map(spelling_key, a.predictor.classes)) != set(map(spelling_key, b.predictor.classes)):
-            raise UserError(f"--minmax needs the same classes in {a.name} and {b.name}.")
-        if a.predictor.has_bags != b.predictor.has_bags:
-            raise UserError(
-                f"--minmax cannot combine a model of bags with one of images: {a.name} and {b.name}."
-            )
-    return {
-        f"min-max of {a.arm if a.arm and a.where == b.where else a.name} and {b.name}": (a.name, b.name)
-        for a, b in pairs
-    }
-
-
-def _graded_images(
-    data: Path,
-    strata: str,
-    order: Sequence[str],
-    group: str | None,
-    exact_ids: bool,
-    curves: list[Curve],
-    bag: str | None,
-) -> Manifest:
-    """A manifest whose classes are the strata, mildest first."""
-    source = read_source(data, strata)
-    grades = unify_spellings(source.rows[require_column(source.rows, strata, source.path)])
-    names = order_strata(sorted(set(grades) - {""}), order)
-    if len(names) < 2:
-        raise UserError(
-            f"{source.path}: a trend needs two or more strata, and '{strata}' has {some_of(names) or 'none'}."
-        )
-    if not group and not find_patient_column(source.rows):
-        likely = likely_group_columns(source.rows)
-        raise UserError(
-            f"{source.path} does not say which patient each image is from, and the confidence intervals need that. "
-            f"Give --group {likely[0] if likely else 'COLUMN'}, or --group none if each patient gave one image."
-        )
-    classes: dict[str, list[str]] = {name: [] for name in names}
-    heading, on_bags = _bag_column(source, curves, bag)
-    settings = DataSettings(
-        path=str(data),
-        label=strata,
-        group=group,
-        bag=heading,
-        classes=classes,
-        positive=names[-1],
-        exact_ids=exact_ids,
-    )
-    manifest = load_manifest(settings)
-    # The manifest's own notes and reasons speak of a study's labels, settings and splits.
-    patients = (
-        f"The patients are taken from the column '{manifest.grouped_by}'."
-        if manifest.grouped_by
-        else f"Each {'bag' if heading else 'image'} counts as a different patient."
-    )
-    excluded, ungraded = manifest.excluded, source.rows["path"][grades == ""]
-    reasons = excluded["reason"].mask(excluded["path"].isin(ungraded), "no stratum")
-    reasons = reasons.mask(excluded["value"] != "", "stratum is not in --order")
-    notes = [patients, *on_bags, *map(name_dataframes, source.notes)]
-    return replace(manifest, notes=notes, excluded=excluded.assign(reason=reasons))
-
-
-def _bag_column(source: Source, curves: list[Curve], chosen: str | None) -> tuple[str | None, list[str]]:
-    """The column that forms the bag models' bags, if there are any, and a note on it."""
-    owns = [curve.predictor.card.bag_column or BAG for curve in curves if curve.predictor.has_bags]
-    if chosen and not owns:
-        raise UserError(
-            "--bag is only for a model that was trained on bags. For the column of patients, use --group."
-        )
-    found = dict(choose_bag_column(source, own, chosen) for own in owns)
-    if len(found) > 1:
-        raise UserError(
-            f"These models need different bags: {some_of(map(repr, found))}. Choose one with --bag, or score them "
-            "in separate runs."
-        )
-    return next(iter(found), None), list(found.values())
 
 
 def _window_notes(curves: list[Curve], manifest: Manifest) -> list[str]:
