@@ -21,7 +21,7 @@ from tfcyto.inference.classify import predict_images, predict_with_evidence
 from tfcyto.inference.inputs import InputOptions, load_inputs
 from tfcyto.inference.predictor import ModelLike, Predictor, load_predictor
 from tfcyto.inference.sources import Names
-from tfcyto.ingest.encoding import encode_png
+from tfcyto.ingest.encoding import save_picture
 from tfcyto.notebook import Displayable, Overview
 from tfcyto.parallel import in_parallel
 from tfcyto.progress import Progress, note, reporting, track
@@ -210,13 +210,13 @@ def _write(result: GradCamResult, folder: Path) -> None:
     rows, starts = range(len(table)), range(0, len(table), IMAGES_PER_SHEET)
 
     def save_row(row: int) -> None:
-        _save(result.overlay(row), folder / table["overlay"][row])
+        save_picture(result.overlay(row), folder / table["overlay"][row])
         with atomic(folder / table["map"][row]) as partial:
             np.save(partial, result.maps[row])
 
     def save_sheet(page: int) -> None:
         name = f"contact_sheet_{page + 1:0{len(str(len(starts)))}}.png" if page else FIRST_SHEET
-        _save(result.sheet(rows[starts[page] :][:IMAGES_PER_SHEET]), folder / name)
+        save_picture(result.sheet(rows[starts[page] :][:IMAGES_PER_SHEET]), folder / name)
 
     list(track(in_parallel(save_row, rows, None), "Saving pictures", len(rows)))
     write_safe_csv(table, folder / INDEX)
@@ -236,8 +236,3 @@ def _file_names(files: Iterable[Path]) -> list[str]:
         taken.add(spelling_key(name))
         names.append(name)
     return names
-
-
-def _save(picture: Image.Image, path: Path) -> None:
-    with atomic(path) as partial:
-        partial.write_bytes(encode_png(np.asarray(picture)))

@@ -1,10 +1,15 @@
 """Pixels to an image file: at the right size, quickly and with no metadata."""
 
+from pathlib import Path
+
 import cv2
 import imagecodecs
 import numpy as np
+from PIL import Image
 
-JPEG_QUALITY = 95
+from tfcyto.files import atomic
+
+JPEG_QUALITY, PICTURE_QUALITY = 95, 88
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
@@ -16,6 +21,15 @@ def encode_png(pixels: np.ndarray) -> bytes:
 
 def encode_jpeg(pixels: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
     return bytes(imagecodecs.jpeg8_encode(pixels, level=quality, subsampling="444"))
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    """A picture for people to look at, as PNG or JPEG by the path's suffix."""
+    pixels = np.asarray(picture)
+    with atomic(path) as partial:
+        partial.write_bytes(
+            encode_png(pixels) if path.suffix == ".png" else encode_jpeg(pixels, PICTURE_QUALITY)
+        )
 
 
 def resized(pixels: np.ndarray, width: int, height: int) -> np.ndarray:

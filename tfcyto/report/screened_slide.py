@@ -12,7 +12,8 @@ import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
 from tfcyto.files import safe_name, write_text
-from tfcyto.ingest.tiling.pictures import paint_tiles, ring_cells, save_picture, write_overview
+from tfcyto.ingest.encoding import save_picture
+from tfcyto.ingest.tiling.pictures import paint_tiles, ring_cells, write_overview
 from tfcyto.ingest.tiling.qupath import GUESS_KEY, SCREENING_CLASSES
 from tfcyto.ingest.tiling.scale import Tiling
 from tfcyto.ingest.tiling.slide_pass import SlidePass

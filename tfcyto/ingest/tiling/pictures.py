@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tfcyto.files import atomic
+from tfcyto.ingest.encoding import save_picture
 from tfcyto.ingest.tiling.quality import TileStatus
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.readers.slide import open_slide
@@ -88,11 +88,6 @@ def write_overview(run: SlidePass, path: Path) -> None:
         draw.text((left + 22, 9), text, "black", font)
         left += draw.textlength(text, font) + 46
     save_picture(page, path)
-
-
-def save_picture(page: Image.Image, path: Path) -> None:
-    with atomic(path) as partial:
-        page.save(partial, quality=88, subsampling=0, compress_level=1)
 
 
 def draw_preview(slide: MeasuredSlide, tiling: Tiling, workers: int | None) -> Image.Image:

@@ -8,9 +8,10 @@ import pandas as pd
 from tfcyto.arguments import PathLike, TableLike, as_path, as_paths
 from tfcyto.errors import UserError
 from tfcyto.files import safe_name
+from tfcyto.ingest.encoding import save_picture
 from tfcyto.ingest.tiling.cut_slides import PREVIEWS
 from tfcyto.ingest.tiling.measuring import measure_slides
-from tfcyto.ingest.tiling.pictures import draw_preview, save_picture
+from tfcyto.ingest.tiling.pictures import draw_preview
 from tfcyto.ingest.tiling.readers.formats import BadSlideError
 from tfcyto.ingest.tiling.scale import Tiling, choose_mpp
 from tfcyto.ingest.tiling.slide_table import read_slide_table
