@@ -38,7 +38,7 @@ from .tile import positive_option
     "--use-detections", is_flag=True, help="Use QuPath's detections, because a person has checked them."
 )
 @click.option(
-    "--steps", type=int, metavar="N", help="The training steps.  [default: 600, or 4,000 from scratch]"
+    "--steps", type=int, metavar="N", help="The training steps.  [default: 600, or 12,000 from scratch]"
 )
 @click.option("--seed", default=0, show_default=True, metavar="N", help="Decides which slides are held out.")
 def command(**options: Any) -> None:

@@ -192,7 +192,7 @@ def test_groups_stay_whole_and_every_part_has_marks(seed):
 
 
 def test_the_wanted_map_peaks_where_the_nucleus_went_and_unmarked_parts_do_not_count(monkeypatch):
-    for name in ("STAIN", "BLUR", "NOISE", "JPEG", "VIGNETTE", "DARK_FILL"):
+    for name in ("OVERLAID", "STAIN", "BLUR", "NOISE", "JPEG", "VIGNETTE", "DARK_FILL"):
         monkeypatch.setattr(crops, f"{name}_SHARE", 0)
     pixels, is_marked = np.full((120, 120, 3), 255, np.uint8), np.ones((120, 120), bool)
     pixels[48:52, 58:62, 0], pixels[100:, :, 1], is_marked[95:] = 0, 0, False
@@ -270,3 +270,17 @@ def test_a_worse_detector_and_missing_marks_are_pointed_out(tmp_path):
     assert "marks are not complete" not in notes(F1=0.95)
     assert "marks are not complete" in notes(precision=0.2, F1=0.3)
     assert "keep using the earlier" not in notes(precision=0.2, F1=0.3)
+
+
+def test_overlaid_crops_multiply_their_light_and_keep_all_their_nuclei():
+    def crop(level, points):
+        pixels = np.full((16, 16, 3), 200, np.uint8)
+        pixels[:8, :8] = level
+        return crops.Crop(pixels, np.ones((16, 16), np.uint8), np.array(points), np.ones(len(points)), False)
+
+    lower, upper = crop(120, [[1, 2]]), crop(100, [[3, 4], [5, 6]])
+    upper.marked[0] = 0
+    both = lower.under(upper, 1)
+    # The upper crop's glass takes no light, and its cell takes half.
+    assert (both.pixels[0, 0, 0], both.pixels[-1, -1, 0]) == (60, 200)
+    assert both.points.tolist() == [[1, 2], [3, 4], [5, 6]] and both.marked.sum() == 15 * 16

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -19,9 +20,30 @@ RARITY_WEIGHT = 0.2  # of the second map in the loss
 # Shares of the crops.
 AT_NUCLEUS_SHARE, SWELLING_SHARE = 0.75, 0.3  # the second is a share of the first
 STAIN_SHARE, BLUR_SHARE, NOISE_SHARE, JPEG_SHARE = 0.7, 0.15, 0.15, 0.15
-VIGNETTE_SHARE, DARK_FILL_SHARE = 0.03, 0.15
+OVERLAID_SHARE, VIGNETTE_SHARE, DARK_FILL_SHARE = 0.45, 0.03, 0.25  # the last is of those not overlaid
+WHITE, DARKEST_GLASS = 255, 160
 
 Example = tuple[np.ndarray, np.ndarray, np.ndarray]  # pixels, the wanted maps, and their weights in the loss
+
+
+@dataclass(frozen=True)
+class Crop:
+    pixels: np.ndarray
+    marked: np.ndarray  # as in a field
+    points: np.ndarray
+    weights: np.ndarray  # of each point
+    is_swollen: bool
+
+    def under(self, other: "Crop", thickness: float) -> "Crop":
+        """With the other's cells lying on top. Crowded, dark groups are where most nuclei are missed."""
+        glass = np.percentile(other.pixels[::4, ::4], 95, axis=(0, 1)).clip(DARKEST_GLASS, WHITE)
+        return Crop(
+            (self.pixels * np.minimum(other.pixels / glass, 1) ** thickness).astype(np.uint8),
+            self.marked & other.marked,
+            np.concatenate([self.points, other.points]),
+            np.concatenate([self.weights, other.weights]),
+            self.is_swollen or other.is_swollen,
+        )
 
 
 class Crops:
@@ -44,17 +66,13 @@ class Crops:
         return np.stack(images), np.stack(targets), np.stack(importance)
 
     def _example(self, random: np.random.Generator) -> Example:
-        is_at_nucleus = random.random() < AT_NUCLEUS_SHARE
-        index, anchor = self._nucleus(random) if is_at_nucleus else self._anywhere(random)
-        swells = is_at_nucleus and random.random() < SWELLING_SHARE
-        field, view = self.fields[index], View.random(anchor, swells, random)
-        sources = view.sources()
-        fill = random.uniform(0, 40) if random.random() < DARK_FILL_SHARE else 255
-        image = cv2.remap(field.pixels, *sources, cv2.INTER_CUBIC, borderValue=(fill,) * 3)
-        marked = cv2.remap(field.marked.view(np.uint8), *sources, cv2.INTER_NEAREST, borderValue=(1,))
-        target, importance = _maps(view.place(field.points), self._weights[index])
-        importance[..., 1] *= self._has_labels and not swells
-        importance *= marked[::MAP_STRIDE, ::MAP_STRIDE, None]
+        if random.random() < OVERLAID_SHARE:
+            crop = self._crop(random).under(self._crop(random), random.uniform(0.6, 1))
+        else:
+            crop = self._crop(random, random.uniform(0, 40) if random.random() < DARK_FILL_SHARE else WHITE)
+        image, (target, importance) = crop.pixels, _maps(crop.points, crop.weights)
+        importance[..., 1] *= self._has_labels and not crop.is_swollen
+        importance *= crop.marked[::MAP_STRIDE, ::MAP_STRIDE, None]
         if random.random() < STAIN_SHARE:
             image = restain_on_host(image[None], draw_stains(1, 1.0, random))[0]
         if random.random() < VIGNETTE_SHARE:
@@ -62,6 +80,17 @@ class Crops:
             image = (image * light[..., None]).astype(np.uint8)
             target[..., 0] *= light[::MAP_STRIDE, ::MAP_STRIDE] > 0.2
         return _degrade(image, random), target, importance
+
+    def _crop(self, random: np.random.Generator, fill: float = WHITE) -> Crop:
+        """`fill` is the grey level beyond the field's edges."""
+        is_at_nucleus = random.random() < AT_NUCLEUS_SHARE
+        index, anchor = self._nucleus(random) if is_at_nucleus else self._anywhere(random)
+        swells = is_at_nucleus and random.random() < SWELLING_SHARE
+        field, view = self.fields[index], View.random(anchor, swells, random)
+        sources = view.sources()
+        pixels = cv2.remap(field.pixels, *sources, cv2.INTER_CUBIC, borderValue=(fill,) * 3)
+        marked = cv2.remap(field.marked.view(np.uint8), *sources, cv2.INTER_NEAREST, borderValue=(1,))
+        return Crop(pixels, marked, view.place(field.points), self._weights[index], swells)
 
     def _nucleus(self, random: np.random.Generator) -> tuple[int, np.ndarray]:
         """A field's number, and one of its marks."""

@@ -11,9 +11,9 @@ from tfcyto.config.schema import ModelSettings
 from tfcyto.device import start_keras
 from tfcyto.errors import UserError
 from tfcyto.files import atomic, require_exists, require_new
+from tfcyto.ingest.encoding import save_picture
 from tfcyto.ingest.nuclei.architecture import ENCODER
 from tfcyto.ingest.nuclei.detector import Detector, detector_bytes, load_detector
-from tfcyto.ingest.tiling.pictures import save_picture
 from tfcyto.models.weights import fetch_weights
 from tfcyto.progress import Progress, note, reporting
 from tfcyto.tables import write_safe_csv
@@ -27,7 +27,7 @@ from tfcyto.training.detector.scoring import choose_threshold, estimates, outcom
 
 MPP = 1.0  # of a new detector
 ADAPTING_STEPS, ADAPTING_RATE = 600, 1e-3
-FRESH_STEPS, FRESH_RATE = 4000, 4e-3
+FRESH_STEPS, FRESH_RATE = 12_000, 4e-3
 
 
 def train_detector(
@@ -64,7 +64,7 @@ def train_detector(
         exact_ids: Patient ids such as 007 and 7 are different people.
         partly_marked: In photographs too, use only the area between the marks.
         use_detections: Use QuPath's detections too, because a person has checked them.
-        steps: The number of training steps. The default is 600, or 4,000 from scratch.
+        steps: The number of training steps. The default is 600, or 12,000 from scratch.
         seed: Decides which slides are held out, and the order of training.
         progress: `True` prints what is happening. A function is called with each `Event`.
 
