@@ -1,10 +1,11 @@
 """From photographs to a decision: finding and then classifying the cells, against a grid of tiles.
 
-    python benchmarks/cells_against_grid.py CRIC-FIELDS --out DIR [--config STUDY.yaml]
+    python benchmarks/cells_against_grid.py CRIC-FIELDS --out DIR [--config STUDY.yaml] [--arms cells grid]
 
 Every arm has the same network, recipe and four folds of photographs. The network sees each crop or tile at
 0.5 µm per pixel, without resizing. Each photograph is then screened whole, by the model that held it out. The arms
-learn from the marked points, or with --config slide_labels.yaml from each photograph's label alone.
+learn from the marked points, or with --config slide_labels.yaml from each photograph's label alone. The network is
+frozen, unless you give --config benchmarks/fine_tuned.yaml.
 """
 
 import argparse
@@ -75,9 +76,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--config", default="quick.yaml")
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     options = parser.parse_args()
     slides = in_folds(pd.read_csv(options.data / "slides.csv"))
-    predictions = pd.concat(screened(arm, options.data, slides, options.out, options.config) for arm in ARMS)
+    predictions = pd.concat(
+        screened(arm, options.data, slides, options.out, options.config) for arm in options.arms
+    )
     predictions.to_csv(options.out / f"predictions {Path(options.config).stem}.csv", index=False)
     for metric in ("auc", "sensitivity", "specificity"):
         show(f"All photographs, by {metric}", predictions, metric)

@@ -20,9 +20,9 @@ def on_device(images, stains):
 def test_colours_change_by_beer_and_lamberts_law(restain, strength):
     stains = draw_stains(len(IMAGES), strength, np.random.default_rng(0))
     transmitted = (IMAGES[:, :, :, None, :] + 1.0) / 256
-    light = np.prod(transmitted ** stains[:, None, None, :, :3], axis=-1) / np.exp(
-        stains[:, None, None, :, 3]
-    )
+    geometric_mean = np.exp(np.log(transmitted).mean(axis=(1, 2, 4), keepdims=True))[..., 0]
+    light = np.prod(transmitted ** stains[:, None, None, :, :3], axis=-1)
+    light *= geometric_mean ** stains[:, None, None, :, 4] / np.exp(stains[:, None, None, :, 3])
     expected = (256 * light - 1).clip(0, 255) if strength else IMAGES
     assert np.abs(restain(IMAGES, stains) - expected.astype(float)).max() < 0.51
 
@@ -43,4 +43,14 @@ def test_the_images_of_bags_are_restained():
     rows = np.full((8, 16, 16, 3), (180, 120, 160), np.uint8)
     bags = Bags(rows=rows, members=[np.arange(8)], pooling=None, draw_size=8, augment=Augment(stain=1))
     inputs, _ = bags.training_inputs(np.array([0]), None, None, [0])
-    assert len(np.unique(inputs.reshape(-1, 3), axis=0)) == 8
+    assert len(np.unique(inputs.reshape(-1, 3), axis=0)) > 2
+
+
+def test_half_keep_their_colours_and_contrast_leaves_a_plain_image_alone(monkeypatch):
+    changed = restain_on_host(IMAGES, draw_stains(len(IMAGES), 1, np.random.default_rng(0))) != IMAGES
+    assert 20 < changed.any(axis=(1, 2, 3)).sum() < 44
+
+    monkeypatch.setattr("tfcyto.training.stain.DYE_STRENGTH", 0)
+    monkeypatch.setattr("tfcyto.training.stain.LIGHT", 0)
+    glass = np.full_like(IMAGES, 230)
+    assert np.array_equal(restain_on_host(glass, draw_stains(64, 1, np.random.default_rng(0))), glass)

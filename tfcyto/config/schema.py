@@ -182,6 +182,11 @@ class Augment(SettingsGroup):
         return self != Augment()
 
 
+# The defaults. A new study takes the second if its images are in colour.
+GREY_AUGMENT = Augment(rotate=180, flip="both", shift=0.1)
+COLOUR_AUGMENT = GREY_AUGMENT.model_copy(update={"stain": 1.0})
+
+
 class TrainSettings(SettingsGroup):
     epochs: int = Field(default=20, ge=1, le=100_000)
     batch_size: int = Field(default=32, ge=2, le=8192)
@@ -198,7 +203,7 @@ class TrainSettings(SettingsGroup):
     balance: Annotated[Literal["none", "weights", "sampler"], AnyCase] = "none"
     patience: Annotated[Annotated[int, Field(ge=1)] | None, CanBeOff] = None
     target_sensitivity: Annotated[Share | None, CanBeOff] = None
-    augment: Augment = Augment(rotate=180, flip="both", shift=0.1)
+    augment: Augment = GREY_AUGMENT
     precision: Annotated[Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"], AnyCase] = "auto"
 
     @property

@@ -13,7 +13,15 @@ from typing import Any, TypeAlias
 from tfcyto.arguments import PathLike, TableLike, as_path
 from tfcyto.config import yaml_text
 from tfcyto.config.assignments import EMPTY, Assignment, flatten, settings_from
-from tfcyto.config.schema import Arm, ImageSettings, Preprocessing, Settings, ValueRange
+from tfcyto.config.schema import (
+    COLOUR_AUGMENT,
+    Arm,
+    ImageSettings,
+    Preprocessing,
+    Settings,
+    TrainSettings,
+    ValueRange,
+)
 from tfcyto.errors import UserError
 from tfcyto.wording import did_you_mean
 
@@ -70,6 +78,10 @@ class StudyFile:
                 f"{did_you_mean(baseline, arms)}"
             )
         return Study(settings, arms, defaults)
+
+    def resolve_for_colour(self) -> Study:
+        """With this release's defaults for images in colour."""
+        return self.resolve(Settings(train=TrainSettings(augment=COLOUR_AUGMENT)).model_dump())
 
 
 def read_study_file(

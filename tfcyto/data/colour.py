@@ -1,4 +1,6 @@
-"""Reinhard's normalisation of a stain's colours."""
+"""Whether images have colour, and Reinhard's normalisation of a stain's colours."""
+
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
@@ -7,6 +9,15 @@ import numpy as np
 TARGET_MEAN, TARGET_SPREAD = (166, 136, 120), (38, 7, 7)
 MOST_GAIN = 3  # a channel with little spread is mostly noise
 BLANK_SPREAD = 2
+# A pixel has colour if its channels differ by this much, of 255. One cell on glass gives an image colour, and an
+# arrow on a scan does not.
+LEAST_TINT, COLOURED_PIXELS, GREY_IMAGES = 12, 0.02, 0.8
+
+
+def are_grey(images: Iterable[np.ndarray]) -> bool:
+    """Whether nearly all of these RGB uint8 images are grey."""
+    shares = (np.mean(np.ptp(each[::4, ::4], axis=2) >= LEAST_TINT) for each in images)
+    return bool(np.mean([share < COLOURED_PIXELS for share in shares]) >= GREY_IMAGES)
 
 
 def reinhard(pixels: np.ndarray) -> np.ndarray:

@@ -147,7 +147,7 @@ def dataset(
         batch_size: The number of images in a batch. The last batch may be smaller.
         shuffle: Whether each epoch has a new order. By default only a table with `train` rows is shuffled.
             Otherwise images come in the order of the table, so that predictions line up with its rows.
-        augment: `True` turns, flips and shifts the images as a study does by default. A dict such as
+        augment: `True` turns, flips and shifts the images. A dict such as
             `{"rotate": 180, "stain": 1}` is read like `train.augment` in a study file.
         seed: Fixes the order and the augmentation.
         progress: `True` prints what is happening. A function is called with each `Event`.

@@ -193,7 +193,10 @@ def _network_and_images(arm: Arm, pretrained: bool, has_bags: bool) -> list[str]
         (augment.flip != "none", f"{augment.flip.replace('both', 'horizontal and vertical')} flips"),
         (augment.shift, f"shifts (up to {augment.shift:.0%})"),
         (augment.zoom, f"zooms (by a factor of up to {1 + augment.zoom:g} along each axis)"),
-        (augment.stain, f"changes of stain colour (in optical density, at strength {augment.stain:g})"),
+        (
+            augment.stain,
+            f"changes of stain colour and contrast (in optical density, at strength {augment.stain:g})",
+        ),
     )
     return [
         f"the network {network_title(model.name)}{' as the encoder of each image' * has_bags}, starting from {start}"

@@ -14,6 +14,7 @@ from tfcyto.audit.duplicates import find_duplicates, join_groups
 from tfcyto.config.schema import DataSettings, Preprocessing, ValueRange
 from tfcyto.data.bags import BAG, bag_noun, bag_table
 from tfcyto.data.cache import THUMBNAIL, CachedImages, ImageCache
+from tfcyto.data.colour import are_grey
 from tfcyto.data.feature_files import FeatureRows, read_feature_files
 from tfcyto.data.fields import FIELD_COLUMN
 from tfcyto.data.manifest import Manifest, load_manifest
@@ -27,6 +28,7 @@ from tfcyto.tables import find_column
 from tfcyto.wording import count, some_of
 
 KEPT_TOGETHER = "Each set stays on one side of every split."
+COLOUR_SAMPLE = 500  # images
 SCALE_COLUMNS = ("mpp", "tile_size", "window")
 
 
@@ -80,6 +82,10 @@ class Cohort:
             _group_noun(each.grouped_by) if each.grouped_by else example for each in self.manifests.values()
         }
         return example, groups.pop() if len(groups) == 1 else "patient"
+
+    def has_colour(self) -> bool:
+        sample = np.linspace(0, len(self.images) - 1, min(len(self.images), COLOUR_SAMPLE)).astype(int)
+        return not are_grey(self.pixels[THUMBNAIL][sample])
 
     def describe(self) -> str:
         """How many there are of everything, where the patients are named, and which class is positive."""

@@ -106,6 +106,8 @@ def make_plan(request: StudyRequest, cache: ImageCache, dry_run: bool = False) -
         weights = {} if dry_run else _weight_hashes(study, begun)
         preprocessings = [] if dry_run else [arm.data for arm in study.arms.values()]
         cohort = load_cohort(manifests, cache, preprocessings, value_range)
+        if not begun and cohort.has_colour():
+            study = request.file.resolve_for_colour().with_range(value_range)
     if begun:
         cohort = resume_cohort(begun, cohort)
     seen = cohort.images["pixel_hash"]

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jinja2
-import numpy as np
 import pandas as pd
 
 from tfcyto.arguments import PathLike, TableLike, as_path, is_dataframe
-from tfcyto.config.schema import DataSettings, Settings
+from tfcyto.config.schema import COLOUR_AUGMENT, DataSettings, Settings
 from tfcyto.config.study_file import read_study_file
 from tfcyto.data import images
 from tfcyto.data.bag_reading import Bags, read_bags
 from tfcyto.data.bags import bag_noun, diagnosis_columns, has_diagnoses_only
+from tfcyto.data.cache import THUMBNAIL
+from tfcyto.data.colour import are_grey
 from tfcyto.data.feature_files import is_feature_file
 from tfcyto.data.fields import FIELD_COLUMN, find_fields
 from tfcyto.data.labels import guess_positive, natural_order
@@ -31,8 +32,6 @@ from tfcyto.progress import Progress, note, reporting, warn
 from tfcyto.tables import SURE_TABLE_SUFFIXES, find_column
 from tfcyto.wording import count, some_of
 
-# An image is grey if its colour channels differ by less than this on average, of 255.
-GREY_WITHIN = 3
 BAG_STUDY = "slide_labels.yaml"
 
 
@@ -135,6 +134,7 @@ def _write(source: Source, out: Path, label: str | None) -> WrittenStudyFile:
         size=defaults.data.image_size if bag else min(defaults.data.image_size, max(64, -(-side // 32) * 32)),
         side=side,
         is_scan=is_scan,
+        stain=0 if is_grey else COLOUR_AUGMENT.stain,
         defaults=defaults,
     )
     write_text(out, text)
@@ -176,7 +176,7 @@ def _is_one_label_each(patients: pd.Series, labels: pd.Series) -> bool:
 
 def _look_at_images(source: Source) -> tuple[int, bool]:
     """A typical image's longer side, and whether nearly all are grey."""
-    sides, grey, problem = [], [], None
+    sides, small, problem = [], [], None
     value_range = find_value_range(files := source.some_files())
     for file in files:
         try:
@@ -185,13 +185,13 @@ def _look_at_images(source: Source) -> tuple[int, bool]:
             problem = error  # the study itself lists every bad image
         else:
             sides.append(max(pixels.shape[:2]))
-            grey.append(np.ptp(pixels[::4, ::4], axis=2).mean() < GREY_WITHIN)
+            small.append(images.preprocess(pixels, THUMBNAIL))
     if not sides:
         raise UserError(
             f"{source.path}: tfcyto tried some of the images, and could read none. {problem or 'No row has a path'}. "
             "Paths start from the table's folder, so keep the table with its images, or write their full paths in it."
         )
-    return sorted(sides)[len(sides) // 2], bool(np.mean(grey) >= 0.8)
+    return sorted(sides)[len(sides) // 2], are_grey(small)
 
 
 def _quoted(text: str) -> str:

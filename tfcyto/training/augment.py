@@ -11,7 +11,7 @@ from keras import ops
 
 from tfcyto.config.schema import Augment
 from tfcyto.training.epochs import draw_transforms
-from tfcyto.training.stain import LEVELS, draw_stains, restain_on_host
+from tfcyto.training.stain import LEVELS, TERMS, draw_stains, restain_on_host
 
 
 def augment_on_host(images: np.ndarray, augment: Augment, rng: np.random.Generator) -> np.ndarray:
@@ -67,6 +67,7 @@ def warp_on_device(images: Any, transforms: Any) -> Any:
 def restain_on_device(images: Any, stains: Any) -> Any:
     """Written without a matrix product, which a GPU would carry out at a lower precision."""
     density = -ops.log((ops.cast(images, "float32") + 1) / LEVELS)
-    *mixing, offset = (stains[:, None, None, :, term] for term in range(4))
+    *mixing, offset, of_mean = (stains[:, None, None, :, term] for term in range(TERMS))
+    offset = offset + of_mean * ops.mean(density, axis=(1, 2, 3), keepdims=True)
     changed = offset + sum(density[..., channel, None] * share for channel, share in enumerate(mixing))
     return ops.clip(LEVELS * ops.exp(-changed) - 1, 0, LEVELS - 1)

@@ -13,7 +13,7 @@ class Epoch:
     indices: np.ndarray  # steps × batch
     weights: np.ndarray  # steps × batch: each image's weight in the loss
     transforms: np.ndarray  # steps × batch × 2 × 3: see `draw_transforms`
-    stains: np.ndarray  # steps × batch × 3 × 4: see `draw_stains`
+    stains: np.ndarray  # steps × batch × 3 × 5: see `draw_stains`
 
 
 def steps_per_epoch(images: int, batch_size: int) -> int:
@@ -40,7 +40,7 @@ def plan_epoch(train: np.ndarray, labels: np.ndarray, settings: TrainSettings, s
     # Drawn last, so that arms that differ in stain still share their transforms.
     stains = draw_stains(indices.size, settings.augment.stain, augment_rng)
     return Epoch(
-        indices, weights.astype(np.float32), transforms.reshape(*shape, 2, 3), stains.reshape(*shape, 3, 4)
+        indices, weights.astype(np.float32), transforms.reshape(*shape, 2, 3), stains.reshape(*shape, 3, -1)
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tfcyto.ingest.nuclei.architecture import MAP_STRIDE
 from tfcyto.training.detector.fields import Field
 from tfcyto.training.detector.views import CROP, View
-from tfcyto.training.stain import draw_stains, restain_on_host
+from tfcyto.training.stain import draw_dyes, restain_on_host
 
 BATCH = 12
 PEAK_SIGMA, SURROUNDINGS_SIGMA = 1.9, 4.0  # in pixels
@@ -74,7 +74,7 @@ class Crops:
         importance[..., 1] *= self._has_labels and not crop.is_swollen
         importance *= crop.marked[::MAP_STRIDE, ::MAP_STRIDE, None]
         if random.random() < STAIN_SHARE:
-            image = restain_on_host(image[None], draw_stains(1, 1.0, random))[0]
+            image = restain_on_host(image[None], draw_dyes(1, 1.0, random))[0]
         if random.random() < VIGNETTE_SHARE:
             light = _vignette(random)
             image = (image * light[..., None]).astype(np.uint8)
