@@ -3,7 +3,8 @@
     python benchmarks/study_speed.py HERLEV/labels.csv --torch-python OTHER_VENV/bin/python
 
 Herlev by group, 128 px, MobileNetV3-large, 4 folds × 2 repeats × 2 epochs, batch 32, the same splits and
-augmentation. tfcyto starts with an empty image cache, and also audits, saves models and writes its report.
+turns, flips and shifts. tfcyto starts with an empty image cache. It also changes the stain, audits, saves models and
+writes its report.
 """
 
 import argparse
