@@ -67,7 +67,7 @@ class Engines:
         if path in self._pooled_maps:
             return self._pooled_maps[path]
         whole = None if has_gpu() else read_network(path, card)
-        opened = whole and open_pooled_maps(whole, len(card.classes))
+        opened = open_pooled_maps(whole, len(card.classes)) if whole else None
         if not opened or self._kept_bytes < KEPT_BYTES:
             self._pooled_maps[path] = opened
             self._kept_bytes += path.stat().st_size if opened else 0
