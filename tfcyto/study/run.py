@@ -11,7 +11,6 @@ import numpy as np
 from tfcyto.analysis.units import study_unit
 from tfcyto.audit.run import audit_bag_sizes, audit_study
 from tfcyto.data.cache import THUMBNAIL, ImageCache
-from tfcyto.device import start_keras
 from tfcyto.errors import UserError
 from tfcyto.files import free_bytes
 from tfcyto.folder.study_folder import EXCLUDED, StudyFolder, is_study
@@ -138,7 +137,6 @@ def _report(folder: StudyFolder, runner: Runner) -> Path:
 
 
 def _write_gallery_maps(study: Path) -> None:
-    start_keras()
     from tfcyto.study.gallery import write_gallery_maps
 
     write_gallery_maps(StudyFolder(study))
