@@ -96,6 +96,13 @@ def test_leaving_groups_out_at_once_equals_doing_it_one_by_one(cases, most):
         assert leave_one_out(cases, metric, groups) == pytest.approx(slow, nan_ok=True, abs=1e-9), metric
 
 
+def test_without_its_only_patient_a_test_part_has_no_brier_score():
+    for seed in range(10):
+        chances = np.random.default_rng(seed).dirichlet([1, 1], 100)
+        cases = likeliest(np.arange(100) % 2, chances, 1)
+        assert np.isnan(leave_one_out(cases, "brier", np.zeros(100, int))).all()
+
+
 def test_what_needs_a_missing_class_is_undefined():
     chances = np.array([[0.9, 0.1], [0.2, 0.8]])
     scores = score_all(likeliest(np.array([0, 0]), chances, 1))

@@ -50,8 +50,12 @@ def _scores(cases: Predictions, metric: str, groups: np.ndarray | None) -> dict[
 
 def _total(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """The sum of all, or the sums without each group."""
-    whole = np.array([values.sum()], float)
-    return whole if groups is None else whole - np.bincount(groups, values)
+    if groups is None:
+        return np.array([values.sum()], float)
+    by_group = np.bincount(groups, values)
+    return (
+        by_group.sum() - by_group
+    )  # exactly 0 without an only group, which another order of adding may miss
 
 
 def _mean(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
