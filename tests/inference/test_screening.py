@@ -175,14 +175,16 @@ def test_the_study_predict_and_screening_give_the_same_decisions(tfcyto, folder,
 def test_one_known_tile_keeps_a_patients_own_label_out_of_their_threshold(
     tfcyto, folder, predictor, tmp_path
 ):
-    tiles = read_csv(folder / "tiles/manifest.csv").query("slide == 'slide-01'").head(3)
+    thresholds = read_csv(folder / "study/report/slides.csv").set_index("slide").threshold
+    on_everyone = predictor.rules.for_slide(("abnormal",)).threshold(None)
+    slide = (thresholds - on_everyone).abs().idxmax()  # one fold's threshold may happen to be everyone's
+    tiles = read_csv(folder / "tiles/manifest.csv").set_index("slide").loc[slide].reset_index().head(3)
     files = [folder / "tiles" / path for path in tiles.path]
     cv2.imwrite(str(tmp_path / "unknown.png"), read_image(files[0])[::-1])
     renamed = tiles.assign(path=[tmp_path / "unknown.png", *files[1:]], patient="renamed")
     renamed[["path", "patient", "slide", "x", "y", "tile_size"]].to_csv(tmp_path / "t.csv", index=False)
     tfcyto("predict", "--model", folder / "study", tmp_path / "t.csv", "--out", tmp_path / "p.csv")
-    held_out = read_csv(folder / "study/report/slides.csv").set_index("slide").threshold["slide-01"]
-    on_everyone = predictor.rules.for_slide(("abnormal",)).threshold(None)
+    held_out = thresholds[slide]
     assert read_csv(tmp_path / "p_groups.csv").threshold[0] == pytest.approx(held_out, abs=1e-4)
     assert held_out != pytest.approx(on_everyone, abs=1e-3)
 
@@ -212,7 +214,7 @@ def test_a_network_with_no_map_is_screened_without_maps(folder, predictor, tmp_p
     def no_map(*_):
         raise NoMapError("It has no map.")
 
-    monkeypatch.setattr("tfcyto.inference.engine.Engine.gradcam", no_map)
+    monkeypatch.setattr("tfcyto.inference.loading.Engines.gradcam", no_map)
     write_slide(tmp_path / "new.svs", 0, 8, 8, SMALL)
     screen_slides(predictor, [tmp_path / "new.svs"], tmp_path / "out", gallery=2)
     assert (tmp_path / "out/slides/new/slide.html").read_text().count("Grad-CAM cannot explain") == 2

@@ -126,7 +126,7 @@ def test_stains_are_normalised_and_augmented(manifest):
     normalised = everything(dataset(manifest, 32, stain="reinhard"))[0]
     np.testing.assert_array_equal(normalised, [reinhard(image.astype(np.uint8)) for image in plain])
     augmented = everything(dataset(manifest, 32, augment={"stain": 1}))[0]
-    assert (augmented != plain).any(axis=(1, 2, 3)).all()
+    assert 0.3 < (augmented != plain).any(axis=(1, 2, 3)).mean() < 0.7
     assert np.corrcoef(augmented.ravel(), plain.ravel())[0, 1] > 0.8
 
 

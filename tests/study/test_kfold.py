@@ -207,7 +207,6 @@ def test_patients_with_random_labels_are_learnt_only_when_they_leak(tmp_path, tf
         "train.epochs=20",
         "train.learning_rate=0.003",
         "train.augment=none",
-        "split.folds=2",
         "split.repeats=1",
         "keep_models=none",
     )
