@@ -52,10 +52,9 @@ def _total(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """The sum of all, or the sums without each group."""
     if groups is None:
         return np.array([values.sum()], float)
+    # Summed from the groups, so that leaving out an only group gives exactly 0.
     by_group = np.bincount(groups, values)
-    return (
-        by_group.sum() - by_group
-    )  # exactly 0 without an only group, which another order of adding may miss
+    return by_group.sum() - by_group
 
 
 def _mean(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

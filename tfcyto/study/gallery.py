@@ -40,9 +40,9 @@ def write_gallery_maps(folder: StudyFolder) -> None:
                     classes.append(record.classes.index(row["prediction"]))
         lost += len(rows) - len(classes)
         if images:
-            file, pixels = models[key], np.stack(list(images.values()))
+            file, batch = models[key], np.stack(list(images.values()))
             try:
-                found = engines.gradcam(file, read_card(file), pixels, np.array(classes))
+                found = engines.gradcam(file, read_card(file), batch, np.array(classes))
                 maps |= dict(zip(images, found, strict=True))
             except NoMapError as error:
                 mapless.add(key.arm)

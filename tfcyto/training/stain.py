@@ -16,9 +16,8 @@ MIXING = 0.12  # the dyes' hues
 OFFSET = 0.15  # the white balance
 # A study's recipe. Cameras differ more in contrast and light than dyes do in hue, and hue helps a diagnosis.
 DYE_STRENGTH, LOG_CONTRAST, LIGHT = 0.4, 0.7, 0.3
-CHANGED_SHARE = (
-    0.5  # of the images. The others keep the laboratory's own colours, so that those are learnt too
-)
+# Of the images. The others keep the laboratory's own colours, so that those are learnt too.
+CHANGED_SHARE = 0.5
 
 TERMS = 5
 LEVELS = 256

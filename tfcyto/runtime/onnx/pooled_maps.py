@@ -40,19 +40,21 @@ class PooledMaps:
         gradient = (self.weights - self.weights.mean(axis=1, keepdims=True)).T[classes]
         if self.hidden:
             kernel, bias, activation = self.hidden
-            gradient = (
-                gradient * SLOPES[activation](activations.mean(axis=(1, 2)) @ kernel + bias)
-            ) @ kernel.T
+            slopes = SLOPES[activation](activations.mean(axis=(1, 2)) @ kernel + bias)
+            gradient = (gradient * slopes) @ kernel.T
         cells = self.map_shape[0] * self.map_shape[1]
         return np.maximum(np.einsum("nyxc,nc->nyx", activations, gradient) / cells, 0)
 
 
 def open_pooled_maps(network: Blueprint, classes: int) -> PooledMaps | None:
     """None if the network is of another kind, or its last map is so coarse that an earlier one is explained."""
-    if not ((parts := network.split_after(GRADCAM_LAYER)) and (head := parts[1].split_after(LOGITS_LAYER))):
+    if not (at_map := network.split_after(GRADCAM_LAYER)):
         return None
-    (trunk, _), layers, weights = parts, head[0].layers, head[0].weights
-    map_shape = parts[1].input_shape
+    trunk, after_map = at_map
+    if not (at_logits := after_map.split_after(LOGITS_LAYER)):
+        return None
+    head, _ = at_logits
+    layers, weights, map_shape = head.layers, head.weights, head.input_shape
     steps = [each for each in layers[1:] if not _changes_nothing(each)]
     if not _is_chain(layers) or len(map_shape) != 3 or min(map_shape[:2]) < LEAST_MAP_SIDE:
         return None
