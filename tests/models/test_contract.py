@@ -56,9 +56,11 @@ def test_build_step_save_load_and_explain(name, tmp_path):
     if name != ANY_VIT:
         assert trainable == info.parameters + 3 * (width + 1) == PAPER.get(name, trainable)
 
-    pure, sharp = take_step(network.model, images, 0.5)  # SAM's first pass is the plain step's
-    assert np.isfinite(sharp.trainable).all()
-    assert not np.array_equal(sharp.trainable, pure.read().trainable)
+    pure, plain = take_step(network.model, images, 0)
+    _, sharp = take_step(network.model, images, 0.5)
+    assert np.isfinite(plain.trainable).all() and np.isfinite(sharp.trainable).all()
+    assert not np.array_equal(plain.trainable, pure.read().trainable)
+    assert not np.array_equal(plain.trainable, sharp.trainable)
 
     pure.write(sharp)
     card = ModelCard(classes=["a", "b", "c"], preprocessing=Preprocessing(image_size=size), model=settings)
